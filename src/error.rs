@@ -1,0 +1,137 @@
+//! The one error type. Each error says which file, where and why.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The result of any fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Everything that can go wrong in a database.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Another commit changed what a transaction had read. Nothing was written; try again.
+    #[error("the transaction conflicts with a later commit")]
+    Conflict,
+
+    /// The database has been closed.
+    #[error("the database is closed")]
+    Closed,
+
+    /// A file is missing, or its bytes are not those that were written.
+    #[error("{path:?} is damaged at byte {offset}: {reason}")]
+    Corruption {
+        /// The damaged file.
+        path: PathBuf,
+        /// Where the damaged part starts.
+        offset: u64,
+        /// The check that failed.
+        reason: String,
+    },
+
+    /// The database is already open for writing, in this process or another.
+    #[error("{path:?} is already open for writing")]
+    Locked {
+        /// The database's directory.
+        path: PathBuf,
+    },
+
+    /// The operating system refused or failed an operation.
+    #[error("cannot {action} {path:?}: {source}")]
+    Io {
+        /// What was being done, such as `"sync"`.
+        action: &'static str,
+        /// The file or directory that it was done to.
+        path: PathBuf,
+        /// The operating system's error.
+        source: io::Error,
+    },
+
+    /// There is no database at the path, and the options forbid creating one.
+    #[error("there is no database at {path:?}")]
+    NotFound {
+        /// The directory that was looked in.
+        path: PathBuf,
+    },
+
+    /// A later release wrote this file. It has been left untouched.
+    #[error("{path:?} has format version {found}, but this release reads only up to {supported}")]
+    NewerFormat {
+        /// The file.
+        path: PathBuf,
+        /// The file's format version.
+        found: u32,
+        /// The newest format version that this release reads.
+        supported: u32,
+    },
+
+    /// The database was opened read-only.
+    #[error("the database is open read-only")]
+    ReadOnly,
+
+    /// The keyspace has been deleted, or a read-only database does not have it.
+    #[error("there is no keyspace named {name:?}")]
+    NoSuchKeyspace {
+        /// The keyspace's name.
+        name: String,
+    },
+
+    /// An argument is past a limit or breaks a rule. Nothing was written.
+    #[error("{reason}")]
+    InvalidInput {
+        /// The limit or rule.
+        reason: String,
+    },
+
+    /// A flush or compaction panicked. Writes are refused until the database is reopened.
+    #[error("background work panicked: {message}")]
+    Panicked {
+        /// The panic's message.
+        message: String,
+    },
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn corruption(path: &Path, offset: u64, reason: impl ToString) -> Self {
+        Self::Corruption { path: path.to_owned(), offset, reason: reason.to_string() }
+    }
+
+    #[cold]
+    pub(crate) fn io(action: &'static str, path: &Path, source: io::Error) -> Self {
+        Self::Io { action, path: path.to_owned(), source }
+    }
+
+    #[cold]
+    pub(crate) fn invalid(reason: impl Into<String>) -> Self {
+        Self::InvalidInput { reason: reason.into() }
+    }
+}
+
+/// One failure may have to be reported to many callers. A copy of an I/O error keeps its kind,
+/// code and message.
+impl Clone for Error {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Conflict => Self::Conflict,
+            Self::Closed => Self::Closed,
+            Self::ReadOnly => Self::ReadOnly,
+            Self::Corruption { path, offset, reason } => Self::corruption(path, *offset, reason),
+            Self::Locked { path } => Self::Locked { path: path.clone() },
+            Self::NotFound { path } => Self::NotFound { path: path.clone() },
+            Self::NoSuchKeyspace { name } => Self::NoSuchKeyspace { name: name.clone() },
+            Self::InvalidInput { reason } => Self::invalid(reason),
+            Self::Panicked { message } => Self::Panicked { message: message.clone() },
+            Self::NewerFormat { path, found, supported } => {
+                Self::NewerFormat { path: path.clone(), found: *found, supported: *supported }
+            }
+            Self::Io { action, path, source } => {
+                let copy = match source.raw_os_error() {
+                    Some(code) => io::Error::from_raw_os_error(code),
+                    None => io::Error::new(source.kind(), source.to_string()),
+                };
+                Self::io(action, path, copy)
+            }
+        }
+    }
+}

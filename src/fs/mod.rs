@@ -1,0 +1,74 @@
+//! The only door to the disk. The real file system and the simulated one both stand behind it.
+//!
+//! Nothing is durable until it is synced: a file's bytes and length by [`File::sync`], and its
+//! name, or the loss of its name, by [`FileSystem::sync_dir`] on its directory.
+
+mod real;
+
+use std::ffi::OsString;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use real::RealFileSystem;
+
+/// How to open a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Read a file that exists.
+    Read,
+    /// Write to a file that exists.
+    Write,
+    /// Write to a new file. Fails with `AlreadyExists` if the name is taken.
+    Create,
+}
+
+/// Holds a directory's lock until it is dropped.
+pub type DirLock = Box<dyn Send + Sync>;
+
+/// The operations on names.
+pub trait FileSystem: Send + Sync {
+    /// Creates one directory. Fails with `AlreadyExists`, or `NotFound` if its parent is missing.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// Removes an empty directory.
+    fn remove_dir(&self, path: &Path) -> io::Result<()>;
+    /// The names in a directory, in no particular order.
+    fn list_dir(&self, path: &Path) -> io::Result<Vec<OsString>>;
+    /// Makes the directory's entries durable.
+    fn sync_dir(&self, path: &Path) -> io::Result<()>;
+    /// Locks a directory against other writers. Fails with `WouldBlock` if it is locked.
+    fn lock_dir(&self, path: &Path) -> io::Result<DirLock>;
+    /// Opens a file.
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>>;
+    /// Atomically renames a file or directory within its directory, replacing any file at `to`.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Gives a file a second name.
+    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a name. Open handles and mappings of the file stay valid.
+    fn remove_file(&self, path: &Path) -> io::Result<()>;
+}
+
+/// An open file. Closing it syncs nothing.
+pub trait File: Send + Sync {
+    /// The file's length.
+    fn size_bytes(&self) -> io::Result<u64>;
+    /// Fills `buffer` from `offset`. Fails with `UnexpectedEof` if the file is too short.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Writes all of `bytes` at `offset`. After a failure, any prefix may have been written.
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    /// Makes the file's bytes and length durable.
+    fn sync(&self) -> io::Result<()>;
+    /// A hint that `range` will be synced later, so the disk may start on it now.
+    fn start_writeback(&self, _range: Range<u64>) {}
+    /// Maps the whole file, which must never be written again.
+    fn map(&self) -> io::Result<Arc<dyn Mapping>>;
+}
+
+/// A file's bytes in memory. They neither move nor change while the mapping lives.
+pub trait Mapping: Send + Sync {
+    /// The whole file.
+    fn bytes(&self) -> &[u8];
+    /// A hint that `range` is about to be read. Without it, a fault reads one page.
+    fn read_ahead(&self, _range: Range<usize>) {}
+}

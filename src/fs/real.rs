@@ -1,0 +1,121 @@
+//! The operating system's file system.
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use memmap2::{Advice, Mmap};
+
+use super::{Access, DirLock, File, FileSystem, Mapping};
+
+/// The operating system's file system.
+pub struct RealFileSystem;
+
+impl FileSystem for RealFileSystem {
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir(path)
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
+    }
+
+    fn list_dir(&self, path: &Path) -> io::Result<Vec<OsString>> {
+        fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        fs::File::open(path)?.sync_all()
+    }
+
+    fn lock_dir(&self, path: &Path) -> io::Result<DirLock> {
+        let directory = fs::File::open(path)?;
+        directory.try_lock()?;
+        Ok(Box::new(HeldLock(directory)))
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
+        let file = fs::File::options()
+            .read(true)
+            .write(access != Access::Read)
+            .create_new(access == Access::Create)
+            .open(path)?;
+        Ok(Box::new(file))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::hard_link(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+}
+
+struct HeldLock(fs::File);
+
+impl Drop for HeldLock {
+    fn drop(&mut self) {
+        // A forked child shares the descriptor, so closing ours would not release the lock.
+        let _ = self.0.unlock();
+    }
+}
+
+impl File for fs::File {
+    fn size_bytes(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_exact_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn start_writeback(&self, range: Range<u64>) {
+        use std::os::fd::AsRawFd;
+        let (offset, length) = (range.start as _, (range.end - range.start) as _);
+        // SAFETY: the descriptor is open, and the call touches none of our memory. It does not
+        // wait, so it consumes no write error: the later sync reports those.
+        unsafe {
+            libc::sync_file_range(self.as_raw_fd(), offset, length, libc::SYNC_FILE_RANGE_WRITE)
+        };
+    }
+
+    fn map(&self) -> io::Result<Arc<dyn Mapping>> {
+        // SAFETY: only finished tables are mapped, and nothing writes to or truncates those.
+        let map = unsafe { Mmap::map(self)? };
+        // Advice is only a hint, here and below.
+        let _ = map.advise(Advice::Random);
+        Ok(Arc::new(map))
+    }
+}
+
+impl Mapping for Mmap {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+
+    fn read_ahead(&self, range: Range<usize>) {
+        // Linux cuts each request down to the device's read-ahead size.
+        const REQUEST_BYTES: usize = 512 << 10;
+        let end = range.end.min(self.len());
+        for start in (range.start..end).step_by(REQUEST_BYTES) {
+            let _ = self.advise_range(Advice::WillNeed, start, REQUEST_BYTES.min(end - start));
+        }
+    }
+}
