@@ -4,5 +4,6 @@ mod error;
 pub mod filter;
 mod fs;
 mod prefetch;
+pub mod sim;
 
 pub use error::{Error, Result};

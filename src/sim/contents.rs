@@ -1,0 +1,124 @@
+//! One file's bytes: those that reads see, those on the medium, and the writes in between.
+
+use std::sync::Arc;
+
+use super::luck::Luck;
+
+const SECTOR_BYTES: usize = 512;
+
+/// Copied on write, so that copies of a disk and mappings of a file share their bytes.
+pub type Bytes = Arc<Vec<u8>>;
+
+#[derive(Clone)]
+struct Write {
+    offset: usize,
+    bytes: Arc<[u8]>,
+}
+
+impl Write {
+    fn apply(&self, file: &mut Vec<u8>) {
+        let end = self.offset + self.bytes.len();
+        file.resize(end.max(file.len()), 0);
+        file[self.offset..end].copy_from_slice(&self.bytes);
+    }
+
+    /// Applies the sectors that survive, as far as the file reaches.
+    fn apply_partly(&self, file: &mut [u8], luck: &mut Luck) {
+        let end = (self.offset + self.bytes.len()).min(file.len());
+        let mut start = self.offset;
+        while start < end {
+            let sector_end = (start + 1).next_multiple_of(SECTOR_BYTES).min(end);
+            if luck.survives() {
+                let torn = !luck.survives() && luck.one_in(4);
+                let kept_end = if torn { luck.length(start..=sector_end) } else { sector_end };
+                file[start..kept_end]
+                    .copy_from_slice(&self.bytes[start - self.offset..kept_end - self.offset]);
+            }
+            start = sector_end;
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Contents {
+    cached: Bytes,
+    durable: Bytes,
+    unsynced: Vec<Write>,
+    /// A failed sync left bytes in the cache that will never reach the medium.
+    has_lost_writes: bool,
+}
+
+impl Contents {
+    pub fn durable(bytes: Bytes) -> Self {
+        Self { cached: bytes.clone(), durable: bytes, ..Self::default() }
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.cached
+    }
+
+    pub fn write(&mut self, bytes: &[u8], offset: usize) {
+        if !bytes.is_empty() {
+            let write = Write { offset, bytes: bytes.into() };
+            write.apply(Arc::make_mut(&mut self.cached));
+            self.unsynced.push(write);
+        }
+    }
+
+    pub fn sync(&mut self) {
+        if self.durable.is_empty() && !self.has_lost_writes {
+            // Most files are written once and synced once, and need only one copy.
+            self.durable = self.cached.clone();
+            self.unsynced = Vec::new();
+        }
+        for write in self.unsynced.drain(..) {
+            write.apply(Arc::make_mut(&mut self.durable));
+        }
+        if self.durable.len() < self.cached.len() {
+            Arc::make_mut(&mut self.durable).resize(self.cached.len(), 0);
+        }
+    }
+
+    /// Marks everything clean, though only some of it was written.
+    pub fn botch_sync(&mut self, luck: &mut Luck) {
+        self.has_lost_writes |= !self.unsynced.is_empty();
+        self.durable = self.after_power_loss(luck, &[]).durable;
+        self.unsynced.clear();
+        self.maybe_evict(luck);
+    }
+
+    /// Clean pages may leave the cache at any time, and then reads see what the medium has.
+    pub fn maybe_evict(&mut self, luck: &mut Luck) {
+        if self.has_lost_writes && luck.one_in(3) {
+            let mut bytes = self.durable.to_vec();
+            bytes.resize(self.cached.len(), 0);
+            self.unsynced.iter().for_each(|write| write.apply(&mut bytes));
+            self.cached = Arc::new(bytes);
+        }
+    }
+
+    /// What might be left. `stale` is what newly allocated sectors held before.
+    pub fn after_power_loss(&self, luck: &mut Luck, stale: &[u8]) -> Self {
+        let (synced_len, full_len) = (self.durable.len(), self.cached.len());
+        if self.unsynced.is_empty() && synced_len == full_len {
+            return Self::durable(self.durable.clone());
+        }
+        let len = if luck.one_in(4) {
+            luck.length(synced_len..=full_len)
+        } else if luck.survives() || luck.one_in(2) {
+            full_len
+        } else {
+            synced_len
+        };
+        let mut bytes = self.durable.to_vec();
+        bytes.resize(len, 0);
+        if luck.one_in(4) {
+            luck.noise(&mut bytes[synced_len..]);
+        } else if luck.one_in(3) && synced_len < stale.len() {
+            let end = len.min(stale.len());
+            bytes[synced_len..end].copy_from_slice(&stale[synced_len..end]);
+        }
+        self.unsynced.iter().for_each(|write| write.apply_partly(&mut bytes, luck));
+        Self::durable(Arc::new(bytes))
+    }
+}

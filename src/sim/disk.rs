@@ -1,0 +1,157 @@
+//! The handle through which a test controls a simulated disk.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::contents::Contents;
+use super::fault::{Fault, Operation};
+use super::machine::{self, Machine};
+use super::tree::{Crash, Node};
+
+pub(super) type Interceptor = Arc<dyn Fn(&Disk, &Operation) -> Option<Fault> + Send + Sync>;
+
+/// A simulated disk with a file system on it. Clones are handles to the same disk.
+///
+/// A new disk holds one empty directory, which is both `/` and `.`.
+#[derive(Clone)]
+pub struct Disk(Arc<Inner>);
+
+struct Inner {
+    seed: u64,
+    machine: Mutex<Machine>,
+    interceptor: Mutex<Option<Interceptor>>,
+}
+
+impl Disk {
+    /// An empty, healthy disk whose every choice follows from `seed`.
+    pub fn new(seed: u64) -> Self {
+        Self::with_machine(seed, Machine::new(seed))
+    }
+
+    fn with_machine(seed: u64, machine: Machine) -> Self {
+        Self(Arc::new(Inner { seed, machine: machine.into(), interceptor: None.into() }))
+    }
+
+    /// The seed that the disk was made with.
+    pub fn seed(&self) -> u64 {
+        self.0.seed
+    }
+
+    /// How many operations databases have asked of this disk. Run a job once to count its steps,
+    /// then again with a fault at each.
+    pub fn steps(&self) -> u64 {
+        self.machine().steps
+    }
+
+    /// Kills the process that uses the disk. What it wrote stays in the page cache, unsynced, for
+    /// a later power loss to take. Its locks are free, and its databases can no longer reach the
+    /// disk: drop them, and open new ones from new builders.
+    pub fn kill_process(&self) {
+        self.machine().crash(Crash::Kill);
+    }
+
+    /// Cuts the power and restores it. The process dies, as by
+    /// [`kill_process`](Self::kill_process), and unsynced changes meet a seeded fate.
+    pub fn lose_power(&self) {
+        self.machine().crash(Crash::PowerLoss);
+    }
+
+    /// A separate, healthy disk holding what a kill would leave now. This disk is not disturbed.
+    pub fn copy_after_kill(&self, seed: u64) -> Disk {
+        Self::with_machine(seed, self.machine().copy_after(Crash::Kill, seed))
+    }
+
+    /// A separate, healthy disk holding one of the states that a power loss could leave now,
+    /// chosen by `seed`. This disk is not disturbed, so one run can yield many crashes.
+    pub fn copy_after_power_loss(&self, seed: u64) -> Disk {
+        Self::with_machine(seed, self.machine().copy_after(Crash::PowerLoss, seed))
+    }
+
+    /// Injects `fault` once, into the operation that has `step` operations before it. Replaces
+    /// any earlier injection.
+    pub fn fail_at(&self, step: u64, fault: Fault) {
+        self.intercept(move |_, operation| (operation.step == step).then_some(fault));
+    }
+
+    /// Injects `fault` into every operation from `step` on. Replaces any earlier injection.
+    pub fn fail_from(&self, step: u64, fault: Fault) {
+        self.intercept(move |_, operation| (operation.step >= step).then_some(fault));
+    }
+
+    /// Asks `decide` before each operation what is to go wrong with it. Replaces any earlier
+    /// injection.
+    ///
+    /// It runs on the thread that made the request, with the disk unlocked, so it may also block,
+    /// panic or copy the disk.
+    pub fn intercept(
+        &self,
+        decide: impl Fn(&Disk, &Operation) -> Option<Fault> + Send + Sync + 'static,
+    ) {
+        *self.0.interceptor.lock() = Some(Arc::new(decide));
+    }
+
+    /// Makes writes fail where they would take the files past `bytes` in all.
+    pub fn set_capacity(&self, bytes: usize) {
+        self.machine().capacity_bytes = Some(bytes);
+    }
+
+    /// Ends any injection, and lifts any limit on capacity.
+    pub fn heal(&self) {
+        *self.0.interceptor.lock() = None;
+        self.machine().capacity_bytes = None;
+    }
+
+    /// The total length of all files.
+    pub fn used_bytes(&self) -> usize {
+        self.machine().root.used_bytes()
+    }
+
+    /// The paths in a directory, sorted.
+    ///
+    /// This and the next three methods reach the files from outside: they take no step and meet
+    /// no fault.
+    pub fn list(&self, directory: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
+        let names = self.machine().list(directory.as_ref())?;
+        Ok(names.iter().map(|name| directory.as_ref().join(name)).collect())
+    }
+
+    /// A file's bytes.
+    pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+        Ok(self.machine().file(path.as_ref())?.lock().bytes().to_vec())
+    }
+
+    /// Puts a new file at `path`, in place of any other, and syncs it and its directory.
+    pub fn write(&self, path: impl AsRef<Path>, bytes: impl Into<Vec<u8>>) -> io::Result<()> {
+        let (path, machine) = (path.as_ref(), self.machine());
+        let file = Node::file(Contents::durable(bytes.into().into()));
+        let parent = machine.root.find_parent(path)?;
+        parent.lock().change(None, Some((machine::name(path)?, file)));
+        parent.lock().sync();
+        Ok(())
+    }
+
+    /// Removes a file, and syncs its directory.
+    pub fn remove(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let (path, mut machine) = (path.as_ref(), self.machine());
+        machine.remove_file(path)?;
+        machine.root.find_parent(path)?.lock().sync();
+        Ok(())
+    }
+
+    pub(super) fn machine(&self) -> MutexGuard<'_, Machine> {
+        self.0.machine.lock()
+    }
+
+    pub(super) fn interceptor(&self) -> Option<Interceptor> {
+        self.0.interceptor.lock().clone()
+    }
+}
+
+impl fmt::Debug for Disk {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Disk").field("seed", &self.seed()).finish_non_exhaustive()
+    }
+}
