@@ -1,0 +1,105 @@
+//! The rank-select table of slots under both filters.
+//!
+//! - A fingerprint's quotient names its home slot. Its remainder lies there or further right.
+//! - The remainders of one quotient form a sorted run. Runs lie in the order of their quotients,
+//!   each as far left as it can.
+//! - The last cluster does not wrap round: the table has as many extra blocks as it needs.
+//! - The nth set bit of `occupieds` and the nth set bit of `runends` belong to the same run.
+//!
+//! Reading never panics or loops for ever, whatever the bytes hold.
+
+mod append;
+mod blocks;
+mod geometry;
+mod probe;
+mod stream;
+
+pub use append::Appender;
+pub use blocks::BLOCK_SLOTS;
+pub use geometry::Geometry;
+pub use stream::{Pieces, Stream};
+
+use super::packed;
+
+/// A table, borrowed.
+#[derive(Clone, Copy)]
+pub struct Table<'a> {
+    pub geometry: &'a Geometry,
+    /// The metadata of each 64 slots, then one block of zeros.
+    pub blocks: &'a [u8],
+    /// One packed remainder for each slot; zero in an empty one.
+    pub remainders: &'a [u8],
+}
+
+impl<'a> Table<'a> {
+    /// The size of a table of `slots` slots, remainders and metadata together.
+    pub fn size_bytes(geometry: &Geometry, slots: usize) -> usize {
+        packed::size_bytes(slots, geometry.remainder_bits()) + blocks::size_bytes(slots)
+    }
+
+    /// The slots of a table of `size_bytes` bytes, if there can be such a table.
+    pub fn slots_in(geometry: &Geometry, size_bytes: usize) -> Option<usize> {
+        let fixed = Self::size_bytes(geometry, 0);
+        let per_block = Self::size_bytes(geometry, BLOCK_SLOTS) - fixed;
+        let slots = (size_bytes.checked_sub(fixed)? / per_block).checked_mul(BLOCK_SLOTS)?;
+        (slots >= geometry.home_slots() && Self::size_bytes(geometry, slots) == size_bytes)
+            .then_some(slots)
+    }
+
+    /// Reads the remainders of `slots` slots followed by their metadata.
+    #[inline(always)]
+    pub fn from_bytes(geometry: &'a Geometry, slots: usize, bytes: &'a [u8]) -> Self {
+        let split = packed::size_bytes(slots, geometry.remainder_bits());
+        let (remainders, blocks) = bytes.split_at(split.min(bytes.len()));
+        Self { geometry, blocks, remainders }
+    }
+
+    /// The home slots and those after them.
+    pub fn slots(&self) -> usize {
+        blocks::slots_in(self.blocks)
+    }
+
+    #[inline(always)]
+    pub fn remainder(&self, slot: usize) -> u64 {
+        packed::get(self.remainders, slot, self.geometry.remainder_bits())
+    }
+}
+
+/// A table, owned.
+#[derive(Clone)]
+pub struct TableBuf {
+    geometry: Geometry,
+    blocks: Vec<u8>,
+    remainders: Vec<u8>,
+}
+
+impl TableBuf {
+    /// An empty table, with room to grow by `spare_slots` in place.
+    pub fn new(geometry: Geometry, spare_slots: usize) -> Self {
+        let slots = (geometry.home_slots() + spare_slots).next_multiple_of(BLOCK_SLOTS);
+        let blocks = vec![0; blocks::size_bytes(slots)];
+        let remainders = vec![0; packed::size_bytes(slots, geometry.remainder_bits())];
+        let mut table = Self { geometry, blocks, remainders };
+        table.resize(0);
+        table
+    }
+
+    #[inline(always)]
+    pub fn as_table(&self) -> Table<'_> {
+        Table { geometry: &self.geometry, blocks: &self.blocks, remainders: &self.remainders }
+    }
+
+    /// The form that [`Table::from_bytes`] reads.
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        self.remainders.reserve_exact(self.blocks.len());
+        self.remainders.extend_from_slice(&self.blocks);
+        self.remainders
+    }
+
+    /// Keeps the fewest blocks that hold the home slots and the first `slots` slots.
+    fn resize(&mut self, slots: usize) {
+        let slots = slots.max(self.geometry.home_slots()).next_multiple_of(BLOCK_SLOTS);
+        blocks::resize(&mut self.blocks, slots);
+        packed::resize(&mut self.remainders, slots, self.geometry.remainder_bits());
+    }
+}

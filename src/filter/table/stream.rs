@@ -1,0 +1,171 @@
+//! Reads a table's entries in ascending order, a block at a time.
+
+use super::Table;
+use super::blocks::{self, BLOCK_SLOTS};
+use super::geometry::Split;
+
+/// Stands for the home of the run after the last: no slot is at or after it.
+const NO_HOME: usize = usize::MAX;
+
+/// A table's entries, each made into one word by `encode(fingerprint, slot)`.
+pub struct Stream<'a, E> {
+    table: Table<'a>,
+    encode: E,
+    /// The homes of the runs that have not ended yet, as far as they have been looked up.
+    homes: [usize; 2 * BLOCK_SLOTS],
+    homes_len: usize,
+    next_home_block: usize,
+    next_block: usize,
+    items: [u64; BLOCK_SLOTS],
+    unread: std::ops::Range<usize>,
+}
+
+impl<'a, E: Fn(u64, usize) -> u64 + Copy> Stream<'a, E> {
+    pub fn new(table: Table<'a>, encode: E) -> Self {
+        Self {
+            table,
+            encode,
+            homes: [NO_HOME; _],
+            homes_len: 0,
+            next_home_block: 0,
+            next_block: 0,
+            items: [0; _],
+            unread: 0..0,
+        }
+    }
+
+    /// Moves the items up to and including `last` to the end of `out`. They must ascend.
+    #[inline(always)]
+    pub fn read_through(&mut self, last: u64, out: &mut Vec<u64>) {
+        while self.refill() {
+            let items = &self.items[self.unread.clone()];
+            if items[items.len() - 1] > last {
+                let taken = items.partition_point(|&item| item <= last);
+                out.extend_from_slice(&items[..taken]);
+                self.unread.start += taken;
+                return;
+            }
+            out.extend_from_slice(items);
+            self.unread = 0..0;
+        }
+    }
+
+    /// Whether there are unread items, decoding more if need be.
+    #[inline(always)]
+    fn refill(&mut self) -> bool {
+        while self.unread.is_empty() {
+            if self.next_block * BLOCK_SLOTS >= self.table.slots() {
+                return false;
+            }
+            self.look_up_homes();
+            self.decode_block();
+        }
+        true
+    }
+
+    /// Makes sure of a home for every run that one block can hold.
+    #[inline(always)]
+    fn look_up_homes(&mut self) {
+        let mut len = self.homes_len;
+        while len < BLOCK_SLOTS {
+            let first_slot = self.next_home_block * BLOCK_SLOTS;
+            if first_slot >= self.table.slots() {
+                self.homes[len..BLOCK_SLOTS].fill(NO_HOME);
+                len = BLOCK_SLOTS;
+                break;
+            }
+            let mut occupieds = blocks::occupieds(self.table.blocks, self.next_home_block);
+            let found = occupieds.count_ones() as usize;
+            // Eight at a time, past the last if need be, so that the loop's end is easy to predict.
+            for homes in self.homes[len..][..found.next_multiple_of(8)].as_chunks_mut::<8>().0 {
+                for home in homes {
+                    *home = first_slot + occupieds.trailing_zeros() as usize;
+                    occupieds &= occupieds.wrapping_sub(1);
+                }
+            }
+            len += found;
+            self.next_home_block += 1;
+        }
+        self.homes_len = len;
+    }
+
+    /// Decodes every slot, and keeps those in use, so that nothing branches on the data.
+    #[inline(always)]
+    fn decode_block(&mut self) {
+        let (geometry, encode) = (*self.table.geometry, self.encode);
+        let table = Table { geometry: &geometry, ..self.table };
+        let first_slot = self.next_block * BLOCK_SLOTS;
+        let mut runends = blocks::runends(table.blocks, self.next_block);
+        let (mut ended, mut len) = (0, 0);
+        for slot in first_slot..first_slot + BLOCK_SLOTS {
+            let quotient = self.homes[ended % BLOCK_SLOTS];
+            let fingerprint = geometry.join(Split { quotient, remainder: table.remainder(slot) });
+            self.items[len % BLOCK_SLOTS] = encode(fingerprint, slot);
+            len += usize::from(quotient <= slot);
+            ended += (runends & 1) as usize;
+            runends >>= 1;
+        }
+        self.homes.copy_within(ended..self.homes_len, 0);
+        self.homes_len -= ended;
+        self.next_block += 1;
+        self.unread = 0..len;
+    }
+
+    #[inline(never)]
+    fn refill_out_of_line(&mut self) -> bool {
+        crate::filter::cpu::with_cpu_features(
+            #[inline(always)]
+            |_| self.refill(),
+        )
+    }
+}
+
+impl<E: Fn(u64, usize) -> u64 + Copy> Iterator for Stream<'_, E> {
+    type Item = u64;
+
+    #[inline]
+    fn next(&mut self) -> Option<u64> {
+        if self.unread.is_empty() && !self.refill_out_of_line() {
+            return None;
+        }
+        self.unread.next().map(|index| self.items[index])
+    }
+}
+
+/// Cuts the range of items into equal pieces, so that a merge can work on one in cache.
+#[derive(Clone, Copy)]
+pub struct Pieces {
+    count_bits: u32,
+    /// The items of a piece differ only in this many low bits.
+    pub varying_bits: u32,
+}
+
+impl Pieces {
+    /// At least `count` pieces, if items of `item_bits` bits can be cut so finely.
+    pub fn new(item_bits: u32, count: usize) -> Self {
+        let count_bits = count.next_power_of_two().ilog2().min(item_bits - 1);
+        Self { count_bits, varying_bits: item_bits - count_bits }
+    }
+
+    /// The items that belong to each piece.
+    pub fn ranges(self) -> impl Iterator<Item = std::ops::RangeInclusive<u64>> {
+        (0..1u64 << self.count_bits).map(move |piece| {
+            let first = piece.unbounded_shl(self.varying_bits);
+            first..=first | u64::MAX >> (64 - self.varying_bits)
+        })
+    }
+}
+
+impl Table<'_> {
+    /// The most slots from a run that lies at home to the next such run or empty slot.
+    pub fn longest_cluster(&self) -> usize {
+        let shifts = Stream::new(*self, |fingerprint, slot| {
+            u64::from(self.geometry.split(fingerprint).quotient != slot)
+        });
+        let lengths = shifts.scan(0, |length, is_shifted| {
+            *length = if is_shifted == 1 { *length + 1 } else { 1 };
+            Some(*length)
+        });
+        lengths.max().unwrap_or(0)
+    }
+}
