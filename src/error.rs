@@ -83,11 +83,49 @@ pub enum Error {
         reason: String,
     },
 
+    /// A [`QuotientFilter`](crate::filter::QuotientFilter) refused an operation, and is unchanged.
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+
     /// A flush or compaction panicked. Writes are refused until the database is reopened.
     #[error("background work panicked: {message}")]
     Panicked {
         /// The panic's message.
         message: String,
+    },
+}
+
+/// Why a [`QuotientFilter`](crate::filter::QuotientFilter) refused an operation.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FilterError {
+    /// The fingerprints do not fit.
+    #[error("the filter is full: it has room for {capacity} fingerprints")]
+    Full {
+        /// The most that the filter, or the one being made, can hold.
+        capacity: usize,
+    },
+
+    /// More slots would leave no bit of a fingerprint to store in them.
+    #[error("the filter has no remainder bit left to give; reserve bits for growth when making it")]
+    NoRemainderBit,
+
+    /// Filters with different seeds or fingerprint widths cannot be merged.
+    #[error("cannot merge filters whose {what} differ: {first} and {other}")]
+    Incompatible {
+        /// `"seeds"` or `"fingerprint widths"`.
+        what: &'static str,
+        /// The first filter's value.
+        first: u64,
+        /// The value that differs from it.
+        other: u64,
+    },
+
+    /// The bytes are not those of a filter that this release can read.
+    #[error("cannot read the filter: {reason}")]
+    Unreadable {
+        /// The check that failed.
+        reason: String,
     },
 }
 
@@ -116,6 +154,7 @@ impl Clone for Error {
             Self::Conflict => Self::Conflict,
             Self::Closed => Self::Closed,
             Self::ReadOnly => Self::ReadOnly,
+            Self::Filter(error) => Self::Filter(error.clone()),
             Self::Corruption { path, offset, reason } => Self::corruption(path, *offset, reason),
             Self::Locked { path } => Self::Locked { path: path.clone() },
             Self::NotFound { path } => Self::NotFound { path: path.clone() },

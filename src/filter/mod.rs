@@ -1,4 +1,22 @@
-//! Quotient filters.
+//! Quotient filters: compact sets that may accept an absent key, but never reject a present one.
+//!
+//! A [`QuotientFilter`] needs no database. Unlike a Bloom filter, it can count and remove keys, and
+//! it merges and resizes without them.
+//!
+//! ```
+//! use chastka::filter::QuotientFilter;
+//!
+//! let mut monday = QuotientFilter::new(1000, 0.001)?;
+//! let mut tuesday = monday.clone();
+//! monday.insert("ada")?;
+//! tuesday.insert("grace")?;
+//!
+//! let mut week = QuotientFilter::merge(&[&monday, &tuesday])?;
+//! assert_eq!(week.contains_many(["ada", "grace", "alan"]), [true, true, false]);
+//! assert!(week.remove("ada"));
+//! assert!(!week.contains("ada"));
+//! # Ok::<(), chastka::Error>(())
+//! ```
 
 mod cpu;
 #[cfg(feature = "internals")]
@@ -7,4 +25,8 @@ pub mod frozen;
 pub(crate) mod frozen;
 mod packed;
 mod sort;
+mod standalone;
 mod table;
+
+pub use crate::error::FilterError;
+pub use standalone::{FilterOptions, QuotientFilter, Run, Slot, SlotEntry, SlotView};

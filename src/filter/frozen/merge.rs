@@ -61,10 +61,7 @@ pub fn merge(inputs: &[MergeInput], output_keys: &[u32]) -> Result<Vec<FilterByt
     for piece in pieces.ranges() {
         for (index, (stream, input)) in streams.iter_mut().zip(inputs).enumerate() {
             items.clear();
-            with_cpu_features(
-                #[inline(always)]
-                |_| stream.read_through(*piece.end(), &mut items),
-            );
+            stream.read_through(*piece.end(), &mut items);
             if !input.route.follow(&mut items) {
                 return Err(MergeError::new(Some(index), "a locator is past its table's last key"));
             }

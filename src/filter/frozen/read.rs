@@ -64,7 +64,7 @@ impl<'a> FrozenFilter<'a> {
 
     /// The length in slots of the longest cluster. Reads the whole gate.
     pub fn longest_cluster(&self) -> usize {
-        self.table().longest_cluster()
+        self.table().clusters().map(|slots| slots.len()).max().unwrap_or(0)
     }
 
     pub(super) fn keys(&self) -> u32 {

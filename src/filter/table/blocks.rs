@@ -75,3 +75,10 @@ pub fn recount(blocks: &mut [u8], first: usize, last: usize) {
         blocks[(block + 1) * BLOCK_BYTES + OPEN_RUNS_AT] = u8::try_from(open).unwrap_or(u8::MAX);
     }
 }
+
+/// Sets or clears the bit of `slot` in the word at [`RUNENDS_AT`] or [`OCCUPIEDS_AT`].
+#[inline(always)]
+pub fn assign_bit(blocks: &mut [u8], word_at: usize, slot: usize, bit: bool) {
+    let (at, shift) = (slot / BLOCK_SLOTS * BLOCK_BYTES + word_at, slot % BLOCK_SLOTS);
+    packed::store(blocks, at, packed::load(blocks, at) & !(1 << shift) | u64::from(bit) << shift);
+}

@@ -49,6 +49,11 @@ impl Geometry {
     }
 
     #[inline(always)]
+    pub fn fingerprint_bits(&self) -> u32 {
+        self.fingerprint_bits
+    }
+
+    #[inline(always)]
     pub fn remainder_bits(&self) -> u32 {
         self.remainder_bits
     }

@@ -10,13 +10,14 @@
 
 mod append;
 mod blocks;
+mod edit;
 mod geometry;
 mod probe;
 mod stream;
 
 pub use append::Appender;
 pub use blocks::BLOCK_SLOTS;
-pub use geometry::Geometry;
+pub use geometry::{Geometry, Split};
 pub use stream::{Pieces, Stream};
 
 use super::packed;
@@ -65,12 +66,30 @@ impl<'a> Table<'a> {
     }
 }
 
-/// A table, owned.
-#[derive(Clone)]
-pub struct TableBuf {
+/// A table that owns its geometry, and by default its bytes.
+#[derive(Clone, PartialEq, Eq)]
+pub struct TableBuf<B = Vec<u8>> {
     geometry: Geometry,
-    blocks: Vec<u8>,
-    remainders: Vec<u8>,
+    blocks: B,
+    remainders: B,
+}
+
+impl<B: AsRef<[u8]>> TableBuf<B> {
+    #[inline(always)]
+    pub fn as_table(&self) -> Table<'_> {
+        let (blocks, remainders) = (self.blocks.as_ref(), self.remainders.as_ref());
+        Table { geometry: &self.geometry, blocks, remainders }
+    }
+}
+
+impl<'a> TableBuf<&'a [u8]> {
+    /// Reads a table in place, if its size goes with the geometry.
+    pub fn borrow(geometry: Geometry, bytes: &'a [u8]) -> Option<Self> {
+        let slots = Table::slots_in(&geometry, bytes.len())?;
+        let remainder_bytes = Table::from_bytes(&geometry, slots, bytes).remainders.len();
+        let (remainders, blocks) = bytes.split_at(remainder_bytes);
+        Some(Self { geometry, blocks, remainders })
+    }
 }
 
 impl TableBuf {
@@ -82,11 +101,6 @@ impl TableBuf {
         let mut table = Self { geometry, blocks, remainders };
         table.resize(0);
         table
-    }
-
-    #[inline(always)]
-    pub fn as_table(&self) -> Table<'_> {
-        Table { geometry: &self.geometry, blocks: &self.blocks, remainders: &self.remainders }
     }
 
     /// The form that [`Table::from_bytes`] reads.

@@ -22,6 +22,12 @@ impl Table<'_> {
         let block = self.blocks.as_ptr().wrapping_add(quotient / BLOCK_SLOTS * BLOCK_BYTES);
         prefetch(block);
         prefetch(block.wrapping_add(PROBE_BYTES - 1));
+        self.prefetch_remainders(quotient);
+    }
+
+    /// Lets the remainders load alongside the metadata that says exactly where they are.
+    #[inline(always)]
+    pub fn prefetch_remainders(&self, quotient: usize) {
         Self::prefetch_fields(self.remainders, self.geometry.remainder_bits(), quotient);
     }
 

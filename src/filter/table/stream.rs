@@ -1,8 +1,11 @@
 //! Reads a table's entries in ascending order, a block at a time.
 
+use std::ops::{Range, RangeInclusive};
+
 use super::Table;
 use super::blocks::{self, BLOCK_SLOTS};
 use super::geometry::Split;
+use crate::filter::cpu::with_cpu_features;
 
 /// Stands for the home of the run after the last: no slot is at or after it.
 const NO_HOME: usize = usize::MAX;
@@ -17,7 +20,7 @@ pub struct Stream<'a, E> {
     next_home_block: usize,
     next_block: usize,
     items: [u64; BLOCK_SLOTS],
-    unread: std::ops::Range<usize>,
+    unread: Range<usize>,
 }
 
 impl<'a, E: Fn(u64, usize) -> u64 + Copy> Stream<'a, E> {
@@ -35,7 +38,6 @@ impl<'a, E: Fn(u64, usize) -> u64 + Copy> Stream<'a, E> {
     }
 
     /// Moves the items up to and including `last` to the end of `out`. They must ascend.
-    #[inline(always)]
     pub fn read_through(&mut self, last: u64, out: &mut Vec<u64>) {
         while self.refill() {
             let items = &self.items[self.unread.clone()];
@@ -57,8 +59,13 @@ impl<'a, E: Fn(u64, usize) -> u64 + Copy> Stream<'a, E> {
             if self.next_block * BLOCK_SLOTS >= self.table.slots() {
                 return false;
             }
-            self.look_up_homes();
-            self.decode_block();
+            with_cpu_features(
+                #[inline(always)]
+                |_| {
+                    self.look_up_homes();
+                    self.decode_block();
+                },
+            );
         }
         true
     }
@@ -110,14 +117,6 @@ impl<'a, E: Fn(u64, usize) -> u64 + Copy> Stream<'a, E> {
         self.next_block += 1;
         self.unread = 0..len;
     }
-
-    #[inline(never)]
-    fn refill_out_of_line(&mut self) -> bool {
-        crate::filter::cpu::with_cpu_features(
-            #[inline(always)]
-            |_| self.refill(),
-        )
-    }
 }
 
 impl<E: Fn(u64, usize) -> u64 + Copy> Iterator for Stream<'_, E> {
@@ -125,7 +124,7 @@ impl<E: Fn(u64, usize) -> u64 + Copy> Iterator for Stream<'_, E> {
 
     #[inline]
     fn next(&mut self) -> Option<u64> {
-        if self.unread.is_empty() && !self.refill_out_of_line() {
+        if !self.refill() {
             return None;
         }
         self.unread.next().map(|index| self.items[index])
@@ -148,7 +147,7 @@ impl Pieces {
     }
 
     /// The items that belong to each piece.
-    pub fn ranges(self) -> impl Iterator<Item = std::ops::RangeInclusive<u64>> {
+    pub fn ranges(self) -> impl Iterator<Item = RangeInclusive<u64>> {
         (0..1u64 << self.count_bits).map(move |piece| {
             let first = piece.unbounded_shl(self.varying_bits);
             first..=first | u64::MAX >> (64 - self.varying_bits)
@@ -156,16 +155,43 @@ impl Pieces {
     }
 }
 
-impl Table<'_> {
-    /// The most slots from a run that lies at home to the next such run or empty slot.
-    pub fn longest_cluster(&self) -> usize {
-        let shifts = Stream::new(*self, |fingerprint, slot| {
-            u64::from(self.geometry.split(fingerprint).quotient != slot)
-        });
-        let lengths = shifts.scan(0, |length, is_shifted| {
-            *length = if is_shifted == 1 { *length + 1 } else { 1 };
-            Some(*length)
-        });
-        lengths.max().unwrap_or(0)
+/// An entry and the slot that holds it.
+#[derive(Clone, Copy)]
+pub struct Placed {
+    pub slot: usize,
+    pub split: Split,
+}
+
+impl<'a> Table<'a> {
+    /// Every fingerprint, in ascending order.
+    pub fn fingerprints(self) -> Stream<'a, impl Fn(u64, usize) -> u64 + Copy> {
+        Stream::new(self, |fingerprint, _| fingerprint)
+    }
+
+    /// Every entry, from left to right.
+    pub fn placed(self) -> impl Iterator<Item = Placed> {
+        let slots = Stream::new(self, |_, slot| slot as u64);
+        slots.zip(self.fingerprints()).map(move |(slot, fingerprint)| Placed {
+            slot: slot as usize,
+            split: self.geometry.split(fingerprint),
+        })
+    }
+
+    /// Each entry that lies at home, with the shifted entries that follow it.
+    pub fn clusters(self) -> impl Iterator<Item = Range<usize>> {
+        self.groups(|_, next| next.slot != next.split.quotient).map(|(_, slots)| slots)
+    }
+
+    /// The first entry and the slots of each group, which lasts while `continues(first, next)`.
+    pub fn groups(
+        self,
+        continues: impl Fn(&Placed, &Placed) -> bool,
+    ) -> impl Iterator<Item = (Placed, Range<usize>)> {
+        let mut entries = self.placed().peekable();
+        std::iter::from_fn(move || {
+            let first = entries.next()?;
+            let rest = std::iter::from_fn(|| entries.next_if(|next| continues(&first, next)));
+            Some((first, first.slot..rest.last().unwrap_or(first).slot + 1))
+        })
     }
 }
