@@ -113,39 +113,19 @@ impl Job {
     }
 
     fn rehashed(&self) -> Vec<FilterBytes> {
-        self.keys
-            .chunks(TABLE_KEYS * self.key_bytes)
-            .map(|table| self.rehash(table.chunks(self.key_bytes)))
-            .collect()
-    }
-
-    /// As a compaction would hash: each key is in cache, because it has just been compared and
-    /// copied. A few keys are reused with new first bytes, so the filters are not the job's.
-    fn rehashed_in_cache(&self) -> Vec<FilterBytes> {
-        let mut recent = self.keys[..16 * self.key_bytes].to_vec();
-        let mut hash = |number: usize| {
-            let at = |number: usize| number % 16 * self.key_bytes;
-            recent[at(number + 8)..][..8].copy_from_slice(&number.to_le_bytes());
-            std::hint::black_box(Self::HASHER).fingerprint(&recent[at(number)..][..self.key_bytes])
-        };
-        let tables = self.sources.chunks(TABLE_KEYS);
-        tables.map(|table| build(&(0..table.len()).map(&mut hash).collect::<Vec<_>>())).collect()
-    }
-
-    fn rehash<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> FilterBytes {
         let hasher = std::hint::black_box(Self::HASHER);
-        build(&keys.map(|key| hasher.fingerprint(key)).collect::<Vec<_>>())
+        let rehash = |table: &[u8]| {
+            let keys = table.chunks(self.key_bytes);
+            build(&keys.map(|key| hasher.fingerprint(key)).collect::<Vec<_>>())
+        };
+        self.keys.chunks(TABLE_KEYS * self.key_bytes).map(rehash).collect()
     }
 }
 
 pub fn merges(criterion: &mut Criterion) {
     type Method = fn(&Job) -> Vec<FilterBytes>;
-    let methods: [(_, Method); _] = [
-        ("routed", Job::routed),
-        ("rehashed", Job::rehashed),
-        ("rehashed-in-cache", Job::rehashed_in_cache),
-    ];
-    for key_bytes in [24, 256] {
+    let methods: [(_, Method); _] = [("routed", Job::routed), ("rehashed", Job::rehashed)];
+    for key_bytes in [24, 240, 256] {
         let job = LazyCell::new(|| Job::new(key_bytes));
         let mut group = criterion.benchmark_group(format!("frozen/merge-{key_bytes}"));
         group.sampling_mode(SamplingMode::Flat);

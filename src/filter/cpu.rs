@@ -29,14 +29,23 @@ impl Cpu {
 #[inline(always)]
 pub fn with_cpu_features<R>(work: impl FnOnce(Cpu) -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("bmi2")
-        && is_x86_feature_detected!("bmi1")
-        && is_x86_feature_detected!("popcnt")
-    {
-        // SAFETY: the three features have just been detected.
+    if has_bmi2() {
+        // SAFETY: the three features have been detected.
         return unsafe { with_bmi2(work) };
     }
     without_bmi2(work)
+}
+
+/// Remembers the answer, which is cheaper than asking for three features on every probe.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn has_bmi2() -> bool {
+    static DETECTED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        is_x86_feature_detected!("popcnt")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("bmi2")
+    });
+    *DETECTED
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -54,36 +54,66 @@ pub fn get(bytes: &[u8], index: usize, width: u32) -> u64 {
     field & low_bits(width)
 }
 
-pub fn set(bytes: &mut [u8], index: usize, width: u32, value: u64) {
+pub fn clear(bytes: &mut [u8], index: usize, width: u32) {
     let bit = index * width as usize;
-    let mask = u128::from(low_bits(width)) << (bit % 64);
-    let value = u128::from(value) << (bit % 64);
-    let at = bit / 64 * 8;
-    store(bytes, at, load(bytes, at) & !(mask as u64) | value as u64);
-    store(bytes, at + 8, load(bytes, at + 8) & !((mask >> 64) as u64) | (value >> 64) as u64);
+    let (at, mask) = (bit / 64 * 8, u128::from(low_bits(width)) << (bit % 64));
+    store(bytes, at, load(bytes, at) & !(mask as u64));
+    store(bytes, at + 8, load(bytes, at + 8) & !((mask >> 64) as u64));
 }
 
-/// Fills a zeroed array in ascending order, gaps allowed.
-///
-/// It remembers the last word that it stored, because loading bytes that overlap a recent store
-/// stalls the processor.
-#[derive(Clone, Copy, Default)]
-pub struct Writer {
-    word: u64,
-    at: usize,
+/// Fields are packed and unpacked 64 at a time, which take a whole number of words.
+pub type Block = [u64; 64];
+
+/// `function::<WIDTH>` for each width from 1, so that every shift in it is a constant.
+macro_rules! for_each_width {
+    ($function:ident) => {
+        for_each_width!($function: 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24
+            25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53
+            54 55 56 57 58 59 60 61 62 63)
+    };
+    ($function:ident: $($width:literal)*) => { [$($function::<$width>),*] };
 }
 
-impl Writer {
-    #[inline(always)]
-    pub fn put(&mut self, bytes: &mut [u8], index: usize, width: u32, value: u64) {
-        if width >= WINDOW_BITS {
-            return set(bytes, index, width, value);
+/// Writes the low bits of `fields` as block number `block`, and zeros over the next few bytes.
+#[inline(always)]
+pub fn pack(bytes: &mut [u8], block: usize, width: u32, fields: &Block) {
+    static PACK: [fn(&mut [u8], &Block); 63] = for_each_width!(pack_at_width);
+    PACK[width as usize - 1](&mut bytes[block * 8 * width as usize..], fields);
+}
+
+/// Reads block number `block`, or zeros if the array ends early.
+#[inline(always)]
+pub fn unpack(bytes: &[u8], block: usize, width: u32, fields: &mut Block) {
+    static UNPACK: [fn(&[u8], &mut Block); 63] = for_each_width!(unpack_at_width);
+    match bytes.get(block * 8 * width as usize..).and_then(|rest| rest.get(..size_bytes(64, width)))
+    {
+        Some(bytes) => UNPACK[width as usize - 1](bytes, fields),
+        None => fields.fill(0),
+    }
+}
+
+/// Eight fields take `WIDTH` bytes.
+fn pack_at_width<const WIDTH: usize>(bytes: &mut [u8], fields: &Block) {
+    for (group, fields) in fields.as_chunks::<8>().0.iter().enumerate() {
+        let mut words = [0; 9];
+        for (index, field) in fields.iter().enumerate() {
+            let bit = index * WIDTH;
+            let field = u128::from(field & low_bits(WIDTH as u32)) << (bit % 64);
+            words[bit / 64] |= field as u64;
+            words[bit / 64 + 1] |= (field >> 64) as u64;
         }
-        let bit = index * width as usize;
-        // The word's top bit is never set, so a shift by 63 leaves nothing.
-        let passed_bits = ((bit / 8 - self.at) * 8).min(63);
-        self.word = self.word >> passed_bits | value << (bit % 8);
-        self.at = bit / 8;
-        store(bytes, self.at, self.word);
+        let bytes = &mut bytes[group * WIDTH..][..WIDTH.next_multiple_of(8)];
+        for (bytes, word) in bytes.as_chunks_mut().0.iter_mut().zip(words) {
+            *bytes = word.to_le_bytes();
+        }
+    }
+}
+
+fn unpack_at_width<const WIDTH: usize>(bytes: &[u8], fields: &mut Block) {
+    for (group, fields) in fields.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+        let bytes = &bytes[group * WIDTH..][..WIDTH + PADDING_BYTES];
+        for (index, field) in fields.iter_mut().enumerate() {
+            *field = get(bytes, index, WIDTH as u32);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! A radix sort for words whose high bits are hashes.
+//! Puts words whose high bits are hashes in order, with few branches that depend on them.
 
 use super::cpu::with_cpu_features;
 
@@ -29,12 +29,34 @@ impl Sorter {
         );
     }
 
+    /// Merges two ascending lists.
+    pub fn merge(&mut self, mut left: &[u64], mut right: &[u64]) -> &[u64] {
+        let len = left.len() + right.len();
+        let mut out = grown(&mut self.scratch, len);
+        // Each step waits for the one before, so two chains work inwards from the ends. Neither
+        // list can run out within a round.
+        while let steps @ 1.. = left.len().min(right.len()) / 2 {
+            let (mut l, mut r, mut l_end, mut r_end) = (0, 0, left.len(), right.len());
+            let (front, rest) = out.split_at_mut(steps);
+            let (middle, back) = rest.split_at_mut(rest.len() - steps);
+            for (front, back) in front.iter_mut().zip(back.iter_mut().rev()) {
+                let (a, b, y, z) = (left[l], right[r], left[l_end - 1], right[r_end - 1]);
+                (*front, *back) = (a.min(b), y.max(z));
+                (l, r) = (l + usize::from(a <= b), r + usize::from(a > b));
+                (l_end, r_end) = (l_end - usize::from(y > z), r_end - usize::from(y <= z));
+            }
+            (left, right, out) = (&left[l..l_end], &right[r..r_end], middle);
+        }
+        out[..left.len()].copy_from_slice(left);
+        out[left.len()..].copy_from_slice(right);
+        // This sort finds the two ascending stretches, so it is linear however uneven they are.
+        out.sort();
+        &self.scratch[..len]
+    }
+
     #[inline(always)]
     fn radix_sort(&mut self, items: &mut [u64], varying_bits: u32) {
-        if self.scratch.len() < items.len() {
-            self.scratch.resize(items.len(), 0);
-        }
-        let scratch = &mut self.scratch[..items.len()];
+        let scratch = grown(&mut self.scratch, items.len());
         let digit_bits = (items.len().ilog2() + SPARE_BITS).div_ceil(2).min(MAX_DIGIT_BITS);
         let low_shift = varying_bits.saturating_sub(2 * digit_bits);
         let high_shift = low_shift + digit_bits;
@@ -51,6 +73,11 @@ impl Sorter {
         scatter(scratch, items, &mut high, mask, high_shift);
         settle_ties(items);
     }
+}
+
+fn grown(scratch: &mut Vec<u64>, len: usize) -> &mut [u64] {
+    scratch.resize(len.max(scratch.len()), 0);
+    &mut scratch[..len]
 }
 
 #[inline(always)]
@@ -97,6 +124,23 @@ fn settle_ties(items: &mut [u64]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn merges_lists_of_any_lengths() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut sorter = Sorter::default();
+        for _ in 0..2000 {
+            let [left, right] = [(); 2].map(|()| {
+                let (len, largest) = (rng.usize(..40), rng.u64(..100));
+                let mut list: Vec<_> = (0..len).map(|_| rng.u64(..=largest)).collect();
+                list.sort_unstable();
+                list
+            });
+            let mut expected = [&left[..], &right].concat();
+            expected.sort_unstable();
+            assert_eq!(sorter.merge(&left, &right), expected);
+        }
+    }
 
     #[test]
     fn sorts_whether_or_not_the_hint_is_true() {

@@ -2,10 +2,9 @@
 
 use super::fingerprint::{Fingerprint, Located};
 use super::shape::{MAX_KEYS, Shape};
-use crate::filter::cpu::with_cpu_features;
-use crate::filter::packed;
+use crate::filter::packed::{self, Block};
 use crate::filter::sort::Sorter;
-use crate::filter::table::{Appender, BLOCK_SLOTS, TableBuf};
+use crate::filter::table::{Appender, BLOCK_SLOTS, Sink, TableBuf};
 
 /// A finished filter, in its portable form.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,56 +32,50 @@ pub fn build(fingerprints: &[Fingerprint]) -> FilterBytes {
 }
 
 /// A filter being filled in ascending order.
-pub(super) struct Builder {
-    gate: Appender,
-    locators: Vec<u8>,
-    locator_bits: u32,
-    locator_writer: packed::Writer,
-}
+pub(super) struct Builder(Appender<Locators>);
 
 impl Builder {
     pub fn new(keys: u32) -> Self {
-        let Shape { geometry, stored_slots, locator_bits, .. } = Shape::without_spill(keys);
-        let spare_slots = Appender::BATCH.min(keys as usize).next_multiple_of(BLOCK_SLOTS);
-        Self {
-            gate: Appender::new(TableBuf::new(geometry, spare_slots)),
-            locators: vec![0; packed::size_bytes(stored_slots + spare_slots, locator_bits)],
-            locator_bits,
-            locator_writer: packed::Writer::default(),
-        }
+        let Shape { geometry, stored_slots, locator_bits: width, .. } = Shape::without_spill(keys);
+        let bytes = vec![0; packed::size_bytes(stored_slots, width)];
+        Self(Appender::new(TableBuf::new(geometry), Locators { bytes, width, block: [0; _] }))
     }
 
     /// Appends ascending entries, as [`Located::to_item`] gives them.
     pub fn append(&mut self, items: &[u64]) {
-        with_cpu_features(
-            #[inline(always)]
-            |_| {
-                let mut slots = [0; Appender::BATCH];
-                for batch in items.chunks(Appender::BATCH) {
-                    let hash = |item| Fingerprint::from_hash(item).to_hash();
-                    self.gate.append(batch, hash, &mut slots);
-                    self.append_locators(batch, &slots);
-                }
-            },
-        );
+        self.0.append(items);
+    }
+
+    pub fn finish(self) -> FilterBytes {
+        let (gate, locators) = self.0.finish();
+        FilterBytes { gate: gate.into_bytes(), locators: locators.bytes }
+    }
+}
+
+struct Locators {
+    bytes: Vec<u8>,
+    width: u32,
+    /// The current block's items. Packing keeps their low bits, which are the ordinals.
+    block: Block,
+}
+
+impl Sink for Locators {
+    #[inline(always)]
+    fn hash(&self, item: u64) -> u64 {
+        Fingerprint::from_hash(item).to_hash()
     }
 
     #[inline(always)]
-    fn append_locators(&mut self, items: &[u64], slots: &[usize]) {
-        let width = self.locator_bits;
-        if self.locators.len() < packed::size_bytes(self.gate.slots(), width) {
-            packed::resize(&mut self.locators, self.gate.slots(), width);
-        }
-        let (mut writer, locators) = (self.locator_writer, &mut self.locators[..]);
-        for (&item, &slot) in items.iter().zip(slots) {
-            writer.put(locators, slot, width, Located::from_item(item).ordinal.into());
-        }
-        self.locator_writer = writer;
+    fn place(&mut self, index: usize, item: u64) {
+        self.block[index] = item;
     }
 
-    pub fn finish(mut self) -> FilterBytes {
-        let gate = self.gate.finish();
-        packed::resize(&mut self.locators, gate.as_table().slots(), self.locator_bits);
-        FilterBytes { gate: gate.into_bytes(), locators: self.locators }
+    fn end_block(&mut self, block: usize) {
+        let slots = (block + 1) * BLOCK_SLOTS;
+        if self.bytes.len() < packed::size_bytes(slots, self.width) {
+            packed::resize(&mut self.bytes, slots, self.width);
+        }
+        packed::pack(&mut self.bytes, block, self.width, &self.block);
+        self.block.fill(0);
     }
 }

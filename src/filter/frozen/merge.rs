@@ -14,9 +14,9 @@ use crate::filter::sort::Sorter;
 use crate::filter::table::Pieces;
 
 /// A piece takes about this many entries from all inputs, which fit the second-level cache.
-const PIECE_ENTRIES: usize = 32 * 1024;
-/// It gives no output more than about this many, which are sorted in the first-level cache.
-const SHARE_ENTRIES: usize = 2 * 1024;
+const PIECE_ENTRIES: usize = 64 * 1024;
+/// It gives no output more than about this many, which it sorts in one go.
+const SHARE_ENTRIES: usize = 8 * 1024;
 
 /// One input table of a compaction.
 #[derive(Clone, Copy)]
@@ -56,15 +56,12 @@ pub fn merge(inputs: &[MergeInput], output_keys: &[u32]) -> Result<Vec<FilterByt
     let largest = output_keys.iter().max().map_or(0, |&keys| keys as usize);
     let count = input_keys.div_ceil(PIECE_ENTRIES).max(largest.div_ceil(SHARE_ENTRIES));
     let pieces = Pieces::new(u64::BITS, count);
-    let mut streams: Vec<_> = inputs.iter().map(|input| input.filter.stream()).collect();
+    let mut streams: Vec<_> = inputs.iter().map(|input| input.filter.stream(input.route)).collect();
     let mut items = Vec::new();
     for piece in pieces.ranges() {
-        for (index, (stream, input)) in streams.iter_mut().zip(inputs).enumerate() {
+        for (index, stream) in streams.iter_mut().enumerate() {
             items.clear();
             stream.read_through(*piece.end(), &mut items);
-            if !input.route.follow(&mut items) {
-                return Err(MergeError::new(Some(index), "a locator is past its table's last key"));
-            }
             outputs.deal(&items).map_err(|reason| MergeError::new(Some(index), reason))?;
         }
         outputs.append_shares(&piece, pieces.varying_bits)?;
@@ -123,6 +120,7 @@ impl Outputs {
     }
 
     /// Hands each item to the output that holds its position, which becomes its ordinal there.
+    /// As they come from a route, positions count from one.
     fn deal(&mut self, items: &[u64]) -> Result<(), &'static str> {
         let (shares, stretches) = (&mut self.shares[..], &self.stretches[..]);
         let (filled, positions, stretch_bits) =
@@ -131,6 +129,7 @@ impl Outputs {
             #[inline(always)]
             move |_| {
                 for &item in items {
+                    let item = item - 1;
                     let position = item as u32;
                     if position >= positions {
                         return Err("a key is routed past the last output");

@@ -9,6 +9,7 @@ mod fingerprint;
 mod hasher;
 mod merge;
 mod read;
+mod relocate;
 mod route;
 mod shape;
 #[cfg(test)]

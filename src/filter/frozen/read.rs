@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::fingerprint::{Fingerprint, Located, Ordinal};
+use super::relocate::{Relocate, Relocator, Unmoved};
 use super::shape::Shape;
 use crate::filter::cpu::{Cpu, with_cpu_features};
 use crate::filter::packed;
@@ -59,7 +60,7 @@ impl<'a> FrozenFilter<'a> {
 
     /// Every entry, in ascending order.
     pub fn entries(&self) -> impl Iterator<Item = Located> + use<'a> {
-        self.stream().map(Located::from_item)
+        self.stream(Unmoved).map(Located::from_item)
     }
 
     /// The length in slots of the longest cluster. Reads the whole gate.
@@ -71,16 +72,11 @@ impl<'a> FrozenFilter<'a> {
         self.shape.keys()
     }
 
-    /// Every entry, as [`Located::to_item`] gives it.
-    pub(super) fn stream(&self) -> Stream<'a, impl Fn(u64, usize) -> u64 + Copy + use<'a>> {
-        let (locators, width) = (self.locators, self.shape.locator_bits);
+    /// The entries as items, with `relocate(ordinal)` in their low halves.
+    pub(super) fn stream<R: Relocate>(&self, relocation: R) -> Stream<'a, Relocator<'a, R>> {
         Stream::new(
             self.table(),
-            #[inline(always)]
-            move |fingerprint, slot| {
-                let ordinal = packed::window(locators, slot, width) & packed::low_bits(width);
-                fingerprint << (64 - Fingerprint::BITS) | ordinal
-            },
+            Relocator::new(self.locators, self.shape.locator_bits, relocation),
         )
     }
 

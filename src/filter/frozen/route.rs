@@ -1,6 +1,8 @@
 //! Where a compaction sent each key of one input table.
 
 use super::fingerprint::Ordinal;
+use super::relocate::Relocate;
+use crate::prefetch::prefetch;
 
 /// A key's position among all the output keys of a job, in key order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,23 +45,22 @@ impl Route {
     pub(super) fn keys(&self) -> usize {
         self.destinations.len()
     }
+}
 
-    /// Replaces each item's ordinal by its position in the output, and removes the dropped.
-    /// Returns false if the route has no such ordinal.
+/// Gives each entry its position plus one. A locator past the table's end leads past every output.
+impl Relocate for &Route {
     #[inline(always)]
-    pub(super) fn follow(&self, items: &mut Vec<u64>) -> bool {
-        // Nothing in this loop waits for a lookup, so that their cache misses overlap.
-        for item in items.iter_mut() {
-            let Some(&to) = self.destinations.get(*item as Ordinal as usize) else { return false };
-            *item = *item >> Ordinal::BITS << Ordinal::BITS | u64::from(to);
-        }
-        let mut kept = 0;
-        for index in 0..items.len() {
-            let item = items[index];
-            items[kept] = item.wrapping_sub(1);
-            kept += usize::from(item as u32 != Destination::DROPPED.0);
-        }
-        items.truncate(kept);
-        true
+    fn relocate(&self, ordinal: Ordinal) -> u32 {
+        self.destinations.get(ordinal as usize).copied().unwrap_or(u32::MAX)
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, ordinal: Ordinal) {
+        prefetch(self.destinations.as_ptr().wrapping_add(ordinal as usize));
+    }
+
+    #[inline(always)]
+    fn keeps(relocated: u32) -> bool {
+        relocated != Destination::DROPPED.0
     }
 }

@@ -104,13 +104,20 @@ impl<B: AsRef<[u8]>> QuotientFilter<B> {
     /// False if the key is certainly absent.
     #[inline]
     pub fn contains(&self, key: impl AsRef<[u8]>) -> bool {
-        self.count(key) > 0
+        self.contains_fingerprint(self.fingerprint(key))
     }
 
     /// Whether the filter holds this fingerprint.
     #[inline]
     pub fn contains_fingerprint(&self, fingerprint: u64) -> bool {
-        self.count_fingerprint(fingerprint) > 0
+        with_cpu_features(
+            #[inline(always)]
+            move |cpu| {
+                let (table, split) = (self.table.as_table(), self.geometry().split(fingerprint));
+                table.prefetch_remainders(split.quotient);
+                table.contains(cpu, split)
+            },
+        )
     }
 
     /// The copies of the key, and of any keys that share its fingerprint.
@@ -120,16 +127,10 @@ impl<B: AsRef<[u8]>> QuotientFilter<B> {
     }
 
     /// The copies of this fingerprint.
-    #[inline]
     pub fn count_fingerprint(&self, fingerprint: u64) -> usize {
         with_cpu_features(
             #[inline(always)]
-            move |cpu| {
-                let (table, split) = (self.table.as_table(), self.geometry().split(fingerprint));
-                table.prefetch_remainders(split.quotient);
-                let slots = table.find(cpu, split);
-                slots.end - slots.start
-            },
+            |cpu| self.table.as_table().find(cpu, self.geometry().split(fingerprint)).len(),
         )
     }
 
@@ -156,12 +157,12 @@ impl<B: AsRef<[u8]>> QuotientFilter<B> {
                     table.prefetch(split.quotient);
                     let due = std::mem::replace(&mut loading[started % PREFETCH_DISTANCE], split);
                     if started >= PREFETCH_DISTANCE {
-                        answers.push(!table.find(cpu, due).is_empty());
+                        answers.push(table.contains(cpu, due));
                     }
                     started += 1;
                 }
                 for index in answers.len()..started {
-                    answers.push(!table.find(cpu, loading[index % PREFETCH_DISTANCE]).is_empty());
+                    answers.push(table.contains(cpu, loading[index % PREFETCH_DISTANCE]));
                 }
             },
         );

@@ -2,9 +2,8 @@
 
 use super::{QuotientFilter, capacity_of, slots_for};
 use crate::error::{Error, FilterError, Result};
-use crate::filter::cpu::with_cpu_features;
 use crate::filter::sort::Sorter;
-use crate::filter::table::{Appender, Geometry, Pieces, Table, TableBuf};
+use crate::filter::table::{Appender, Geometry, Pieces, Sink, Table, TableBuf};
 
 /// A filter has at most 2^this slots, so that the position of any bit fits a `usize`.
 pub const MAX_QUOTIENT_BITS: u32 = if usize::BITS >= 64 { 40 } else { 24 };
@@ -85,13 +84,20 @@ impl QuotientFilter {
         let (mut items, mut sorter) = (Vec::new(), Sorter::default());
         for piece in pieces.ranges() {
             items.clear();
+            let mut last_input_at = 0;
             for stream in &mut streams {
+                last_input_at = items.len();
                 stream.read_through(*piece.end(), &mut items);
             }
-            if streams.len() > 1 {
-                sorter.sort(&mut items, pieces.varying_bits);
-            }
-            builder.append(&items);
+            let sorted = match streams.len() {
+                1 => &items[..],
+                2 => sorter.merge(&items[..last_input_at], &items[last_input_at..]),
+                _ => {
+                    sorter.sort(&mut items, pieces.varying_bits);
+                    &items[..]
+                }
+            };
+            builder.append(sorted);
         }
         Ok(builder.finish())
     }
@@ -106,12 +112,24 @@ pub fn allocate(geometry: Geometry) -> Result<TableBuf> {
         Error::invalid(format!("there is not enough memory for a filter of {size_bytes} bytes"))
     })?;
     drop(std::hint::black_box(trial));
-    Ok(TableBuf::new(geometry, Appender::BATCH))
+    Ok(TableBuf::new(geometry))
+}
+
+/// Items that are plain fingerprints.
+struct Fingerprints {
+    unused_bits: u32,
+}
+
+impl Sink for Fingerprints {
+    #[inline(always)]
+    fn hash(&self, fingerprint: u64) -> u64 {
+        fingerprint << self.unused_bits
+    }
 }
 
 /// A filter being filled in ascending order.
 pub struct SortedBuilder {
-    appender: Appender,
+    appender: Appender<Fingerprints>,
     geometry: Geometry,
     len: usize,
     seed: u64,
@@ -119,14 +137,22 @@ pub struct SortedBuilder {
 
 impl SortedBuilder {
     pub fn new(geometry: Geometry, seed: u64) -> Result<Self> {
-        Ok(Self { appender: Appender::new(allocate(geometry)?), geometry, len: 0, seed })
+        Ok(Self {
+            appender: Appender::new(
+                allocate(geometry)?,
+                Fingerprints { unused_bits: 64 - geometry.fingerprint_bits() },
+            ),
+            geometry,
+            len: 0,
+            seed,
+        })
     }
 
     /// Fills the filter from a stream that nobody has vouched for.
     pub fn collect(mut self, fingerprints: impl Iterator<Item = u64>) -> Result<QuotientFilter> {
         let capacity = capacity_of(self.geometry.home_slots());
         let mask = u64::MAX >> (64 - self.geometry.fingerprint_bits());
-        let mut batch = Vec::with_capacity(Appender::BATCH);
+        let mut batch = Vec::with_capacity(PIECE_ENTRIES);
         let mut previous = 0;
         for (index, fingerprint) in fingerprints.map(|bits| bits & mask).enumerate() {
             if index == capacity {
@@ -139,7 +165,7 @@ impl SortedBuilder {
             }
             previous = fingerprint;
             batch.push(fingerprint);
-            if batch.len() == Appender::BATCH {
+            if batch.len() == PIECE_ENTRIES {
                 self.append(&batch);
                 batch.clear();
             }
@@ -149,23 +175,11 @@ impl SortedBuilder {
     }
 
     fn append(&mut self, fingerprints: &[u64]) {
-        let unused_bits = 64 - self.geometry.fingerprint_bits();
         self.len += fingerprints.len();
-        with_cpu_features(
-            #[inline(always)]
-            |_| {
-                for batch in fingerprints.chunks(Appender::BATCH) {
-                    self.appender.append(
-                        batch,
-                        |bits| bits << unused_bits,
-                        &mut [0; Appender::BATCH],
-                    );
-                }
-            },
-        );
+        self.appender.append(fingerprints);
     }
 
     fn finish(self) -> QuotientFilter {
-        QuotientFilter { table: self.appender.finish(), len: self.len, seed: self.seed }
+        QuotientFilter { table: self.appender.finish().0, len: self.len, seed: self.seed }
     }
 }

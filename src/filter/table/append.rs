@@ -1,74 +1,106 @@
-//! Builds a table from ascending fingerprints. Nothing is ever shifted.
+//! Builds a table from ascending fingerprints, a block at a time. Nothing is ever shifted.
+
+use std::hint::select_unpredictable;
+use std::mem::take;
 
 use super::TableBuf;
 use super::blocks::{self, BLOCK_BYTES, BLOCK_SLOTS, OCCUPIEDS_AT, RUNENDS_AT};
 use super::geometry::Split;
 use crate::filter::cpu::with_cpu_features;
-use crate::filter::packed;
+use crate::filter::packed::{self, Block};
 
-/// A table being filled from left to right.
-pub struct Appender {
-    table: TableBuf,
-    next_slot: usize,
-    last_quotient: usize,
-    remainders: packed::Writer,
+/// What an [`Appender`] does with an item besides placing its remainder.
+pub trait Sink {
+    /// The item's fingerprint in the top bits of a word, with zeros below it.
+    fn hash(&self, item: u64) -> u64;
+
+    /// Notes that the item lies in slot `index` of the current block.
+    fn place(&mut self, _index: usize, _item: u64) {}
+
+    /// The current block, whose number is `block`, is complete.
+    fn end_block(&mut self, _block: usize) {}
 }
 
-impl Appender {
-    /// The most items that one call appends.
-    pub const BATCH: usize = 256;
+/// A table being filled from left to right.
+pub struct Appender<S> {
+    table: TableBuf,
+    sink: S,
+    remainders: Block,
+    tip: Tip,
+}
 
-    pub fn new(table: TableBuf) -> Self {
-        Self { table, next_slot: 0, last_quotient: usize::MAX, remainders: Default::default() }
+/// The latest entry, and the metadata of the blocks where it lies and is at home.
+#[derive(Clone, Copy, Default)]
+struct Tip {
+    quotient: usize,
+    slot: usize,
+    /// The slot's bit in its block's words, or zero before the first entry.
+    slot_bit: u64,
+    next_slot: usize,
+    /// Only the next entry shows whether this one ends a run, so its bit is still clear.
+    runends: u64,
+    occupieds: u64,
+}
+
+impl<S: Sink> Appender<S> {
+    pub fn new(table: TableBuf, sink: S) -> Self {
+        Self { table, sink, remainders: [0; _], tip: Tip::default() }
     }
 
-    /// Appends ascending items, and returns the slot of each in `slots`. `hash` gives an item's
-    /// fingerprint in the top bits of a word.
-    #[inline(always)]
-    pub fn append(&mut self, items: &[u64], hash: impl Fn(u64) -> u64, slots: &mut [usize]) {
-        let Some(&last) = items.last() else { return };
-        let geometry = self.table.geometry;
-        let reach = self.next_slot.max(geometry.split_hash(hash(last)).quotient) + items.len();
-        if reach > self.slots() {
-            self.table.resize(reach);
-        }
-        let (blocks, remainders) = (&mut self.table.blocks[..], &mut self.table.remainders[..]);
-        let (mut next_slot, mut last_quotient) = (self.next_slot, self.last_quotient);
-        let mut writer = self.remainders;
-        for (&item, placed) in items.iter().zip(&mut slots[..items.len()]) {
-            let Split { quotient, remainder } = geometry.split_hash(hash(item));
-            let slot = next_slot.max(quotient);
-            writer.put(remainders, slot, geometry.remainder_bits(), remainder);
-            set_bit(blocks, OCCUPIEDS_AT, quotient, true);
-            // Only now is it known whether the entry before ended its run.
-            let ends_run = quotient > last_quotient;
-            set_bit(blocks, RUNENDS_AT, next_slot.saturating_sub(1), ends_run);
-            (next_slot, last_quotient, *placed) = (slot + 1, quotient, slot);
-        }
-        (self.next_slot, self.last_quotient, self.remainders) = (next_slot, last_quotient, writer);
+    /// Appends items that ascend, and follow all earlier ones.
+    pub fn append(&mut self, items: &[u64]) {
+        with_cpu_features(
+            #[inline(always)]
+            |_| {
+                let (geometry, mut tip) = (self.table.geometry, self.tip);
+                for &item in items {
+                    let Split { quotient, remainder } = geometry.split_hash(self.sink.hash(item));
+                    let slot = tip.next_slot.max(quotient);
+                    tip.runends |= select_unpredictable(quotient == tip.quotient, 0, tip.slot_bit);
+                    if quotient ^ tip.quotient >= BLOCK_SLOTS {
+                        self.store_word(OCCUPIEDS_AT, tip.quotient, take(&mut tip.occupieds));
+                    }
+                    if slot ^ tip.slot >= BLOCK_SLOTS {
+                        self.end_block(tip.slot, take(&mut tip.runends));
+                    }
+                    self.remainders[slot % BLOCK_SLOTS] = remainder;
+                    self.sink.place(slot % BLOCK_SLOTS, item);
+                    tip.occupieds |= 1 << (quotient % BLOCK_SLOTS);
+                    tip.slot_bit = 1 << (slot % BLOCK_SLOTS);
+                    (tip.quotient, tip.slot, tip.next_slot) = (quotient, slot, slot + 1);
+                }
+                self.tip = tip;
+            },
+        );
     }
 
-    /// The slots that the table has at present.
-    pub fn slots(&self) -> usize {
-        self.table.as_table().slots()
-    }
-
-    pub fn finish(mut self) -> TableBuf {
-        self.table.resize(self.next_slot);
-        let last_block = self.slots() / BLOCK_SLOTS - 1;
-        if let Some(last_slot) = self.next_slot.checked_sub(1) {
-            set_bit(&mut self.table.blocks, RUNENDS_AT, last_slot, true);
-        }
+    pub fn finish(mut self) -> (TableBuf, S) {
+        let tip = self.tip;
+        self.store_word(OCCUPIEDS_AT, tip.quotient, tip.occupieds);
+        self.end_block(tip.slot, tip.runends | tip.slot_bit);
+        let last_block = self.table.as_table().slots() / BLOCK_SLOTS - 1;
         with_cpu_features(
             #[inline(always)]
             |_| blocks::recount(&mut self.table.blocks, 0, last_block),
         );
-        self.table
+        (self.table, self.sink)
     }
-}
 
-#[inline(always)]
-fn set_bit(blocks: &mut [u8], word_at: usize, slot: usize, bit: bool) {
-    let at = slot / BLOCK_SLOTS * BLOCK_BYTES + word_at;
-    packed::store(blocks, at, packed::load(blocks, at) | u64::from(bit) << (slot % BLOCK_SLOTS));
+    #[cold]
+    #[inline(never)]
+    fn end_block(&mut self, slot: usize, runends: u64) {
+        if slot >= self.table.geometry.home_slots() {
+            self.table.resize(slot + 1);
+        }
+        self.store_word(RUNENDS_AT, slot, runends);
+        let (block, width) = (slot / BLOCK_SLOTS, self.table.geometry.remainder_bits());
+        packed::pack(&mut self.table.remainders, block, width, &self.remainders);
+        self.remainders.fill(0);
+        self.sink.end_block(block);
+    }
+
+    #[inline(always)]
+    fn store_word(&mut self, word_at: usize, slot: usize, word: u64) {
+        packed::store(&mut self.table.blocks, slot / BLOCK_SLOTS * BLOCK_BYTES + word_at, word);
+    }
 }

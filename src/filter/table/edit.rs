@@ -15,7 +15,7 @@ impl TableBuf {
         table.prefetch_remainders(quotient);
         let run = table.run(cpu, quotient);
         let slot = table.first_at_least(run.clone(), remainder + 1);
-        let empty = table.next_empty(cpu, run.end);
+        let empty = table.next_empty(run.end);
         if empty >= table.slots() {
             self.resize(empty + 1);
         }
@@ -32,9 +32,9 @@ impl TableBuf {
         let table = self.as_table();
         let Some(slot) = table.find(cpu, split).next_back() else { return false };
         let run = table.run(cpu, split.quotient);
-        let end = table.cluster_end(cpu, run.end);
+        let end = table.cluster_end(run.end);
         self.remainder_fields().remove(slot..end);
-        packed::set(&mut self.remainders, end - 1, self.geometry.remainder_bits(), 0);
+        packed::clear(&mut self.remainders, end - 1, self.geometry.remainder_bits());
         self.runend_fields().remove(run.start..end);
         blocks::assign_bit(&mut self.blocks, RUNENDS_AT, end - 1, false);
         blocks::assign_bit(&mut self.blocks, OCCUPIEDS_AT, split.quotient, run.len() > 1);
@@ -57,27 +57,49 @@ impl TableBuf {
     }
 }
 
+/// Byte `i` of entry `bits` is the number of ones among bits 0 to `i`.
+static RUNNING_ONES: [u64; 256] = {
+    let mut table = [0; 256];
+    let mut bits = 1usize;
+    while bits < 256 {
+        table[bits] = table[bits & (bits - 1)] + (BYTE_ONES << (8 * bits.trailing_zeros()));
+        bits += 1;
+    }
+    table
+};
+const BYTE_ONES: u64 = u64::MAX / 255;
+
 impl Table<'_> {
-    /// The first empty slot from `slot` on.
+    /// The first empty slot from `slot` on: no run is open there, and none is at home.
     #[inline(always)]
-    fn next_empty(&self, cpu: Cpu, slot: usize) -> usize {
-        self.skip_runs(cpu, slot, |slot| usize::from(self.is_occupied(slot)))
+    fn next_empty(&self, slot: usize) -> usize {
+        self.first_without_runs(slot, |homes_through| homes_through)
     }
 
-    /// The first slot from `slot` on that is empty or holds an entry at home.
+    /// The first slot from `slot` on at which no run is open.
     #[inline(always)]
-    fn cluster_end(&self, cpu: Cpu, slot: usize) -> usize {
-        self.skip_runs(cpu, slot, |_| 0)
+    fn cluster_end(&self, slot: usize) -> usize {
+        self.first_without_runs(slot, |homes_through| homes_through << 8)
     }
 
-    /// Jumps past the open runs, and `more(slot)` runs, until there are none to jump.
+    /// Counts runs at eight slots at once, a byte for each, until a count is zero.
     #[inline(always)]
-    fn skip_runs(&self, cpu: Cpu, mut slot: usize, more: impl Fn(usize) -> usize) -> usize {
+    fn first_without_runs(&self, slot: usize, counted_homes: impl Fn(u64) -> u64) -> usize {
+        let mut first = slot / 8 * 8;
+        let mut wanted = BYTE_ONES << (slot % 8 * 8);
+        let mut open = blocks::open_runs(self.blocks, first) as u64;
         loop {
-            match blocks::open_runs(self.blocks, slot) + more(slot) {
-                0 => return slot,
-                runs => slot = self.after_runends(cpu, slot, runs),
+            let at = first / BLOCK_SLOTS * BLOCK_BYTES + first / 8 % 8;
+            let running = |word_at| RUNNING_ONES[usize::from(self.blocks[at + word_at])];
+            let (homes, ends) = (running(OCCUPIEDS_AT), running(RUNENDS_AT));
+            // Eight slots cannot close more than eight runs, so a larger count need not be exact.
+            let runs = open.min(9) * BYTE_ONES + counted_homes(homes) - (ends << 8);
+            let zeros = !(runs + 0x7F * BYTE_ONES) >> 7 & wanted;
+            if zeros != 0 {
+                return first + zeros.trailing_zeros() as usize / 8;
             }
+            open = open + (homes >> 56) - (ends >> 56);
+            (first, wanted) = (first + 8, BYTE_ONES);
         }
     }
 }
@@ -137,6 +159,30 @@ impl<const STRIDE: usize> Fields<'_, STRIDE> {
             last_word: last_bit / 64,
             bits_before: (first_bit % 64) as u32,
             after: !1 << (last_bit % 64),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::filter::cpu::with_cpu_features;
+    use crate::filter::table::Geometry;
+
+    #[test]
+    fn the_portable_path_edits_as_the_detected_one_does() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let geometry = Geometry::new(1000, 12);
+        let (mut portable, mut detected) = (TableBuf::new(geometry), TableBuf::new(geometry));
+        for _ in 0..950 {
+            let [added, removed] = [(); 2].map(|()| geometry.split(rng.u64(2000..4096)));
+            portable.insert(Cpu::PORTABLE, added);
+            let was_held = portable.remove(Cpu::PORTABLE, removed);
+            with_cpu_features(|cpu| {
+                detected.insert(cpu, added);
+                assert_eq!(detected.remove(cpu, removed), was_held);
+            });
+            assert!(portable == detected);
         }
     }
 }

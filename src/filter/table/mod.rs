@@ -15,10 +15,10 @@ mod geometry;
 mod probe;
 mod stream;
 
-pub use append::Appender;
+pub use append::{Appender, Sink};
 pub use blocks::BLOCK_SLOTS;
 pub use geometry::{Geometry, Split};
-pub use stream::{Pieces, Stream};
+pub use stream::{Encode, Pieces, Stream};
 
 use super::packed;
 
@@ -93,14 +93,11 @@ impl<'a> TableBuf<&'a [u8]> {
 }
 
 impl TableBuf {
-    /// An empty table, with room to grow by `spare_slots` in place.
-    pub fn new(geometry: Geometry, spare_slots: usize) -> Self {
-        let slots = (geometry.home_slots() + spare_slots).next_multiple_of(BLOCK_SLOTS);
+    pub fn new(geometry: Geometry) -> Self {
+        let slots = geometry.home_slots().next_multiple_of(BLOCK_SLOTS);
         let blocks = vec![0; blocks::size_bytes(slots)];
         let remainders = vec![0; packed::size_bytes(slots, geometry.remainder_bits())];
-        let mut table = Self { geometry, blocks, remainders };
-        table.resize(0);
-        table
+        Self { geometry, blocks, remainders }
     }
 
     /// The form that [`Table::from_bytes`] reads.

@@ -15,6 +15,12 @@ use crate::prefetch::prefetch;
 /// At 90% load, nine runs in ten lie within this many slots of home.
 const USUAL_SHIFT_SLOTS: usize = 14;
 
+/// The remainders of a short run that equal the one sought.
+struct Matches {
+    run_start: usize,
+    lanes: u64,
+}
+
 impl Table<'_> {
     /// Starts loading what a probe of `quotient` will read.
     #[inline(always)]
@@ -42,17 +48,41 @@ impl Table<'_> {
     /// The slots that hold exactly this fingerprint.
     #[inline(always)]
     pub fn find(&self, cpu: Cpu, split: Split) -> Range<usize> {
-        let width = self.geometry.remainder_bits();
-        if let Some(run) = self.nearby_run(cpu, split.quotient)
-            && let bits = (run.end - run.start) as u32 * width
-            && bits <= WINDOW_BITS
-        {
-            let window = packed::window(self.remainders, run.start, width);
-            let equal = self.geometry.equal_lanes(window, bits, split.remainder);
-            let first = run.start + self.geometry.lanes_before(equal);
-            return first..first + equal.count_ones() as usize;
+        let Some(Matches { run_start, lanes }) = self.match_short_run(cpu, split) else {
+            return Self::find_anywhere(self.geometry, self.blocks, self.remainders, split);
+        };
+        if lanes == 0 {
+            return 0..0;
         }
-        Self::find_anywhere(self.geometry, self.blocks, self.remainders, split)
+        let first = run_start + self.geometry.lanes_before(lanes);
+        first..first + lanes.count_ones() as usize
+    }
+
+    /// Whether any slot holds this fingerprint. It does not branch on the answer.
+    #[inline(always)]
+    pub fn contains(&self, cpu: Cpu, split: Split) -> bool {
+        match self.match_short_run(cpu, split) {
+            Some(matches) => matches.lanes != 0,
+            None => {
+                !Self::find_anywhere(self.geometry, self.blocks, self.remainders, split).is_empty()
+            }
+        }
+    }
+
+    /// Compares a whole run at once, if it is near its home and fits one word.
+    #[inline(always)]
+    fn match_short_run(&self, cpu: Cpu, split: Split) -> Option<Matches> {
+        let width = self.geometry.remainder_bits();
+        let run = self.nearby_run(cpu, split.quotient)?;
+        let bits = (run.end - run.start) as u32 * width;
+        if bits > WINDOW_BITS {
+            return None;
+        }
+        let first_bit = run.start * width as usize;
+        let word = self.remainders.get(first_bit / 8..first_bit / 8 + 8)?;
+        let window = packed::load(word, 0) >> (first_bit % 8);
+        let lanes = self.geometry.equal_lanes(window, bits, split.remainder);
+        Some(Matches { run_start: run.start, lanes })
     }
 
     /// Takes the table apart, so that callers need not keep it in memory for this rare call.
@@ -118,7 +148,7 @@ impl Table<'_> {
 
     /// The slot after the `count`th run end from `slot` on; `slot` itself for none.
     #[inline(always)]
-    pub(super) fn after_runends(&self, cpu: Cpu, slot: usize, count: usize) -> usize {
+    fn after_runends(&self, cpu: Cpu, slot: usize, count: usize) -> usize {
         let Some(mut skip) = count.checked_sub(1) else { return slot };
         let mut block = slot / BLOCK_SLOTS;
         let mut runends = blocks::runends(self.blocks, block) & u64::MAX << (slot % BLOCK_SLOTS);

@@ -6,14 +6,36 @@ use super::Table;
 use super::blocks::{self, BLOCK_SLOTS};
 use super::geometry::Split;
 use crate::filter::cpu::with_cpu_features;
+use crate::filter::packed;
 
 /// Stands for the home of the run after the last: no slot is at or after it.
 const NO_HOME: usize = usize::MAX;
 
-/// A table's entries, each made into one word by `encode(fingerprint, slot)`.
+/// Makes each entry into an item: one word.
+pub trait Encode {
+    /// The entries of block number `block` come next.
+    fn start_block(&mut self, _block: usize) {}
+
+    /// Is also called for empty slots, with any fingerprint.
+    fn encode(&self, fingerprint: u64, slot: usize) -> u64;
+
+    /// Whether the stream should yield this item.
+    fn keeps(&self, _item: u64) -> bool {
+        true
+    }
+}
+
+impl<F: Fn(u64, usize) -> u64> Encode for F {
+    #[inline(always)]
+    fn encode(&self, fingerprint: u64, slot: usize) -> u64 {
+        self(fingerprint, slot)
+    }
+}
+
+/// A table's entries, as items.
 pub struct Stream<'a, E> {
     table: Table<'a>,
-    encode: E,
+    encoder: E,
     /// The homes of the runs that have not ended yet, as far as they have been looked up.
     homes: [usize; 2 * BLOCK_SLOTS],
     homes_len: usize,
@@ -23,11 +45,11 @@ pub struct Stream<'a, E> {
     unread: Range<usize>,
 }
 
-impl<'a, E: Fn(u64, usize) -> u64 + Copy> Stream<'a, E> {
-    pub fn new(table: Table<'a>, encode: E) -> Self {
+impl<'a, E: Encode> Stream<'a, E> {
+    pub fn new(table: Table<'a>, encoder: E) -> Self {
         Self {
             table,
-            encode,
+            encoder,
             homes: [NO_HOME; _],
             homes_len: 0,
             next_home_block: 0,
@@ -99,18 +121,18 @@ impl<'a, E: Fn(u64, usize) -> u64 + Copy> Stream<'a, E> {
     /// Decodes every slot, and keeps those in use, so that nothing branches on the data.
     #[inline(always)]
     fn decode_block(&mut self) {
-        let (geometry, encode) = (*self.table.geometry, self.encode);
-        let table = Table { geometry: &geometry, ..self.table };
-        let first_slot = self.next_block * BLOCK_SLOTS;
-        let mut runends = blocks::runends(table.blocks, self.next_block);
+        let (geometry, block) = (*self.table.geometry, self.next_block);
+        let mut remainders = [0; _];
+        packed::unpack(self.table.remainders, block, geometry.remainder_bits(), &mut remainders);
+        self.encoder.start_block(block);
+        let runends = blocks::runends(self.table.blocks, block);
         let (mut ended, mut len) = (0, 0);
-        for slot in first_slot..first_slot + BLOCK_SLOTS {
-            let quotient = self.homes[ended % BLOCK_SLOTS];
-            let fingerprint = geometry.join(Split { quotient, remainder: table.remainder(slot) });
-            self.items[len % BLOCK_SLOTS] = encode(fingerprint, slot);
-            len += usize::from(quotient <= slot);
-            ended += (runends & 1) as usize;
-            runends >>= 1;
+        for (index, &remainder) in remainders.iter().enumerate() {
+            let (slot, quotient) = (block * BLOCK_SLOTS + index, self.homes[ended % BLOCK_SLOTS]);
+            let item = self.encoder.encode(geometry.join(Split { quotient, remainder }), slot);
+            self.items[len % BLOCK_SLOTS] = item;
+            len += usize::from((quotient <= slot) & self.encoder.keeps(item));
+            ended += (runends >> index & 1) as usize;
         }
         self.homes.copy_within(ended..self.homes_len, 0);
         self.homes_len -= ended;
@@ -119,7 +141,7 @@ impl<'a, E: Fn(u64, usize) -> u64 + Copy> Stream<'a, E> {
     }
 }
 
-impl<E: Fn(u64, usize) -> u64 + Copy> Iterator for Stream<'_, E> {
+impl<E: Encode> Iterator for Stream<'_, E> {
     type Item = u64;
 
     #[inline]
@@ -164,13 +186,13 @@ pub struct Placed {
 
 impl<'a> Table<'a> {
     /// Every fingerprint, in ascending order.
-    pub fn fingerprints(self) -> Stream<'a, impl Fn(u64, usize) -> u64 + Copy> {
-        Stream::new(self, |fingerprint, _| fingerprint)
+    pub fn fingerprints(self) -> Stream<'a, impl Encode> {
+        Stream::new(self, |fingerprint: u64, _: usize| fingerprint)
     }
 
     /// Every entry, from left to right.
     pub fn placed(self) -> impl Iterator<Item = Placed> {
-        let slots = Stream::new(self, |_, slot| slot as u64);
+        let slots = Stream::new(self, |_: u64, slot: usize| slot as u64);
         slots.zip(self.fingerprints()).map(move |(slot, fingerprint)| Placed {
             slot: slot as usize,
             split: self.geometry.split(fingerprint),
