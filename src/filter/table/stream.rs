@@ -213,7 +213,7 @@ impl<'a> Table<'a> {
         std::iter::from_fn(move || {
             let first = entries.next()?;
             let rest = std::iter::from_fn(|| entries.next_if(|next| continues(&first, next)));
-            Some((first, first.slot..rest.last().unwrap_or(first).slot + 1))
+            Some((first, first.slot..first.slot + 1 + rest.count()))
         })
     }
 }
