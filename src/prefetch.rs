@@ -11,3 +11,12 @@ pub fn prefetch<T>(address: *const T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// Starts loading `len` bytes from `start` on, which need not be valid.
+#[inline(always)]
+pub fn prefetch_bytes(start: *const u8, len: usize) {
+    const LINE_BYTES: usize = 64;
+    for offset in (0..len).step_by(LINE_BYTES) {
+        prefetch(start.wrapping_add(offset));
+    }
+}

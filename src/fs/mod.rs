@@ -3,6 +3,7 @@
 //! Nothing is durable until it is synced: a file's bytes and length by [`File::sync`], and its
 //! name, or the loss of its name, by [`FileSystem::sync_dir`] on its directory.
 
+mod directory;
 mod real;
 
 use std::ffi::OsString;
@@ -11,6 +12,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use directory::{Directory, FileId, FileName, OpenFile};
 pub use real::RealFileSystem;
 
 /// How to open a file.

@@ -1,0 +1,184 @@
+//! The pieces that every file format shares: integers, byte strings, checksums and the envelope.
+
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+/// The format version that this release writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// CRC-32 of `bytes`. The `salt` says where they belong, so that misplaced bytes fail too.
+#[inline]
+pub fn checksum(salt: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(salt);
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+/// A growing buffer of encoded fields.
+pub trait Encode {
+    fn put(&mut self, bytes: &[u8]);
+
+    fn put_u8(&mut self, byte: u8);
+
+    /// LEB128: seven bits a byte, low bits first.
+    #[inline]
+    fn put_varint(&mut self, mut number: u64) {
+        while number >= 0x80 {
+            self.put_u8(number as u8 | 0x80);
+            number >>= 7;
+        }
+        self.put_u8(number as u8);
+    }
+
+    /// A length, then that many bytes.
+    #[inline]
+    fn put_bytes(&mut self, bytes: &[u8]) {
+        self.put_varint(bytes.len() as u64);
+        self.put(bytes);
+    }
+}
+
+impl Encode for Vec<u8> {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn put_u8(&mut self, byte: u8) {
+        self.push(byte);
+    }
+}
+
+impl<const N: usize> Encode for smallvec::SmallVec<[u8; N]>
+where
+    [u8; N]: smallvec::Array<Item = u8>,
+{
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn put_u8(&mut self, byte: u8) {
+        self.push(byte);
+    }
+}
+
+/// Reads what [`Encode`] wrote. `None` means that the bytes are malformed.
+#[derive(Clone, Copy)]
+pub struct Decoder<'a>(pub &'a [u8]);
+
+impl<'a> Decoder<'a> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..len)
+    }
+
+    #[inline]
+    pub fn u8(&mut self) -> Option<u8> {
+        self.0.split_off_first().copied()
+    }
+
+    #[inline]
+    pub fn u32(&mut self) -> Option<u32> {
+        Some(u32::from_le_bytes(*self.take(4)?.first_chunk()?))
+    }
+
+    #[inline]
+    pub fn u64(&mut self) -> Option<u64> {
+        Some(u64::from_le_bytes(*self.take(8)?.first_chunk()?))
+    }
+
+    #[inline]
+    pub fn varint(&mut self) -> Option<u64> {
+        let mut number = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.u8()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(number);
+            }
+        }
+        None
+    }
+
+    /// A varint that must be less than `limit`.
+    #[inline]
+    pub fn below(&mut self, limit: u64) -> Option<u64> {
+        self.varint().filter(|&number| number < limit)
+    }
+
+    /// A varint that must fit a narrower type.
+    #[inline]
+    pub fn narrow<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        self.varint()?.try_into().ok()
+    }
+
+    #[inline]
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
+        let len = self.narrow()?;
+        self.take(len)
+    }
+
+    /// A count, then that many items. Memory grows with the items found, not with the count.
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.varint()?).map(|_| item(self)).collect()
+    }
+}
+
+/// What ends a manifest and a table: `body | body length | format version | magic | CRC`.
+///
+/// Every format version keeps this shape, so that a newer file can be told from a damaged one.
+pub struct Envelope {
+    pub magic: [u8; 8],
+}
+
+impl Envelope {
+    const TRAILER_BYTES: usize = 24;
+
+    pub fn seal(&self, mut body: Vec<u8>) -> Vec<u8> {
+        body.put(&(body.len() as u64).to_le_bytes());
+        body.put(&FORMAT_VERSION.to_le_bytes());
+        body.put(&self.magic);
+        body.put(&checksum(0, &body).to_le_bytes());
+        body
+    }
+
+    /// Checks the envelope at the end of `file`, and decodes all of its body.
+    pub fn open<T>(
+        &self,
+        path: &Path,
+        file: &[u8],
+        decode: impl FnOnce(&mut Decoder) -> Option<T>,
+    ) -> Result<T> {
+        let trailer_at = file.len().saturating_sub(Self::TRAILER_BYTES);
+        let damaged = |offset: usize, reason| Error::corruption(path, offset as u64, reason);
+        let mut trailer = Decoder(&file[trailer_at..]);
+        let (Some(body_bytes), Some(version), Some(magic), Some(crc)) =
+            (trailer.u64(), trailer.u32(), trailer.take(8), trailer.u32())
+        else {
+            return Err(damaged(0, "the file is too short"));
+        };
+        if magic != self.magic || body_bytes > trailer_at as u64 {
+            return Err(damaged(trailer_at, "the file does not end as it should"));
+        }
+        let body_at = trailer_at - body_bytes as usize;
+        if checksum(0, &file[body_at..file.len() - 4]) != crc {
+            return Err(damaged(body_at, "the metadata fails its checksum"));
+        }
+        if version > FORMAT_VERSION {
+            let path = path.to_owned();
+            return Err(Error::NewerFormat { path, found: version, supported: FORMAT_VERSION });
+        }
+        let mut body = Decoder(&file[body_at..trailer_at]);
+        let decoded = decode(&mut body).filter(|_| body.is_empty());
+        decoded.ok_or_else(|| damaged(body_at, "the metadata is malformed"))
+    }
+}

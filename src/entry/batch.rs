@@ -1,0 +1,195 @@
+//! A batch of writes, held in the form in which the log stores it.
+
+use smallvec::SmallVec;
+
+use super::{KeyRange, KeyspaceId, MAX_VALUE_BYTES, Timestamp, check_key};
+use crate::codec::{Decoder, Encode};
+use crate::error::{Error, Result};
+use crate::filter::frozen::{Fingerprint, KeyHasher};
+
+const INSERT: u8 = 1;
+const INSERT_UNTIL: u8 = 2;
+const REMOVE: u8 = 3;
+const REMOVE_RANGE: u8 = 4;
+
+/// Refuses a value that is too long.
+#[inline]
+pub fn check_value(value: &[u8]) -> Result<()> {
+    #[cold]
+    fn too_long(len: usize) -> Error {
+        Error::invalid(format!("a value of {len} bytes is past the limit of {MAX_VALUE_BYTES}"))
+    }
+    if value.len() <= MAX_VALUE_BYTES { Ok(()) } else { Err(too_long(value.len())) }
+}
+
+/// What a write does.
+pub enum Change<'a> {
+    /// A new version of the key. A delete expires at [`Timestamp::DELETED`].
+    Set { value: &'a [u8], expires_at: Timestamp },
+    /// Deletes from the key up to `end`.
+    RemoveUpTo { end: &'a [u8] },
+}
+
+/// One write of a batch.
+pub struct Write<'a> {
+    pub key: &'a [u8],
+    pub change: Change<'a>,
+}
+
+impl<'a> Write<'a> {
+    #[inline]
+    fn decode(decoder: &mut Decoder<'a>) -> Option<Self> {
+        let (kind, key) = (decoder.u8()?, decoder.bytes()?);
+        let change = match kind {
+            INSERT => Change::Set { value: decoder.bytes()?, expires_at: Timestamp::NEVER },
+            INSERT_UNTIL => {
+                Change::Set { value: decoder.bytes()?, expires_at: Timestamp(decoder.u64()?) }
+            }
+            REMOVE => Change::Set { value: &[], expires_at: Timestamp::DELETED },
+            REMOVE_RANGE => Change::RemoveUpTo { end: decoder.bytes()? },
+            _ => return None,
+        };
+        Some(Self { key, change })
+    }
+}
+
+/// A place between two writes of a batch.
+#[derive(Clone, Copy, Default)]
+pub struct Mark {
+    writes: usize,
+    offset: usize,
+}
+
+/// Writes that commit together, each with its key's fingerprint.
+#[derive(Clone)]
+pub struct WriteBatch {
+    hasher: KeyHasher,
+    encoded: SmallVec<[u8; 256]>,
+    fingerprints: SmallVec<[Fingerprint; 4]>,
+    footprint_bytes: usize,
+}
+
+impl WriteBatch {
+    /// The most memory that one batch may need in a memtable.
+    pub const MAX_FOOTPRINT_BYTES: usize = u32::MAX as usize;
+    /// What a memtable needs for a new key, besides the bytes of the key and value.
+    pub const WRITE_OVERHEAD_BYTES: usize = 128;
+    /// What a memtable needs to index a range delete, besides its bounds.
+    pub const RANGE_DELETE_OVERHEAD_BYTES: usize = 1024;
+
+    #[inline]
+    pub fn new(hasher: KeyHasher) -> Self {
+        Self { hasher, encoded: SmallVec::new(), fingerprints: SmallVec::new(), footprint_bytes: 0 }
+    }
+
+    /// Reads a batch back from the log. `None` if it is malformed.
+    pub fn decode(hasher: KeyHasher, encoded: &[u8]) -> Option<Self> {
+        let mut batch = Self::new(hasher);
+        let mut decoder = Decoder(encoded);
+        while !decoder.is_empty() {
+            let Write { key, change } = Write::decode(&mut decoder)?;
+            match change {
+                Change::Set { value, expires_at } => {
+                    let (keyspace, user_key) = KeyspaceId::split(key)?;
+                    batch.set(keyspace, user_key, value, expires_at).ok()?;
+                }
+                Change::RemoveUpTo { end } => {
+                    batch.remove_range(&KeyRange { start: key.into(), end: end.into() }).ok()?;
+                }
+            }
+        }
+        (batch.encoded() == encoded).then_some(batch)
+    }
+
+    /// Adds a new version of a key. A refused write leaves the batch as it was.
+    #[inline]
+    pub fn set(
+        &mut self,
+        keyspace: KeyspaceId,
+        key: &[u8],
+        value: &[u8],
+        expires_at: Timestamp,
+    ) -> Result<()> {
+        check_key(key)?;
+        check_value(value)?;
+        let key_len = keyspace.prefix_len() + key.len();
+        self.grow_footprint(key_len + value.len() + Self::WRITE_OVERHEAD_BYTES)?;
+        let kind = match expires_at {
+            Timestamp::NEVER => INSERT,
+            Timestamp::DELETED => REMOVE,
+            _ => INSERT_UNTIL,
+        };
+        let out = &mut self.encoded;
+        out.reserve(key_len + value.len() + 20);
+        out.put_u8(kind);
+        out.put_varint(key_len as u64);
+        out.put_varint(keyspace.0);
+        out.put(key);
+        let key_end = out.len();
+        if kind != REMOVE {
+            out.put_bytes(value);
+        }
+        if kind == INSERT_UNTIL {
+            out.put(&expires_at.0.to_le_bytes());
+        }
+        self.fingerprints.push(self.hasher.fingerprint(&out[key_end - key_len..key_end]));
+        Ok(())
+    }
+
+    /// Adds a range delete, unless the range is empty.
+    pub fn remove_range(&mut self, range: &KeyRange) -> Result<()> {
+        if !range.is_empty() {
+            self.grow_footprint(
+                range.start.len() + range.end.len() + Self::RANGE_DELETE_OVERHEAD_BYTES,
+            )?;
+            self.encoded.put_u8(REMOVE_RANGE);
+            range.encode(&mut self.encoded);
+            self.fingerprints.push(Fingerprint::from_bits(0));
+        }
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.fingerprints.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fingerprints.is_empty()
+    }
+
+    pub fn encoded(&self) -> &[u8] {
+        &self.encoded
+    }
+
+    /// One for each write. That of a range delete means nothing.
+    pub fn fingerprints(&self) -> &[Fingerprint] {
+        &self.fingerprints
+    }
+
+    /// The most memory that the batch needs in a memtable.
+    pub fn footprint_bytes(&self) -> usize {
+        self.footprint_bytes
+    }
+
+    /// The place after the last write so far.
+    pub fn end(&self) -> Mark {
+        Mark { writes: self.len(), offset: self.encoded.len() }
+    }
+
+    #[inline]
+    pub fn writes_from(&self, mark: Mark) -> impl Iterator<Item = (Write<'_>, Fingerprint)> {
+        let mut decoder = Decoder(&self.encoded[mark.offset..]);
+        self.fingerprints[mark.writes..].iter().map(move |&fingerprint| {
+            (Write::decode(&mut decoder).expect("a batch decodes what it encoded"), fingerprint)
+        })
+    }
+
+    #[inline]
+    fn grow_footprint(&mut self, bytes: usize) -> Result<()> {
+        if bytes > Self::MAX_FOOTPRINT_BYTES - self.footprint_bytes {
+            return Err(Error::invalid("the batch is past the limit of 4 GiB"));
+        }
+        self.footprint_bytes += bytes;
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! What memtables and tables have in common: keys, versions, range deletes and cursors.
+//!
+//! # Which version a reader sees
+//! Sources (memtables, then runs of tables) are ranked from newest to oldest, and a key's versions
+//! within a source are chained from newest to oldest. A reader at sequence number `at` sees the
+//! first version whose number is at most `at`, unless a range delete that it also sees hides it.
+//! A range delete hides every version in older sources, and those with lower numbers in its own.
+//!
+//! Rank, not number, orders the sources. So a number that no snapshot can tell from zero is stored
+//! as zero, which takes no space.
+
+mod batch;
+mod key;
+mod merge;
+mod range_delete;
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub use batch::{Change, Mark, WriteBatch, check_value};
+pub use key::{
+    KeyRange, KeyspaceId, MAX_KEY_BYTES, RangeSet, StoredKey, abbreviate, check_key,
+    common_prefix_len, key_after, same_key,
+};
+pub use merge::{Cursor, Direction, Merge, Rank};
+pub use range_delete::{Layer, RangeDelete};
+
+use crate::error::Result;
+use crate::slice::{Bytes, Slice};
+
+/// The longest value, in bytes: 1 GiB.
+pub const MAX_VALUE_BYTES: usize = 1 << 30;
+
+/// A write's place in the database's history. Each write in a batch has its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seq(pub u64);
+
+impl Seq {
+    /// Visible to every reader.
+    pub const ZERO: Self = Self(0);
+    /// A reader at this number sees every write.
+    pub const LATEST: Self = Self(u64::MAX);
+    /// Numbers read from disk are refused past this, so that counting on cannot overflow.
+    pub const LIMIT: u64 = 1 << 62;
+
+    pub fn plus(self, writes: usize) -> Self {
+        Self(self.0 + writes as u64)
+    }
+}
+
+/// Nanoseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    /// The expiry of a delete: it is a version that has always been expired.
+    pub const DELETED: Self = Self(0);
+    /// The expiry of a row that has none.
+    pub const NEVER: Self = Self(u64::MAX);
+
+    pub fn plus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+
+    pub fn to_system_time(self) -> Option<SystemTime> {
+        (self != Self::NEVER).then(|| UNIX_EPOCH + Duration::from_nanos(self.0))
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(0).plus(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+    }
+}
+
+/// When a version was written, and until when it lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub seq: Seq,
+    pub expires_at: Timestamp,
+}
+
+impl Stamp {
+    #[inline]
+    pub fn is_delete(self) -> bool {
+        self.expires_at == Timestamp::DELETED
+    }
+
+    #[inline]
+    pub fn is_live(self, now: Timestamp) -> bool {
+        self.expires_at > now
+    }
+}
+
+/// A point in history, and the time by which expiry is judged there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    pub seq: Seq,
+    pub now: Timestamp,
+}
+
+/// One version of one key, borrowed from its source.
+pub trait Entry<'a>: Copy {
+    /// The key as stored, keyspace id first.
+    fn key(&self) -> &'a [u8];
+
+    fn stamp(&self) -> Stamp;
+
+    fn value(&self) -> Result<Bytes<'a>>;
+
+    /// The memory that holds the key.
+    fn memory(&self) -> &'a Slice;
+
+    /// The same key's previous version in the same source.
+    fn older(&self) -> Result<Option<Self>>;
+
+    /// This version or the first older one that a reader at `at` sees.
+    #[inline]
+    fn visible_at(mut self, at: Seq) -> Result<Option<Self>> {
+        while self.stamp().seq > at {
+            match self.older()? {
+                Some(older) => self = older,
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(self))
+    }
+}

@@ -1,0 +1,297 @@
+//! A database's directory: the names of its files, its lock, and errors that name the file.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Access, DirLock, File, FileSystem, Mapping, RealFileSystem};
+use crate::error::{Error, Result};
+use crate::sync::RwLock;
+
+/// Numbers a log or a table. A number that a manifest has named is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(pub u64);
+
+impl FileId {
+    /// Ids read from disk are refused past this, so that counting on from them cannot overflow.
+    pub const LIMIT: u64 = 1 << 62;
+
+    /// A checksum salt that differs from file to file and from database to database.
+    pub fn salt(self, hash_seed: u64) -> u32 {
+        ((self.0 ^ hash_seed).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+    }
+}
+
+/// The names that belong to a database. Any other file in its directory is left alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FileName {
+    Manifest,
+    NextManifest,
+    Log(FileId),
+    Table(FileId),
+}
+
+impl FileName {
+    pub fn id(self) -> Option<FileId> {
+        match self {
+            Self::Log(id) | Self::Table(id) => Some(id),
+            Self::Manifest | Self::NextManifest => None,
+        }
+    }
+
+    fn parse(name: &OsStr) -> Option<Self> {
+        let name = name.to_str()?;
+        let number = name.split_once('.')?.0.parse().ok().filter(|&id| id < FileId::LIMIT);
+        let id = FileId(number.unwrap_or(0));
+        let ours = [Self::Table(id), Self::Log(id), Self::Manifest, Self::NextManifest];
+        ours.into_iter().find(|candidate| candidate.to_string() == name)
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Manifest => f.write_str("chastka.manifest"),
+            Self::NextManifest => f.write_str("chastka.manifest.next"),
+            Self::Log(id) => write!(f, "{:06}.qlog", id.0),
+            Self::Table(id) => write!(f, "{:06}.qtable", id.0),
+        }
+    }
+}
+
+/// A database's directory. It can be changed only while its lock is held, so a straggler from a
+/// closed database cannot touch the files of the next one.
+pub struct Directory {
+    fs: Arc<dyn FileSystem>,
+    path: PathBuf,
+    lock: RwLock<Option<DirLock>>,
+    next_id: AtomicU64,
+}
+
+impl Directory {
+    /// Touches nothing on disk.
+    pub fn new(fs: Arc<dyn FileSystem>, path: PathBuf) -> Self {
+        Self { fs, path, lock: RwLock::new(None), next_id: AtomicU64::new(1) }
+    }
+
+    /// A directory of the operating system. It stays the same if the working directory changes.
+    pub fn real(path: &Path) -> Result<Self> {
+        Ok(Self::new(Arc::new(RealFileSystem), std::path::absolute(path).context("resolve", path)?))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn path_of(&self, name: FileName) -> PathBuf {
+        self.path.join(name.to_string())
+    }
+
+    pub fn new_id(&self) -> FileId {
+        FileId(self.next_id.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// The id that [`Self::new_id`] would return now.
+    pub fn next_id(&self) -> FileId {
+        FileId(self.next_id.load(Ordering::Relaxed))
+    }
+
+    /// Keeps new ids at or above `first_free`.
+    pub fn skip_ids_to(&self, first_free: FileId) {
+        self.next_id.fetch_max(first_free.0, Ordering::Relaxed);
+    }
+
+    /// Keeps new ids above `used`.
+    pub fn skip_ids_past(&self, used: FileId) {
+        self.skip_ids_to(FileId(used.0 + 1));
+    }
+
+    /// Creates the directory and any missing parents. [`Self::sync_ancestors`] makes them durable.
+    pub fn create_all(&self) -> Result<()> {
+        fn create(fs: &dyn FileSystem, path: &Path) -> Result<()> {
+            let mut outcome = fs.create_dir(path);
+            if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+                && let Some(parent) = path.parent()
+            {
+                create(fs, parent)?;
+                outcome = fs.create_dir(path);
+            }
+            tolerate(outcome, &[ErrorKind::AlreadyExists]).context("create", path)
+        }
+        create(&*self.fs, &self.path)
+    }
+
+    /// Makes the path to the directory durable, whichever process created it.
+    pub fn sync_ancestors(&self) -> Result<()> {
+        // A directory that we may not open, or that cannot be synced, is not one that we made.
+        use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        self.path.ancestors().skip(1).try_for_each(|ancestor| {
+            let ancestor = if ancestor.as_os_str().is_empty() { Path::new(".") } else { ancestor };
+            let outcome = self.fs.sync_dir(ancestor);
+            tolerate(outcome, &[PermissionDenied, InvalidInput, ReadOnlyFilesystem])
+                .context("sync", ancestor)
+        })
+    }
+
+    pub fn lock(&self) -> Result<()> {
+        let lock = self.fs.lock_dir(&self.path).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => Error::Locked { path: self.path.clone() },
+            _ => self.unreachable("lock", error),
+        })?;
+        *self.lock.write() = Some(lock);
+        Ok(())
+    }
+
+    pub fn unlock(&self) {
+        *self.lock.write() = None;
+    }
+
+    /// The database's own files, sorted.
+    pub fn list(&self) -> Result<Vec<FileName>> {
+        let all = self.fs.list_dir(&self.path).map_err(|error| self.unreachable("list", error))?;
+        let mut ours: Vec<_> = all.iter().filter_map(|name| FileName::parse(name)).collect();
+        ours.sort_unstable();
+        Ok(ours)
+    }
+
+    /// Whether the directory exists and holds a file of any kind.
+    pub fn is_occupied(&self) -> Result<bool> {
+        let outcome = self.fs.list_dir(&self.path).map(|names| !names.is_empty());
+        tolerate(outcome, &[ErrorKind::NotFound]).context("list", &self.path)
+    }
+
+    /// Opens a file that the database needs, so its absence is damage.
+    pub fn open(&self, name: FileName) -> Result<OpenFile> {
+        let path = self.path_of(name);
+        match self.fs.open(&path, Access::Read) {
+            Ok(file) => Ok(OpenFile { file, path }),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(Error::corruption(&path, 0, "the file is missing"))
+            }
+            Err(error) => Err(Error::io("open", &path, error)),
+        }
+    }
+
+    pub fn create(&self, name: FileName) -> Result<OpenFile> {
+        let file = self.change("create", name, |path| self.fs.open(path, Access::Create))?;
+        Ok(OpenFile { file, path: self.path_of(name) })
+    }
+
+    pub fn reopen_for_writing(&self, name: FileName) -> Result<OpenFile> {
+        let file = self.change("open", name, |path| self.fs.open(path, Access::Write))?;
+        Ok(OpenFile { file, path: self.path_of(name) })
+    }
+
+    pub fn rename(&self, from: FileName, to: FileName) -> Result<()> {
+        self.change("rename", from, |path| self.fs.rename(path, &self.path_of(to)))
+    }
+
+    /// Links `source`'s file into this directory under the same name.
+    pub fn link_from(&self, source: &Self, name: FileName) -> Result<()> {
+        self.change("link", name, |path| self.fs.hard_link(&source.path_of(name), path))
+    }
+
+    pub fn remove(&self, name: FileName) -> Result<()> {
+        self.change("remove", name, |path| self.fs.remove_file(path))
+    }
+
+    /// Removes a file that nothing needs. If that fails, the next open tries again.
+    pub fn discard(&self, name: FileName) {
+        if let Err(error) = self.remove(name) {
+            tracing::warn!(%error, "an unneeded file stays until the next open");
+        }
+    }
+
+    /// Makes the names in the directory durable.
+    #[track_caller]
+    pub fn sync(&self) -> Result<()> {
+        self.fs.sync_dir(&self.path).context("sync", &self.path)
+    }
+
+    /// Gives the whole directory the name of `target`, an absent or empty sibling.
+    pub fn rename_to(&self, target: &Self) -> Result<()> {
+        target.remove_if_empty()?;
+        self.fs.rename(&self.path, &target.path).context("rename", &self.path)
+    }
+
+    /// Removes the directory itself. It is an error if anything is in it.
+    pub fn remove_if_empty(&self) -> Result<()> {
+        tolerate(self.fs.remove_dir(&self.path), &[ErrorKind::NotFound])
+            .context("remove", &self.path)
+    }
+
+    fn change<T>(
+        &self,
+        action: &'static str,
+        name: FileName,
+        operation: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> Result<T> {
+        let lock = self.lock.read();
+        lock.as_ref().ok_or(Error::Closed)?;
+        let path = self.path_of(name);
+        operation(&path).context(action, &path)
+    }
+
+    fn unreachable(&self, action: &'static str, error: io::Error) -> Error {
+        match error.kind() {
+            ErrorKind::NotFound => Error::NotFound { path: self.path.clone() },
+            _ => Error::io(action, &self.path, error),
+        }
+    }
+}
+
+/// A [`File`] whose errors name it.
+pub struct OpenFile {
+    file: Box<dyn File>,
+    path: PathBuf,
+}
+
+impl OpenFile {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn size_bytes(&self) -> Result<u64> {
+        self.file.size_bytes().context("measure", &self.path)
+    }
+
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        self.file.read_at(buffer, offset).context("read", &self.path)
+    }
+
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.file.write_at(bytes, offset).context("write", &self.path)
+    }
+
+    #[track_caller]
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync().context("sync", &self.path)
+    }
+
+    pub fn start_writeback(&self, range: Range<u64>) {
+        self.file.start_writeback(range);
+    }
+
+    pub fn map(&self) -> Result<Arc<dyn Mapping>> {
+        self.file.map().context("map", &self.path)
+    }
+}
+
+trait Context<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|error| Error::io(action, path, error))
+    }
+}
+
+fn tolerate<T: Default>(outcome: io::Result<T>, kinds: &[ErrorKind]) -> io::Result<T> {
+    outcome
+        .or_else(|error| if kinds.contains(&error.kind()) { Ok(T::default()) } else { Err(error) })
+}
