@@ -1,0 +1,85 @@
+//! Finds a key's newest version by fingerprint, so that gets and writes never walk the skiplist.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::arena::{Address, Arena};
+use super::memory::Words;
+use crate::filter::frozen::Fingerprint;
+use crate::prefetch::prefetch;
+
+/// Where a key is, or would go.
+pub struct Probe {
+    pub slot: u32,
+    pub newest: Option<Address>,
+}
+
+/// A fixed table with linear probing. Each slot is zero, or a fingerprint above an address.
+/// A key keeps its slot for ever.
+pub struct HashIndex {
+    slots: Words,
+}
+
+impl HashIndex {
+    pub fn new(max_keys: usize) -> Self {
+        Self { slots: Words::zeroed(max_keys + max_keys / 3 + 1) }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, fingerprint: Fingerprint) {
+        self.prefetch_slot(self.home(fingerprint) as u32);
+    }
+
+    #[inline]
+    pub fn prefetch_slot(&self, slot: u32) {
+        prefetch(self.slots.as_ptr().wrapping_add(slot as usize));
+    }
+
+    #[inline]
+    pub fn probe(&self, arena: &Arena, key: &[u8], fingerprint: Fingerprint) -> Probe {
+        let mut slot = self.home(fingerprint);
+        loop {
+            let word = self.slots[slot].load(Acquire);
+            let newest = address_in(word);
+            let is_key =
+                |address| fingerprint_in(word) == fingerprint && arena.node(address).key == key;
+            if newest.is_none_or(is_key) {
+                return Probe { slot: slot as u32, newest };
+            }
+            slot = if slot + 1 == self.slots.len() { 0 } else { slot + 1 };
+        }
+    }
+
+    /// Only the memtable's writer may call this.
+    #[inline]
+    pub fn publish(&self, slot: u32, fingerprint: Fingerprint, newest: Address) {
+        let word = u64::from(fingerprint.bits()) << 32 | u64::from(newest.to_bits());
+        self.slots[slot as usize].store(word, Release);
+    }
+
+    /// The newest version in a slot that a key has taken.
+    #[inline]
+    pub fn newest(&self, slot: u32) -> Address {
+        address_in(self.slots[slot as usize].load(Acquire)).expect("the slot is taken")
+    }
+
+    #[inline]
+    pub fn fingerprint(&self, slot: u32) -> Fingerprint {
+        fingerprint_in(self.slots[slot as usize].load(Acquire))
+    }
+
+    #[inline]
+    fn home(&self, fingerprint: Fingerprint) -> usize {
+        ((u64::from(fingerprint.bits()) * self.slots.len() as u64) >> 31) as usize
+    }
+}
+
+#[inline]
+fn address_in(word: u64) -> Option<Address> {
+    // SAFETY: every word in this file is zero or what `publish` stored, read with `Acquire`.
+    unsafe { Address::from_bits(word as u32) }
+}
+
+#[inline]
+fn fingerprint_in(word: u64) -> Fingerprint {
+    Fingerprint::from_bits((word >> 32) as u32)
+}

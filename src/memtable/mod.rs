@@ -1,0 +1,285 @@
+//! The newest writes, in memory. One thread writes; readers never wait for it.
+//!
+//! A write appends a node to the arena and points its key's slot in the hash index at it. It does
+//! not touch the skiplist: whoever next needs the keys in order, a scan or the flush, sorts the new
+//! ones and adds them together, which is several times cheaper than adding each as it comes.
+
+mod arena;
+mod cursor;
+mod gaps;
+mod index;
+mod memory;
+mod order;
+mod range_deletes;
+
+use std::iter::successors;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+
+use arc_swap::ArcSwap;
+pub use cursor::{MemCursor, MemEntry};
+
+use self::arena::{Address, Allocator, Arena, Header};
+use self::gaps::Gaps;
+use self::index::HashIndex;
+use self::order::{Order, OrderedKey};
+use self::range_deletes::RangeDeletes;
+use crate::entry::{Change, Entry, KeyRange, Mark, Moment, RangeDelete, Seq, WriteBatch};
+use crate::filter::frozen::Fingerprint;
+use crate::sync::Mutex;
+
+/// A key's node in the skiplist and its share of the hash index.
+const KEY_OVERHEAD_BYTES: usize = 80;
+/// How many writes ahead of itself a batch requests index slots.
+const PREFETCH_DISTANCE: usize = 8;
+const MAX_MISSED_WRITES: usize = 4096;
+
+/// Keeps what the writer changes at every write off the cache lines that every get reads.
+#[repr(align(64))]
+struct Progress {
+    last_seq: AtomicU64,
+    last_node: AtomicU32,
+    size_bytes: AtomicUsize,
+}
+
+pub struct Memtable {
+    /// The last write before this memtable.
+    base: Seq,
+    arena: Arena,
+    index: HashIndex,
+    /// Whether any key has been written, and any range deleted.
+    has_keys: AtomicBool,
+    has_range_deletes: AtomicBool,
+    range_deletes: ArcSwap<RangeDeletes>,
+    progress: Progress,
+    order: Order,
+    /// The keys written up to this sequence number are in `order`.
+    ordered_through: AtomicU64,
+    ordering: Mutex<()>,
+    gaps: Mutex<Gaps>,
+}
+
+impl Memtable {
+    /// The last write before this memtable.
+    pub fn base_seq(&self) -> Seq {
+        self.base
+    }
+
+    pub fn last_seq(&self) -> Seq {
+        Seq(self.progress.last_seq.load(Acquire))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.last_seq() == self.base
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.progress.size_bytes.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, fingerprint: Fingerprint) {
+        if self.has_keys.load(Relaxed) {
+            self.index.prefetch(fingerprint);
+        }
+    }
+
+    /// The key's newest version.
+    #[inline]
+    pub fn get(&self, key: &[u8], fingerprint: Fingerprint) -> Option<MemEntry<'_>> {
+        if !self.has_keys.load(Acquire) {
+            return None;
+        }
+        Some(self.entry(self.index.probe(&self.arena, key, fingerprint).newest?))
+    }
+
+    #[inline]
+    pub fn has_range_deletes(&self) -> bool {
+        self.has_range_deletes.load(Acquire)
+    }
+
+    /// The number of the newest range delete over `key` that a reader at `at` sees.
+    #[inline]
+    pub fn range_deleted_at(&self, key: &[u8], at: Seq) -> Option<Seq> {
+        if !self.has_range_deletes() {
+            return None;
+        }
+        self.range_deletes.load().covering(key, at).map(|delete| delete.seq)
+    }
+
+    /// The range deletes written after `after`, up to and including `through`.
+    pub fn range_deletes(&self, after: Seq, through: Seq) -> Vec<RangeDelete> {
+        let mut deletes = Vec::new();
+        self.range_deletes.load().collect(after, through, &mut deletes);
+        deletes
+    }
+
+    /// The versions written after `after`, newest first.
+    pub fn writes_after(&self, after: Seq) -> impl Iterator<Item = MemEntry<'_>> {
+        // SAFETY: the writer stores only addresses of this arena here.
+        let last = unsafe { Address::from_bits(self.progress.last_node.load(Acquire)) };
+        let entry = |address: Option<Address>| address.map(|address| self.entry(address));
+        successors(entry(last), move |newer| entry(newer.node.header.previous))
+            .take_while(move |entry| entry.stamp().seq > after)
+    }
+
+    /// A range around `key` in which `reader` sees no row, here or in anything older.
+    pub fn gap_around(&self, key: &[u8], reader: Moment) -> Option<KeyRange> {
+        self.gaps.lock().around(self, key, reader)
+    }
+
+    /// Remembers that `reader` saw no row in `range`, here or in anything older.
+    pub fn record_gap(&self, range: KeyRange, reader: Moment) {
+        // The writes that the reader has missed must be cut out: they have to be here, and few.
+        if reader.seq >= self.base && reader.seq.plus(MAX_MISSED_WRITES) >= self.last_seq() {
+            self.gaps.lock().record(self, range, reader);
+        }
+    }
+
+    /// Brings the skiplist up to date for a reader at `at`.
+    fn order_through(&self, at: Seq) {
+        let needed = at.min(self.last_seq());
+        if self.ordered_through.load(Acquire) >= needed.0 {
+            return;
+        }
+        let _ordering = self.ordering.lock();
+        let (done, target) = (Seq(self.ordered_through.load(Acquire)), self.last_seq());
+        let first_versions =
+            self.writes_after(done).filter(|entry| entry.node.header.older.is_none());
+        let new_keys = first_versions.filter(|entry| entry.stamp().seq <= target).map(|entry| {
+            // SAFETY: the key is in the arena, which lives as long as the list.
+            unsafe { OrderedKey::new(entry.key(), entry.node.header.slot) }
+        });
+        self.order.extend(new_keys.collect());
+        self.ordered_through.store(target.0, Release);
+    }
+
+    #[inline]
+    fn entry(&self, address: Address) -> MemEntry<'_> {
+        MemEntry { memtable: self, node: self.arena.node(address) }
+    }
+}
+
+/// The right to write to one memtable.
+pub struct MemtableWriter {
+    memtable: Arc<Memtable>,
+    allocator: Allocator,
+    capacity_bytes: usize,
+    /// Memory used outside the arena.
+    overhead_bytes: usize,
+    keys_left: usize,
+    last_seq: Seq,
+    last_node: Option<Address>,
+}
+
+impl MemtableWriter {
+    /// An empty memtable for the writes after `base`. `capacity_bytes` is at most 4 GiB.
+    pub fn new(base: Seq, capacity_bytes: usize) -> Self {
+        let (arena, allocator) = Arena::new(capacity_bytes);
+        let keys_left = capacity_bytes / WriteBatch::WRITE_OVERHEAD_BYTES;
+        let memtable = Arc::new(Memtable {
+            base,
+            arena,
+            index: HashIndex::new(keys_left),
+            has_keys: false.into(),
+            has_range_deletes: false.into(),
+            range_deletes: ArcSwap::default(),
+            progress: Progress {
+                last_seq: base.0.into(),
+                last_node: 0.into(),
+                size_bytes: 0.into(),
+            },
+            order: Order::new(),
+            ordered_through: base.0.into(),
+            ordering: Mutex::new(()),
+            gaps: Mutex::default(),
+        });
+        Self {
+            memtable,
+            allocator,
+            capacity_bytes,
+            overhead_bytes: 0,
+            keys_left,
+            last_seq: base,
+            last_node: None,
+        }
+    }
+
+    pub fn memtable(&self) -> &Arc<Memtable> {
+        &self.memtable
+    }
+
+    pub fn into_memtable(self) -> Arc<Memtable> {
+        self.memtable
+    }
+
+    pub fn last_seq(&self) -> Seq {
+        self.last_seq
+    }
+
+    #[inline]
+    pub fn size_bytes(&self) -> usize {
+        self.allocator.used_bytes() + self.overhead_bytes
+    }
+
+    #[inline]
+    pub fn has_room_for(&self, batch: &WriteBatch) -> bool {
+        batch.len() <= self.keys_left
+            && self.size_bytes() + batch.footprint_bytes() <= self.capacity_bytes
+    }
+
+    /// Requests the index slots that applying `batch` will begin with.
+    #[inline]
+    pub fn prefetch(&self, batch: &WriteBatch) {
+        for &fingerprint in batch.fingerprints().iter().take(PREFETCH_DISTANCE) {
+            self.memtable.index.prefetch(fingerprint);
+        }
+    }
+
+    /// Applies the writes of `batch` from `mark` on, numbering them in turn. There must be room.
+    #[inline]
+    pub fn apply(&mut self, batch: &WriteBatch, mark: Mark) {
+        let memtable = &*self.memtable;
+        let mut upcoming = batch.fingerprints().iter().skip(PREFETCH_DISTANCE);
+        let mut range_deletes = None;
+        for (write, fingerprint) in batch.writes_from(mark) {
+            if let Some(&upcoming) = upcoming.next() {
+                memtable.index.prefetch(upcoming);
+            }
+            self.last_seq = self.last_seq.plus(1);
+            match write.change {
+                Change::Set { value, expires_at } => {
+                    let probe = memtable.index.probe(&memtable.arena, write.key, fingerprint);
+                    if probe.newest.is_none() {
+                        self.keys_left = self.keys_left.checked_sub(1).expect("there is room");
+                        self.overhead_bytes += KEY_OVERHEAD_BYTES;
+                    }
+                    let seq_offset = (self.last_seq.0 - memtable.base.0) as u32;
+                    let (slot, older, previous) = (probe.slot, probe.newest, self.last_node);
+                    let header = Header { expires_at, seq_offset, slot, older, previous };
+                    let node = memtable.arena.push(&mut self.allocator, header, write.key, value);
+                    memtable.index.publish(slot, fingerprint, node);
+                    if self.last_node.replace(node).is_none() {
+                        memtable.has_keys.store(true, Release);
+                    }
+                }
+                Change::RemoveUpTo { end } => {
+                    self.overhead_bytes +=
+                        write.key.len() + end.len() + WriteBatch::RANGE_DELETE_OVERHEAD_BYTES;
+                    let range = KeyRange { start: write.key.into(), end: end.into() };
+                    range_deletes
+                        .get_or_insert_with(|| RangeDeletes::clone(&memtable.range_deletes.load()))
+                        .push(RangeDelete { range, seq: self.last_seq });
+                }
+            }
+        }
+        if let Some(range_deletes) = range_deletes {
+            memtable.range_deletes.store(Arc::new(range_deletes));
+            memtable.has_range_deletes.store(true, Release);
+        }
+        memtable.progress.size_bytes.store(self.size_bytes(), Relaxed);
+        memtable.progress.last_node.store(self.last_node.map_or(0, Address::to_bits), Release);
+        memtable.progress.last_seq.store(self.last_seq.0, Release);
+    }
+}

@@ -1,0 +1,106 @@
+//! Finds the valid records in one log file, in bounded memory.
+
+use std::path::Path;
+
+use super::{HEADER_BYTES, Header, Position};
+use crate::codec::checksum;
+use crate::entry::WriteBatch;
+use crate::error::{Error, Result};
+use crate::filter::frozen::KeyHasher;
+use crate::fs::{Directory, FileId, FileName, OpenFile};
+
+const WINDOW_BYTES: u64 = 256 << 10;
+
+/// A commit that passed its checksums.
+pub struct Record {
+    /// Where it starts in its file.
+    pub offset: u64,
+    pub position: Position,
+    pub batch: WriteBatch,
+}
+
+/// Reads a log without mapping it, so another process may still be writing it.
+pub struct LogReader {
+    file: OpenFile,
+    salt: u32,
+    hasher: KeyHasher,
+    size_bytes: u64,
+    /// Where the next record should start.
+    offset: u64,
+    window: Vec<u8>,
+    window_offset: u64,
+}
+
+impl LogReader {
+    pub fn open(directory: &Directory, id: FileId, hasher: KeyHasher) -> Result<Self> {
+        let file = directory.open(FileName::Log(id))?;
+        let (salt, size_bytes) = (id.salt(hasher.seed()), file.size_bytes()?);
+        Ok(Self { file, salt, hasher, size_bytes, offset: 0, window: Vec::new(), window_offset: 0 })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
+    /// Where the next record should start.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Goes to `offset`, and forgets what was read, in case the file has changed since.
+    pub fn restart_at(&mut self, offset: u64) -> Result<()> {
+        self.size_bytes = self.file.size_bytes()?;
+        self.offset = offset;
+        self.window = Vec::new();
+        Ok(())
+    }
+
+    /// Reads the record that follows the last one directly, if it is valid.
+    pub fn next_adjacent(&mut self) -> Result<Option<Record>> {
+        let (offset, salt, hasher) = (self.offset, self.salt, self.hasher);
+        let header = self.read(offset, HEADER_BYTES as u64)?.first_chunk();
+        let Some(header) = header.and_then(|header| Header::decode(salt, offset, header)) else {
+            return Ok(None);
+        };
+        let payload = self.read(offset + HEADER_BYTES as u64, header.payload_bytes.into())?;
+        if payload.is_empty() || checksum(salt, payload) != header.payload_crc {
+            return Ok(None);
+        }
+        let batch = WriteBatch::decode(hasher, payload)
+            .ok_or_else(|| Error::corruption(self.path(), offset, "the commit is malformed"))?;
+        self.offset += HEADER_BYTES as u64 + u64::from(header.payload_bytes);
+        Ok(Some(Record { offset, position: header.position, batch }))
+    }
+
+    /// Reads the next valid record, however much damage lies before it.
+    pub fn next_valid(&mut self) -> Result<Option<Record>> {
+        while self.offset + (HEADER_BYTES as u64) < self.size_bytes {
+            if let Some(record) = self.next_adjacent()? {
+                return Ok(Some(record));
+            }
+            self.offset += 1;
+        }
+        Ok(None)
+    }
+
+    /// Whether the log ends here as a writer leaves it: at the end of the file, or in zeros.
+    pub fn ends_cleanly(&mut self) -> Result<bool> {
+        let rest_bytes = self.size_bytes.saturating_sub(self.offset).min(HEADER_BYTES as u64);
+        Ok(self.read(self.offset, rest_bytes)?.iter().all(|&byte| byte == 0))
+    }
+
+    /// `len` bytes at `offset`, or nothing if the file ends before they do.
+    #[inline]
+    fn read(&mut self, offset: u64, len: u64) -> Result<&[u8]> {
+        if offset + len > self.size_bytes {
+            return Ok(&[]);
+        }
+        let window_end = self.window_offset + self.window.len() as u64;
+        if offset < self.window_offset || offset + len > window_end {
+            self.window.resize(len.max(WINDOW_BYTES).min(self.size_bytes - offset) as usize, 0);
+            self.window_offset = offset;
+            self.file.read_at(&mut self.window, offset)?;
+        }
+        Ok(&self.window[(offset - self.window_offset) as usize..][..len as usize])
+    }
+}

@@ -1,0 +1,97 @@
+//! Recovers the longest unbroken prefix of history from the live logs.
+
+use super::LogReader;
+use crate::entry::{Seq, WriteBatch};
+use crate::error::{Error, Result};
+
+/// Where a log stopped continuing history.
+struct Stop {
+    log: usize,
+    offset: u64,
+    clean: bool,
+}
+
+/// How far the logs continue history.
+struct Prefix {
+    last: Seq,
+    /// The places where the next commit could be.
+    stops: Vec<Stop>,
+}
+
+/// Passes each commit that follows `last` to `apply`, with the number of the write before it, and
+/// returns the number of the last write. `logs` are oldest first.
+///
+/// Whatever follows a hole is dropped, unless it shows that the missing commit had been synced.
+pub fn replay(
+    logs: &mut [LogReader],
+    last: Seq,
+    apply: impl FnMut(Seq, &WriteBatch) -> Result<()>,
+) -> Result<Seq> {
+    let Prefix { last, stops } = follow(logs, last, apply)?;
+    if vouched_past(logs, &stops, last)? && !grew_meanwhile(logs, &stops, last)? {
+        return Err(damage(logs, &stops, "a commit that had been synced is damaged or missing"));
+    }
+    Ok(last)
+}
+
+/// Checks that the logs hold every write after `after`, up to and including `through`.
+pub fn check_holds(logs: &mut [LogReader], after: Seq, through: Seq) -> Result<()> {
+    logs.iter_mut().try_for_each(|log| log.restart_at(0))?;
+    let Prefix { last, stops } = follow(logs, after, |_, _| Ok(()))?;
+    if last < through {
+        Err(damage(logs, &stops, "a commit is damaged or missing"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Reads commits for as long as each follows the one before.
+fn follow(
+    logs: &mut [LogReader],
+    mut last: Seq,
+    mut apply: impl FnMut(Seq, &WriteBatch) -> Result<()>,
+) -> Result<Prefix> {
+    let mut stops = Vec::new();
+    for (index, log) in logs.iter_mut().enumerate() {
+        let mut offset = 0;
+        while let Some(record) = log.next_adjacent()?.filter(|r| r.position.first == last.plus(1)) {
+            apply(last, &record.batch)?;
+            last = last.plus(record.batch.len());
+            offset = log.offset();
+            stops.clear();
+        }
+        let clean = log.offset() > offset || log.ends_cleanly()?;
+        log.restart_at(offset)?;
+        stops.push(Stop { log: index, offset, clean });
+    }
+    Ok(Prefix { last, stops })
+}
+
+fn damage(logs: &[LogReader], stops: &[Stop], reason: &str) -> Error {
+    let stop = stops.iter().find(|stop| !stop.clean).unwrap_or(&stops[0]);
+    Error::corruption(logs[stop.log].path(), stop.offset, reason)
+}
+
+/// Whether some record says that more than `last` was durable.
+fn vouched_past(logs: &mut [LogReader], stops: &[Stop], last: Seq) -> Result<bool> {
+    for stop in stops {
+        while let Some(record) = logs[stop.log].next_valid()? {
+            if record.position.durable > last {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// Whether the missing commit is there after all, because a live writer overtook this reader.
+fn grew_meanwhile(logs: &mut [LogReader], stops: &[Stop], last: Seq) -> Result<bool> {
+    for stop in stops {
+        let log = &mut logs[stop.log];
+        log.restart_at(stop.offset)?;
+        if log.next_adjacent()?.is_some_and(|record| record.position.first == last.plus(1)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
