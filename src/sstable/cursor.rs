@@ -1,0 +1,199 @@
+//! Reading tables in key order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::footer::Part;
+use super::record::TableEntry;
+use super::table::Table;
+use crate::entry::{Cursor, Direction, Entry, RangeDelete, Seq};
+use crate::error::Result;
+use crate::filter::frozen::Ordinal;
+use crate::prefetch::prefetch_bytes;
+
+/// A scan asks the disk for what lies ahead once it has read this much, and then for more each time.
+const FIRST_READ_AHEAD_BYTES: usize = 32 << 10;
+const MAX_READ_AHEAD_BYTES: usize = 4 << 20;
+/// How far ahead of a scan its records are brought into the processor's cache.
+const PREFETCH_DISTANCE_BYTES: usize = 768;
+
+/// A table's records, by ordinal.
+#[derive(Clone, Copy)]
+pub struct Records<'a> {
+    table: &'a Table,
+    data: &'a [u8],
+    offsets: &'a [[u8; 4]],
+}
+
+impl<'a> Records<'a> {
+    #[inline(always)]
+    pub(super) fn new(table: &'a Table, data: &'a [u8], offsets: &'a [u8]) -> Self {
+        Self { table, data, offsets: offsets.as_chunks().0 }
+    }
+
+    /// The newest version of the key with this ordinal.
+    #[inline(always)]
+    pub fn entry(&self, ordinal: Ordinal) -> Result<TableEntry<'a>> {
+        TableEntry::decode(self.table, ordinal, self.bytes(ordinal..ordinal.saturating_add(1))?)
+    }
+
+    /// The ordinal of the record that holds the byte at `offset`.
+    pub fn ordinal_at(&self, offset: u64) -> Ordinal {
+        let after =
+            self.offsets.partition_point(|start| u64::from(u32::from_le_bytes(*start)) <= offset);
+        after.saturating_sub(1) as Ordinal
+    }
+
+    #[inline(always)]
+    fn bytes(&self, ordinals: Range<Ordinal>) -> Result<&'a [u8]> {
+        let offset =
+            |ordinal| self.offsets.get(ordinal as usize).map(|at| u32::from_le_bytes(*at) as usize);
+        let end = offset(ordinals.end).unwrap_or(self.data.len());
+        let bytes = offset(ordinals.start).and_then(|start| self.data.get(start..end));
+        bytes.ok_or_else(|| self.table.damage_in(Part::Offsets, "a record lies outside the table"))
+    }
+
+    /// The number of keys that are less than `key`.
+    fn count_below(&self, key: &[u8]) -> Result<Ordinal> {
+        let summary = self.table.summary();
+        if *key <= *summary.range.start {
+            return Ok(0);
+        } else if *key >= *summary.range.end {
+            return Ok(summary.keys);
+        }
+        let Range { mut start, mut end } = self.table.seek_index()?.narrow(key);
+        if start < end {
+            let candidates = self.bytes(start..end)?;
+            prefetch_bytes(candidates.as_ptr(), candidates.len().min(1024));
+        }
+        while start < end {
+            let middle = start.midpoint(end);
+            if self.entry(middle)?.key() < key { start = middle + 1 } else { end = middle }
+        }
+        Ok(start)
+    }
+}
+
+/// Visits a run: tables that are sorted and do not overlap.
+pub struct RunCursor<'a> {
+    tables: &'a [Arc<Table>],
+    direction: Direction,
+    table_index: usize,
+    records: Option<Records<'a>>,
+    /// The ordinals of the current table that are still to come.
+    upcoming: Range<Ordinal>,
+    entry: Option<TableEntry<'a>>,
+    read_ahead_bytes: usize,
+    bytes_until_read_ahead: usize,
+}
+
+impl<'a> RunCursor<'a> {
+    pub fn new(tables: &'a [Arc<Table>], direction: Direction) -> Self {
+        Self {
+            tables,
+            direction,
+            table_index: 0,
+            records: None,
+            upcoming: 0..0,
+            entry: None,
+            read_ahead_bytes: 0,
+            bytes_until_read_ahead: 0,
+        }
+    }
+
+    /// Enters a table, at `boundary` or else at its near end. Past the last table, the cursor ends.
+    fn enter(&mut self, table_index: usize, boundary: Option<&[u8]>) -> Result<()> {
+        (self.table_index, self.records, self.upcoming) = (table_index, None, 0..0);
+        self.read_ahead_bytes = FIRST_READ_AHEAD_BYTES;
+        self.bytes_until_read_ahead = FIRST_READ_AHEAD_BYTES;
+        let Some(table) = self.tables.get(table_index) else { return Ok(()) };
+        let (records, keys) = (table.records()?, table.summary().keys);
+        self.upcoming = match (boundary, self.direction) {
+            (None, _) => 0..keys,
+            (Some(boundary), Direction::Forward) => records.count_below(boundary)?..keys,
+            (Some(boundary), Direction::Backward) => 0..records.count_below(boundary)?,
+        };
+        self.records = Some(records);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn advance_to_next_table(&mut self) -> Result<()> {
+        self.entry = None;
+        while self.records.is_some() && self.upcoming.is_empty() {
+            let step = if self.direction == Direction::Forward { 1 } else { -1 };
+            self.enter(self.table_index.wrapping_add_signed(step), None)?;
+        }
+        if self.records.is_some() { self.advance() } else { Ok(()) }
+    }
+
+    /// Asks the disk for a little more than the scan will read before it asks again.
+    #[inline(never)]
+    fn read_ahead(&mut self, records: Records<'a>) -> Result<()> {
+        self.read_ahead_bytes = (2 * self.read_ahead_bytes).min(MAX_READ_AHEAD_BYTES);
+        self.bytes_until_read_ahead = self.read_ahead_bytes * 3 / 4;
+        if !self.upcoming.is_empty() {
+            let upcoming = records.bytes(self.upcoming.clone())?;
+            let len = self.read_ahead_bytes.min(upcoming.len());
+            records.table.read_ahead(match self.direction {
+                Direction::Forward => &upcoming[..len],
+                Direction::Backward => &upcoming[upcoming.len() - len..],
+            });
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Cursor<'a> for RunCursor<'a> {
+    type Entry = TableEntry<'a>;
+
+    #[inline(always)]
+    fn entry(&self) -> Option<TableEntry<'a>> {
+        self.entry
+    }
+
+    fn seek(&mut self, boundary: &[u8]) -> Result<()> {
+        let table_index = match self.direction {
+            Direction::Forward => {
+                self.tables.partition_point(|table| *table.summary().range.end <= *boundary)
+            }
+            Direction::Backward => self
+                .tables
+                .partition_point(|table| *table.summary().range.start < *boundary)
+                .wrapping_sub(1),
+        };
+        self.enter(table_index, Some(boundary))?;
+        self.advance_to_next_table()
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) -> Result<()> {
+        let (ordinal, ahead) = match self.direction {
+            Direction::Forward => (self.upcoming.next(), PREFETCH_DISTANCE_BYTES),
+            Direction::Backward => {
+                (self.upcoming.next_back(), PREFETCH_DISTANCE_BYTES.wrapping_neg())
+            }
+        };
+        let (Some(ordinal), Some(records)) = (ordinal, self.records) else {
+            return self.advance_to_next_table();
+        };
+        let bytes = records.bytes(ordinal..ordinal + 1)?;
+        prefetch_bytes(bytes.as_ptr().wrapping_add(ahead), 192);
+        self.entry = Some(TableEntry::decode(records.table, ordinal, bytes)?);
+        // A long value is read ahead when it is asked for, so it counts as little here.
+        match self.bytes_until_read_ahead.checked_sub(bytes.len().min(FIRST_READ_AHEAD_BYTES / 2)) {
+            Some(left) => self.bytes_until_read_ahead = left,
+            None => self.read_ahead(records)?,
+        }
+        Ok(())
+    }
+
+    fn has_range_deletes(&self) -> bool {
+        self.tables.iter().any(|table| table.summary().range_deletes > 0)
+    }
+
+    fn range_delete(&self, key: &[u8], at: Seq) -> Result<Option<RangeDelete>> {
+        let index = self.tables.partition_point(|table| *table.summary().range.end <= *key);
+        self.tables.get(index).map_or(Ok(None), |table| Ok(table.range_delete(key, at)?.cloned()))
+    }
+}

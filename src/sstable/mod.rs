@@ -1,0 +1,20 @@
+//! Tables: immutable, mapped, checksummed files of sorted keys. `docs/format.md` has the bytes.
+//!
+//! A key's *ordinal* is its place among the table's keys. The filter turns a fingerprint into an
+//! ordinal, and the offsets turn that into the key's record, which holds all of its versions.
+
+mod cursor;
+mod footer;
+mod pack;
+mod record;
+mod seek_index;
+mod table;
+mod verify;
+mod writer;
+
+pub use cursor::RunCursor;
+pub use footer::{Origin, Part, Summary};
+pub use pack::Compression;
+pub use record::TableEntry;
+pub use table::{Probe, Table};
+pub use writer::{TableWriter, UnsealedTable};

@@ -1,0 +1,84 @@
+//! Narrows an ordered seek to a few records without touching any.
+//!
+//! For every eighth key, the index holds the eight bytes that follow the prefix which the table's
+//! whole key range shares.
+
+use std::ops::Range;
+
+use crate::entry::{KeyRange, abbreviate, common_prefix_len};
+use crate::filter::frozen::Ordinal;
+
+const INTERVAL: u32 = 8;
+
+pub fn size_bytes(keys: u32) -> usize {
+    keys.div_ceil(INTERVAL) as usize * size_of::<u64>()
+}
+
+pub fn shared_len(range: &KeyRange) -> usize {
+    common_prefix_len(&range.start, &range.end)
+}
+
+#[inline]
+fn sample(key_suffix: &[u8]) -> u64 {
+    (abbreviate(key_suffix) >> 64) as u64
+}
+
+/// A sampled key, kept as its difference from the first key until the shared prefix is known.
+struct Difference {
+    at: u32,
+    bytes: [u8; 8],
+}
+
+#[derive(Default)]
+pub struct SeekIndexBuilder {
+    differences: Vec<Difference>,
+}
+
+impl SeekIndexBuilder {
+    #[inline]
+    pub fn add(&mut self, ordinal: Ordinal, key: &[u8], first_key: &[u8]) {
+        if ordinal.is_multiple_of(INTERVAL) {
+            let at = common_prefix_len(first_key, key);
+            self.differences
+                .push(Difference { at: at as u32, bytes: sample(&key[at..]).to_be_bytes() });
+        }
+    }
+
+    pub fn finish(&self, first_key: &[u8], range: &KeyRange) -> Vec<u8> {
+        let shared_len = shared_len(range);
+        let encode = |difference: &Difference| {
+            let mut bytes =
+                first_key[shared_len..difference.at as usize].iter().chain(&difference.bytes);
+            u64::from_be_bytes(std::array::from_fn(|_| *bytes.next().unwrap_or(&0))).to_le_bytes()
+        };
+        self.differences.iter().flat_map(encode).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct SeekIndex<'a> {
+    samples: &'a [[u8; 8]],
+    keys: u32,
+    shared_len: usize,
+}
+
+impl<'a> SeekIndex<'a> {
+    pub fn new(bytes: &'a [u8], keys: u32, shared_len: usize) -> Self {
+        Self { samples: bytes.as_chunks().0, keys, shared_len }
+    }
+
+    /// The records below the result are less than `key`, and those from its end on are greater.
+    /// `key` must lie in the table's range.
+    #[inline]
+    pub fn narrow(&self, key: &[u8]) -> Range<Ordinal> {
+        let target = sample(&key[self.shared_len..]);
+        let value = |sample: &[u8; 8]| u64::from_le_bytes(*sample);
+        let less = self.samples.partition_point(|sample| value(sample) < target);
+        let mut not_greater = less;
+        if self.samples.get(less).map(value) == Some(target) {
+            not_greater += self.samples[less..].partition_point(|sample| value(sample) == target);
+        }
+        let start = (less as u32 * INTERVAL).saturating_sub(INTERVAL - 1);
+        start..(not_greater as u32 * INTERVAL).min(self.keys)
+    }
+}

@@ -1,0 +1,48 @@
+//! Checks everything in a table.
+
+use std::sync::Arc;
+
+use super::cursor::RunCursor;
+use super::footer::Part;
+use super::table::Table;
+use crate::entry::{Cursor, Direction, Entry};
+use crate::error::Result;
+use crate::filter::frozen::KeyHasher;
+
+impl Table {
+    /// Reads every part and every version anew, and finds each key through the filter and the
+    /// seek index.
+    pub fn verify(self: &Arc<Self>) -> Result<()> {
+        self.read_footer()?;
+        Part::ALL.into_iter().try_for_each(|part| self.check(part))?;
+        self.range_deletes()?;
+        let (filter, seek_index) = (self.checked_filter()?, self.seek_index()?);
+        let hasher = KeyHasher::new(self.hash_seed());
+        let mut cursor = RunCursor::new(std::slice::from_ref(self), Direction::Forward);
+        cursor.seek(&[])?;
+        let mut previous_key = None;
+        while let Some(newest) = cursor.entry() {
+            let (key, ordinal) = (newest.key(), newest.ordinal());
+            if previous_key.replace(key) >= Some(key) || !self.summary().range.contains(key) {
+                return Err(newest.damage("a key is out of order"));
+            }
+            if !filter.find(hasher.fingerprint(key)).any(|slot| filter.ordinal(slot) == ordinal) {
+                return Err(
+                    self.damage_in(Part::Gate, "the filter does not lead to one of the keys")
+                );
+            }
+            if !seek_index.narrow(key).contains(&ordinal) {
+                return Err(
+                    self.damage_in(Part::SeekIndex, "the index does not lead to one of the keys")
+                );
+            }
+            let mut version = Some(newest);
+            while let Some(entry) = version {
+                entry.value()?;
+                version = entry.older()?;
+            }
+            cursor.advance()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,51 @@
+//! Finds all the tables over a key with one search, however many runs there are.
+
+use std::sync::Arc;
+
+use super::Run;
+use crate::entry::abbreviate;
+use crate::slice::Slice;
+use crate::sstable::Table;
+
+/// The ends of all tables cut the key space into segments, each wholly inside or outside each table.
+pub struct TableLocator {
+    /// Sorted. Segment `n` holds the keys that exactly `n` of these are at or below.
+    boundaries: Vec<Slice>,
+    abbreviations: Vec<u128>,
+    /// Where each segment's tables start in `tables`, and where the last one's end.
+    starts: Vec<usize>,
+    tables: Vec<Arc<Table>>,
+}
+
+impl TableLocator {
+    pub fn new(runs: &[Run]) -> Self {
+        let ranges = runs.iter().flat_map(|run| &run.tables).map(|table| &table.summary().range);
+        let mut boundaries: Vec<_> =
+            ranges.flat_map(|range| [range.start.clone(), range.end.clone()]).collect();
+        boundaries.sort();
+        boundaries.dedup();
+        let mut upcoming: Vec<_> = runs.iter().map(|run| run.tables.iter().peekable()).collect();
+        let (mut starts, mut tables) = (vec![0, 0], Vec::new());
+        for boundary in &boundaries {
+            for run in &mut upcoming {
+                run.next_if(|table| table.summary().range.end <= *boundary);
+                let over = run.peek().filter(|table| table.summary().range.start <= *boundary);
+                tables.extend(over.map(|&table| table.clone()));
+            }
+            starts.push(tables.len());
+        }
+        let abbreviations = boundaries.iter().map(|boundary| abbreviate(boundary)).collect();
+        Self { boundaries, abbreviations, starts, tables }
+    }
+
+    /// Newest first.
+    #[inline]
+    pub fn tables_over(&self, key: &[u8]) -> &[Arc<Table>] {
+        let abbreviation = abbreviate(key);
+        let mut segment = self.abbreviations.partition_point(|&boundary| boundary < abbreviation);
+        if self.abbreviations.get(segment) == Some(&abbreviation) {
+            segment += self.boundaries[segment..].partition_point(|boundary| **boundary <= *key);
+        }
+        &self.tables[self.starts[segment]..self.starts[segment + 1]]
+    }
+}

@@ -1,0 +1,133 @@
+//! The one file that says which tables and logs make up the database.
+//!
+//! It is always replaced whole, by a rename, so a cut-off manifest cannot pass for an older one.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::Version;
+use crate::codec::{Decoder, Encode, Envelope};
+use crate::entry::Seq;
+use crate::error::{Error, Result};
+use crate::fs::{Directory, FileId, FileName};
+use crate::sstable::{Summary, Table};
+
+const ENVELOPE: Envelope = Envelope { magic: *b"chastkaM" };
+
+/// A table as the manifest lists it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableListing {
+    pub summary: Summary,
+    pub size_bytes: u64,
+    pub loaded_at: Seq,
+}
+
+impl TableListing {
+    pub fn open(&self, directory: &Directory, hash_seed: u64) -> Result<Table> {
+        let table = Table::open(directory, self.summary.clone(), self.size_bytes, hash_seed)?;
+        Ok(table.with_loaded_at(self.loaded_at))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Manifest {
+    pub hash_seed: u64,
+    /// No file that any manifest has named has this id or a higher one.
+    pub next_id: FileId,
+    /// The tables hold every write up to this one, and the logs hold those after it.
+    pub flushed: Seq,
+    /// Oldest first. The last ones are empty, made ready for the memtables to come.
+    pub logs: Vec<FileId>,
+    /// Level 0 first, each oldest first.
+    pub levels: Vec<Vec<TableListing>>,
+}
+
+impl Manifest {
+    pub fn new(hash_seed: u64) -> Self {
+        Self {
+            hash_seed,
+            next_id: FileId(1),
+            flushed: Seq::ZERO,
+            logs: Vec::new(),
+            levels: Vec::new(),
+        }
+    }
+
+    /// Lists exactly the tables of `version`.
+    pub fn set_tables(&mut self, version: &Version) {
+        let listing = |table: &std::sync::Arc<Table>| TableListing {
+            summary: table.summary().clone(),
+            size_bytes: table.size_bytes(),
+            loaded_at: table.loaded_at(),
+        };
+        self.levels =
+            version.levels().iter().map(|level| level.iter().map(listing).collect()).collect();
+    }
+
+    /// The files that the database needs.
+    pub fn files(&self) -> impl Iterator<Item = FileName> {
+        let tables = self.levels.iter().flatten().map(|table| FileName::Table(table.summary.id));
+        tables.chain(self.logs.iter().map(|&id| FileName::Log(id))).chain([FileName::Manifest])
+    }
+
+    pub fn read(directory: &Directory) -> Result<Self> {
+        let file = directory.open(FileName::Manifest)?;
+        // Mapping reads only what the envelope points at, however large a stray file is.
+        Self::decode(file.path(), file.map()?.bytes())
+    }
+
+    /// Durably replaces the directory's manifest. The files that it names must have been synced.
+    /// After an error, either manifest may be the one that a later open finds.
+    pub fn write(&mut self, directory: &Directory) -> Result<()> {
+        self.next_id = directory.next_id();
+        let file = directory.create(FileName::NextManifest)?;
+        file.write_at(&self.encode(), 0)?;
+        file.sync()?;
+        // Names reach the disk in any order, and those that the manifest lists must get there first.
+        directory.sync()?;
+        directory.rename(FileName::NextManifest, FileName::Manifest)?;
+        directory.sync()
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut body = self.hash_seed.to_le_bytes().to_vec();
+        body.put_varint(self.next_id.0);
+        body.put_varint(self.flushed.0);
+        body.put_varint(self.logs.len() as u64);
+        self.logs.iter().for_each(|id| body.put_varint(id.0));
+        body.put_varint(self.levels.len() as u64);
+        for level in &self.levels {
+            body.put_varint(level.len() as u64);
+            for table in level {
+                table.summary.encode(&mut body);
+                body.put_varint(table.size_bytes);
+                body.put_varint(table.loaded_at.0);
+            }
+        }
+        ENVELOPE.seal(body)
+    }
+
+    pub fn decode(path: &Path, file: &[u8]) -> Result<Self> {
+        let table = |body: &mut Decoder| {
+            Some(TableListing {
+                summary: Summary::decode(body)?,
+                size_bytes: body.varint()?,
+                loaded_at: Seq(body.below(Seq::LIMIT)?),
+            })
+        };
+        let manifest = ENVELOPE.open(path, file, |body| {
+            Some(Self {
+                hash_seed: body.u64()?,
+                next_id: FileId(body.below(FileId::LIMIT)?),
+                flushed: Seq(body.below(Seq::LIMIT)?),
+                logs: body.list(|body| body.below(FileId::LIMIT).map(FileId))?,
+                levels: body.list(|body| body.list(table))?,
+            })
+        })?;
+        let mut seen = HashSet::new();
+        if !manifest.files().all(|name| seen.insert(name)) {
+            return Err(Error::corruption(path, 0, "the manifest lists a file twice"));
+        }
+        Ok(manifest)
+    }
+}

@@ -1,0 +1,143 @@
+//! Which tables exist. A version never changes: it derives its successor.
+//!
+//! Tables have one order of age: a higher level is newer than a lower one, and within a level a
+//! later table is newer than an earlier one. Of two tables that hold a key, the newer has the
+//! newer versions. Tables of one level may overlap.
+
+mod locator;
+mod manifest;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub use manifest::{Manifest, TableListing};
+
+use self::locator::TableLocator;
+use crate::entry::KeyRange;
+use crate::fs::FileId;
+use crate::sstable::Table;
+
+/// Tables in order of age, oldest first.
+pub type Level = Vec<Arc<Table>>;
+
+/// Tables that are sorted by key and do not overlap.
+pub struct Run {
+    pub tables: Vec<Arc<Table>>,
+}
+
+impl Run {
+    /// Layers tables, given oldest first, into as few runs as their overlaps allow, newest first.
+    /// The last run holds exactly the tables that overlap nothing older.
+    pub fn layer<'a>(tables: impl IntoIterator<Item = &'a Arc<Table>>) -> Vec<Self> {
+        let mut runs: Vec<Self> = Vec::new();
+        for table in tables {
+            let range = &table.summary().range;
+            let beneath = runs.iter().rposition(|run| !run.overlapping(range).is_empty());
+            let index = beneath.map_or(0, |beneath| beneath + 1);
+            if index == runs.len() {
+                runs.push(Self { tables: Vec::new() });
+            }
+            let tables = &mut runs[index].tables;
+            tables.insert(
+                tables.partition_point(|other| other.summary().range.start < range.start),
+                table.clone(),
+            );
+        }
+        runs.reverse();
+        runs
+    }
+
+    #[inline]
+    pub fn overlapping(&self, range: &KeyRange) -> &[Arc<Table>] {
+        let tables = &self.tables;
+        let rest =
+            &tables[tables.partition_point(|table| table.summary().range.end <= range.start)..];
+        &rest[..rest.partition_point(|table| table.summary().range.start < range.end)]
+    }
+}
+
+/// A change to the set of tables.
+pub enum Edit {
+    /// Takes `removed` out, and puts `added` into `level`. They take the place of the newest table
+    /// removed from that level, or else become its newest.
+    Replace { removed: HashSet<FileId>, added: Vec<Arc<Table>>, level: usize },
+    /// Inserts an empty level below level 0.
+    AddLevel,
+    /// Removes level 1, which must be empty and not the last.
+    RemoveLevel,
+}
+
+impl Edit {
+    /// Adds tables as the newest of all.
+    pub fn add_newest(added: Vec<Arc<Table>>) -> Self {
+        Self::Replace { removed: HashSet::new(), added, level: 0 }
+    }
+
+    /// Whether the table leaves the tree, and does not just move.
+    pub fn discards(&self, id: FileId) -> bool {
+        matches!(self, Self::Replace { removed, added, .. }
+            if removed.contains(&id) && !added.iter().any(|table| table.id() == id))
+    }
+}
+
+pub struct Version {
+    levels: Vec<Level>,
+    runs: Vec<Run>,
+    locator: TableLocator,
+}
+
+impl Default for Version {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
+}
+
+impl Version {
+    /// `levels` starts with level 0.
+    pub fn new(mut levels: Vec<Level>) -> Self {
+        levels.resize_with(levels.len().max(2), Level::new);
+        let runs = Run::layer(levels.iter().rev().flatten());
+        Self { locator: TableLocator::new(&runs), levels, runs }
+    }
+
+    /// Level 0 first. There are at least two.
+    pub fn levels(&self) -> &[Level] {
+        &self.levels
+    }
+
+    pub fn last_level(&self) -> usize {
+        self.levels.len() - 1
+    }
+
+    /// Newest first.
+    pub fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    /// Oldest first.
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> + Clone {
+        self.levels.iter().rev().flatten()
+    }
+
+    /// The tables whose range holds `key`, newest first.
+    #[inline]
+    pub fn tables_over(&self, key: &[u8]) -> &[Arc<Table>] {
+        self.locator.tables_over(key)
+    }
+
+    pub fn edited(&self, edit: Edit) -> Self {
+        let mut levels = self.levels.clone();
+        match edit {
+            Edit::Replace { removed, added, level } => {
+                let is_removed = |table: &Arc<Table>| removed.contains(&table.id());
+                let newer = levels[level].iter().rev().position(is_removed).unwrap_or(0);
+                levels.iter_mut().for_each(|level| level.retain(|table| !is_removed(table)));
+                let place = levels[level].len() - newer;
+                levels[level].splice(place..place, added);
+            }
+            Edit::AddLevel => levels.insert(1, Level::new()),
+            Edit::RemoveLevel => assert!(levels.remove(1).is_empty()),
+        }
+        Self::new(levels)
+    }
+}
