@@ -1,0 +1,96 @@
+//! The live logs: the one being written, those of memtables that await a flush, and the spares.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::error::{Error, Result};
+use crate::fs::OpenFile;
+use crate::wal::{LogWriter, Position};
+
+pub struct Logs {
+    /// The log being written, and then the spares. An error if none may be touched again.
+    writers: Result<VecDeque<LogWriter>>,
+    /// For each memtable that awaits a flush, oldest first: its log, until that has been synced.
+    frozen: VecDeque<Option<Arc<OpenFile>>>,
+    appended_bytes: u64,
+}
+
+impl Logs {
+    pub fn new(logs: Vec<LogWriter>) -> Self {
+        Self { writers: Ok(logs.into()), frozen: VecDeque::new(), appended_bytes: 0 }
+    }
+
+    pub fn appended_bytes(&self) -> u64 {
+        self.appended_bytes
+    }
+
+    pub fn has_spare(&self) -> bool {
+        self.writers.as_ref().is_ok_and(|writers| writers.len() > 1)
+    }
+
+    pub fn check_health(&self) -> Result<()> {
+        self.writers.as_ref().map(|_| ()).map_err(Error::clone)
+    }
+
+    #[inline]
+    pub fn append(&mut self, position: Position, payload: &[u8], write_now: bool) -> Result<()> {
+        let size_bytes = self.with_current(|log| {
+            let size_bytes = log.append(position, payload)?;
+            if write_now {
+                log.write_out()?;
+            }
+            Ok(size_bytes)
+        })?;
+        self.appended_bytes += size_bytes as u64;
+        Ok(())
+    }
+
+    /// Moves on to a spare, of which there must be one.
+    pub fn rotate(&mut self) -> Result<()> {
+        let file = self.with_current(|log| log.write_out().map(|()| log.file().clone()))?;
+        self.frozen.push_back(Some(file));
+        self.writers.iter_mut().for_each(|writers| drop(writers.pop_front()));
+        Ok(())
+    }
+
+    /// Forgets the oldest frozen log, and gains a spare. Returns the old file, to be closed.
+    pub fn recycle(&mut self, spare: LogWriter) -> Option<Arc<OpenFile>> {
+        if let Ok(writers) = &mut self.writers {
+            writers.push_back(spare);
+        }
+        self.frozen.pop_front().flatten()
+    }
+
+    /// Writes out what is buffered, and returns the files to sync, oldest first. The caller must
+    /// sync them all, or else call [`Self::fail`].
+    pub fn take_unsynced(&mut self, syncs_often: bool) -> Result<SmallVec<[Arc<OpenFile>; 3]>> {
+        let current = self.with_current(|log| {
+            if syncs_often { log.write_out_before_sync() } else { log.write_out() }?;
+            Ok(log.file().clone())
+        })?;
+        Ok(self.frozen.iter_mut().filter_map(Option::take).chain([current]).collect())
+    }
+
+    /// A second try could report success for data that the first one lost, so there is none.
+    pub fn fail(&mut self, error: &Error) {
+        if self.writers.is_ok() {
+            self.writers = Err(error.clone());
+        }
+    }
+
+    pub fn close(&mut self) {
+        self.fail(&Error::Closed);
+        self.frozen.clear();
+    }
+
+    #[inline]
+    fn with_current<T>(
+        &mut self,
+        operation: impl FnOnce(&mut LogWriter) -> Result<T>,
+    ) -> Result<T> {
+        let writers = self.writers.as_mut().map_err(|error| error.clone())?;
+        operation(&mut writers[0]).inspect_err(|error| self.fail(error))
+    }
+}

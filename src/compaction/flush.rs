@@ -1,0 +1,43 @@
+//! Writes a memtable as tables, with filters built from the fingerprints that its writes computed.
+
+use super::outputs::{NewTables, Outputs, Placement, TableFactory};
+use super::survive::Survival;
+use crate::entry::{Direction, KeyRange, Merge, Seq};
+use crate::error::Result;
+use crate::memtable::{MemCursor, Memtable};
+use crate::read::Horizon;
+use crate::version::Version;
+
+/// Writes the memtable's writes up to `through` as tables that will lie above `version`.
+pub fn flush(
+    factory: &TableFactory,
+    memtable: &Memtable,
+    through: Seq,
+    version: &Version,
+    horizon: &Horizon,
+) -> Result<NewTables> {
+    let placement = Placement {
+        // Level 0 is one stack.
+        stacks: vec![KeyRange::everything()],
+        ..Placement::above(version.tables(), memtable.base_seq().plus(1))
+    };
+    let beneath = placement.beneath.clone();
+    let survival = Survival { horizon, beneath: &beneath };
+    let range_deletes = survival.range_deletes(memtable.range_deletes(Seq::ZERO, through));
+    let mut outputs = Outputs::new(factory, placement, range_deletes, memtable.size_bytes() as u64);
+
+    let mut keys =
+        Merge::new(vec![MemCursor::new(memtable, Direction::Forward, through)], Direction::Forward);
+    keys.seek(&[])?;
+    let (mut kept, mut fingerprints) = (Vec::new(), Vec::new());
+    while survival.next_key(&mut keys, &mut kept)? {
+        if let Some(newest) = kept.first() {
+            fingerprints.push(newest.entry.fingerprint());
+            outputs.add_survivors(&kept)?;
+            outputs.seal_from(&mut fingerprints)?;
+        }
+    }
+    outputs.close_table()?;
+    outputs.seal_from(&mut fingerprints)?;
+    Ok(outputs.finish())
+}

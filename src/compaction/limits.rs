@@ -1,0 +1,58 @@
+//! How large tables and jobs may be.
+
+use crate::filter::frozen::MAX_KEYS;
+
+/// A stack is merged when this many of its tables overlap. It is also the tree's fan-out.
+pub const STACK_DEPTH: usize = 8;
+
+/// A route and a share of an unfinished output filter.
+const JOB_BYTES_PER_KEY: usize = 9;
+/// A stack can outgrow its limit by this factor before its turn comes.
+const OVERSHOOT: usize = 3;
+
+/// An amount of table, in both of the measures that bound a job.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bulk {
+    pub size_bytes: u64,
+    pub keys: u64,
+}
+
+impl Bulk {
+    /// How many times this holds `limit`, by the measure in which it is larger.
+    pub fn share_of(self, limit: Self) -> f64 {
+        (self.size_bytes as f64 / limit.size_bytes as f64).max(self.keys as f64 / limit.keys as f64)
+    }
+}
+
+impl std::ops::Add for Bulk {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { size_bytes: self.size_bytes + other.size_bytes, keys: self.keys + other.keys }
+    }
+}
+
+impl std::iter::Sum for Bulk {
+    fn sum<I: Iterator<Item = Self>>(bulks: I) -> Self {
+        bulks.fold(Self::default(), std::ops::Add::add)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// A table is cut here, or at twice this if it would otherwise leave a small remainder.
+    pub table: Bulk,
+    pub job: Bulk,
+}
+
+impl Limits {
+    pub fn new(table_bytes: usize, memtable_bytes: usize, job_memory_bytes: usize) -> Self {
+        let job_keys = (job_memory_bytes / JOB_BYTES_PER_KEY / OVERSHOOT).max(4096) as u64;
+        let table_keys = (job_keys / STACK_DEPTH as u64).min(u64::from(MAX_KEYS) / 2);
+        let job_bytes = STACK_DEPTH as u64 * table_bytes.max(memtable_bytes) as u64;
+        Self {
+            table: Bulk { size_bytes: table_bytes as u64, keys: table_keys },
+            job: Bulk { size_bytes: job_bytes, keys: job_keys },
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Chooses the next job that the tree's shape calls for.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::limits::{Bulk, Limits, STACK_DEPTH};
+use super::merge::MergeJob;
+use super::stack::{Stack, Stacks, bulk_of};
+use crate::entry::{Layer, RangeSet};
+use crate::error::Result;
+use crate::read::Horizon;
+use crate::sstable::Table;
+use crate::version::{Edit, Run, Version};
+
+/// A stack at this pressure goes before anything that could add to it.
+const URGENT: f64 = 1.5;
+/// Level 0 is due at this many tables, even if they do not overlap.
+const LEVEL_0_TABLES: usize = 4 * STACK_DEPTH;
+
+pub enum Job {
+    /// Changes only the manifest.
+    Rearrange(Edit),
+    Merge(MergeJob),
+}
+
+/// The job that is due, if any.
+pub fn pick(version: &Version, limits: Limits, horizon: &Horizon) -> Result<Option<Job>> {
+    if let Some(edit) =
+        drop_covered(version, horizon)?.or_else(|| sink_unobstructed(version, limits))
+    {
+        return Ok(Some(Job::Rearrange(edit)));
+    }
+    let stacks = Stacks::new(version, limits);
+    let merge =
+        || fullest(&stacks).map(|stack| relieve(&stacks, stack)).or_else(|| gather_scraps(&stacks));
+    Ok(resize(&stacks).map(Job::Rearrange).or_else(|| merge().map(Job::Merge)))
+}
+
+/// Drops, unread, the tables that newer range deletes wholly cover for every reader.
+fn drop_covered(version: &Version, horizon: &Horizon) -> Result<Option<Edit>> {
+    let (mut deleted, mut removed) = (RangeSet::default(), HashSet::new());
+    for run in version.runs() {
+        let mut ranges = Vec::new();
+        for table in &run.tables {
+            if deleted.covers(&table.summary().range) {
+                removed.insert(table.id());
+                continue;
+            }
+            let deletes = table.range_deletes()?.iter().flat_map(Layer::deletes);
+            ranges.extend(
+                deletes
+                    .filter(|delete| delete.seq <= horizon.oldest().seq)
+                    .map(|delete| delete.range.clone()),
+            );
+        }
+        if !ranges.is_empty() {
+            deleted = deleted.ranges().iter().cloned().chain(ranges).collect();
+        }
+    }
+    Ok((!removed.is_empty()).then(|| Edit::Replace { removed, added: Vec::new(), level: 0 }))
+}
+
+/// Moves large tables that overlap nothing older straight to the last level.
+fn sink_unobstructed(version: &Version, limits: Limits) -> Option<Edit> {
+    let level = version.last_level();
+    let settled: HashSet<_> = version.levels()[level].iter().map(|table| table.id()).collect();
+    let can_sink = |table: &&Arc<Table>| {
+        !settled.contains(&table.id()) && bulk_of(table).share_of(limits.table) >= 0.25
+    };
+    let added: Vec<_> = version.runs().last()?.tables.iter().filter(can_sink).cloned().collect();
+    let removed = added.iter().map(|table| table.id()).collect();
+    (!added.is_empty()).then_some(Edit::Replace { removed, added, level })
+}
+
+/// Gives the tree as many levels as its last one needs.
+fn resize(stacks: &Stacks) -> Option<Edit> {
+    let last = stacks.version.last_level();
+    let count = stacks.levels[last].len();
+    if count > Stacks::capacity(last) {
+        return Some(Edit::AddLevel);
+    }
+    (last > 1 && stacks.levels[1].is_empty() && count <= Stacks::capacity(last - 1) / 2)
+        .then_some(Edit::RemoveLevel)
+}
+
+/// A stack is due at a pressure of 1.
+fn pressure(stacks: &Stacks, stack: &Stack) -> f64 {
+    let crowding = match stack.level {
+        0 => stack.tables.len() as f64 / LEVEL_0_TABLES as f64,
+        _ if stacks.is_last(stack) && stack.depth == 1 => return 0.0,
+        _ => 0.0,
+    };
+    crowding
+        .max(stack.depth as f64 / STACK_DEPTH as f64)
+        .max(stack.bulk.share_of(stacks.limits.job))
+}
+
+fn fullest<'s>(stacks: &'s Stacks) -> Option<&'s Stack> {
+    let pressure = |stack: &Stack| pressure(stacks, stack);
+    let lowest_first = || stacks.levels.iter().rev().flatten();
+    let urgent = lowest_first().find(|stack| pressure(stack) >= URGENT);
+    let due = || {
+        lowest_first()
+            .filter(|stack| pressure(stack) >= 1.0)
+            .max_by(|a, b| pressure(a).total_cmp(&pressure(b)))
+    };
+    let in_crowded_level = || {
+        let level = (1..stacks.version.last_level())
+            .find(|&level| stacks.levels[level].len() > Stacks::capacity(level))?;
+        stacks.levels[level].iter().max_by_key(|stack| stack.bulk.size_bytes)
+    };
+    urgent.or_else(due).or_else(in_crowded_level)
+}
+
+fn relieve(stacks: &Stacks, stack: &Stack) -> MergeJob {
+    match small_top(stack, stacks.limits) {
+        Some(top) => stacks.job(top.to_vec(), stack.level, Vec::new()),
+        None => stacks.push_down(stack, |targets, pushed| {
+            targets.iter().map(|target| target.bulk.size_bytes).sum::<u64>()
+                <= 2 * pushed.size_bytes
+        }),
+    }
+}
+
+/// The newest tables of a deep stack, if they are so small that the rest need not be rewritten.
+fn small_top(stack: &Stack, limits: Limits) -> Option<&[Arc<Table>]> {
+    const FEWEST: usize = STACK_DEPTH / 2;
+    let mut taken = Bulk::default();
+    let stays = stack.tables.iter().rev().enumerate().position(|(newer, table)| {
+        let outweighs = newer >= FEWEST && table.size_bytes() > 2 * taken.size_bytes;
+        taken = taken + bulk_of(table);
+        outweighs || taken.share_of(limits.table) > 0.5
+    })?;
+    let top = &stack.tables[stack.tables.len() - stays..];
+    (stack.depth >= STACK_DEPTH && Run::layer(top).len() >= FEWEST).then_some(top)
+}
+
+/// Joins neighbouring stacks that together make less than one table.
+fn gather_scraps(stacks: &Stacks) -> Option<MergeJob> {
+    let is_small = |scraps: &&[Stack]| {
+        scraps.iter().map(|stack| stack.bulk).sum::<Bulk>().share_of(stacks.limits.table) < 1.0
+    };
+    let scraps =
+        stacks.levels.iter().find_map(|level| level.windows(STACK_DEPTH).find(is_small))?;
+    let inputs = scraps.iter().flat_map(|stack| &stack.tables).cloned().collect();
+    Some(stacks.job(inputs, scraps[0].level, Vec::new()))
+}

@@ -1,0 +1,205 @@
+//! Point lookups: hash once, ask each source from newest to oldest, stop at the first answer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use super::{AnyEntry, View};
+use crate::entry::{Entry, Seq};
+use crate::error::Result;
+use crate::filter::frozen::{Cpu, Fingerprint, with_cpu_features};
+use crate::memtable::Memtable;
+use crate::sstable::{Probe, Table};
+
+/// The newest write to a key that a reader sees.
+pub enum Lookup<'a> {
+    /// A value or a delete, perhaps expired.
+    Version(AnyEntry<'a>),
+    RangeDeleted(Seq),
+    Absent,
+}
+
+impl<'a> Lookup<'a> {
+    /// What one source says, given its version of the key and its range delete over the key.
+    #[inline(always)]
+    fn of(version: Option<AnyEntry<'a>>, range_deleted_at: Option<Seq>) -> Self {
+        match (version, range_deleted_at) {
+            (Some(entry), None) => Self::Version(entry),
+            (Some(entry), Some(seq)) if entry.stamp().seq >= seq => Self::Version(entry),
+            (_, Some(seq)) => Self::RangeDeleted(seq),
+            (None, None) => Self::Absent,
+        }
+    }
+
+    #[inline(always)]
+    pub fn in_memtable(
+        memtable: &'a Memtable,
+        key: &[u8],
+        fingerprint: Fingerprint,
+        at: Seq,
+    ) -> Result<Self> {
+        let version = match memtable.get(key, fingerprint) {
+            Some(newest) => newest.visible_at(at)?.map(AnyEntry::Memory),
+            None => None,
+        };
+        Ok(Self::of(version, memtable.range_deleted_at(key, at)))
+    }
+
+    #[inline(always)]
+    pub fn is_absent(&self) -> bool {
+        matches!(self, Self::Absent)
+    }
+
+    /// When the key was last written.
+    pub fn seq(&self) -> Seq {
+        match self {
+            Self::Version(entry) => entry.stamp().seq,
+            Self::RangeDeleted(seq) => *seq,
+            Self::Absent => Seq::ZERO,
+        }
+    }
+}
+
+/// One source that a lookup asks.
+pub enum Step<'s, 'a> {
+    Memtable,
+    Table(&'a Table, &'s Probe<'a>),
+}
+
+/// Watches a lookup go from source to source.
+pub trait Observer {
+    fn asked<'a>(&mut self, step: Step<'_, 'a>, answer: &Lookup<'a>);
+}
+
+impl View {
+    /// Requests the memory that a lookup starts with, in every source at once, and returns the
+    /// tables to ask.
+    #[inline(always)]
+    pub fn prefetch_filters(&self, key: &[u8], fingerprint: Fingerprint) -> &[Arc<Table>] {
+        self.memtables.iter().for_each(|memtable| memtable.prefetch(fingerprint));
+        let tables = self.version.tables_over(key);
+        tables.iter().for_each(|table| table.prefetch(fingerprint));
+        tables
+    }
+
+    /// Requests the record that a lookup will probably end at. Its filters should be cached by now.
+    pub fn prefetch_record(&self, key: &[u8], fingerprint: Fingerprint) {
+        with_cpu_features(
+            #[inline(always)]
+            |cpu| {
+                for table in self.version.tables_over(key) {
+                    if table.prefetch_record(cpu, fingerprint) {
+                        break;
+                    }
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    pub fn lookup(
+        &self,
+        key: &[u8],
+        fingerprint: Fingerprint,
+        at: Seq,
+        observer: &mut impl Observer,
+    ) -> Result<Lookup<'_>> {
+        with_cpu_features(
+            #[inline(always)]
+            |cpu| self.lookup_with(cpu, key, fingerprint, at, observer),
+        )
+    }
+
+    #[inline(always)]
+    fn lookup_with(
+        &self,
+        cpu: Cpu,
+        key: &[u8],
+        fingerprint: Fingerprint,
+        at: Seq,
+        observer: &mut impl Observer,
+    ) -> Result<Lookup<'_>> {
+        let tables = self.prefetch_filters(key, fingerprint);
+        for memtable in &self.memtables {
+            let answer = Lookup::in_memtable(memtable, key, fingerprint, at)?;
+            observer.asked(Step::Memtable, &answer);
+            if !answer.is_absent() {
+                return Ok(answer);
+            }
+        }
+        for table in tables {
+            let probe = table.probe(cpu, key, fingerprint)?;
+            let version = match probe {
+                Probe::Found(newest) => newest.visible_at(at)?.map(AnyEntry::Disk),
+                Probe::Rejected | Probe::FalsePositive => None,
+            };
+            // Range deletes are not in the filter, so a rejection does not rule them out.
+            let answer = Lookup::of(version, table.range_delete(key, at)?.map(|delete| delete.seq));
+            observer.asked(Step::Table(table, &probe), &answer);
+            if !answer.is_absent() {
+                return Ok(answer);
+            }
+        }
+        Ok(Lookup::Absent)
+    }
+}
+
+/// How filters answered.
+#[derive(Clone, Copy, Default)]
+pub struct ProbeCounts {
+    pub rejected: u64,
+    pub false_positives: u64,
+    pub found: u64,
+}
+
+impl Observer for ProbeCounts {
+    #[inline(always)]
+    fn asked<'a>(&mut self, step: Step<'_, 'a>, _: &Lookup<'a>) {
+        match step {
+            Step::Memtable => {}
+            Step::Table(_, Probe::Rejected) => self.rejected += 1,
+            Step::Table(_, Probe::FalsePositive) => self.false_positives += 1,
+            Step::Table(_, Probe::Found(_)) => self.found += 1,
+        }
+    }
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Stripe {
+    rejected: AtomicU64,
+    false_positives: AtomicU64,
+    found: AtomicU64,
+}
+
+/// The sum of all [`ProbeCounts`], striped so that threads do not share a cache line.
+#[derive(Default)]
+pub struct FilterCounters([Stripe; 16]);
+
+impl FilterCounters {
+    #[inline(always)]
+    pub fn add(&self, counts: ProbeCounts) {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
+        let stripe = &self.0[THREAD.with(|&thread| thread) % self.0.len()];
+        for (total, count) in [
+            (&stripe.rejected, counts.rejected),
+            (&stripe.false_positives, counts.false_positives),
+            (&stripe.found, counts.found),
+        ] {
+            if count > 0 {
+                total.fetch_add(count, Relaxed);
+            }
+        }
+    }
+
+    pub fn total(&self) -> ProbeCounts {
+        let sum = |counter: fn(&Stripe) -> &AtomicU64| {
+            self.0.iter().map(|s| counter(s).load(Relaxed)).sum()
+        };
+        ProbeCounts {
+            rejected: sum(|stripe| &stripe.rejected),
+            false_positives: sum(|stripe| &stripe.false_positives),
+            found: sum(|stripe| &stripe.found),
+        }
+    }
+}

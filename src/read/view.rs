@@ -1,0 +1,75 @@
+//! Everything that a read needs, pinned as one bundle.
+
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+
+use crate::entry::Seq;
+use crate::memtable::Memtable;
+use crate::sync::{AtomicU64, Mutex, Ordering};
+use crate::version::Version;
+
+/// The memtables and tables that together hold the database.
+#[derive(Clone, Default)]
+pub struct View {
+    /// Newest first. Only the first may still be written to.
+    pub memtables: Vec<Arc<Memtable>>,
+    pub version: Arc<Version>,
+}
+
+/// Keeps a value that changes at every commit off its neighbours' cache line.
+#[repr(align(64))]
+struct Apart<T>(T);
+
+/// The newest view, and the last write that readers may see. Readers take no lock for either.
+///
+/// A reader without a snapshot pins the view first and reads the number second. The other order
+/// could pin tables that have already dropped what that number should see.
+pub struct CurrentView {
+    view: ArcSwap<View>,
+    updating: Mutex<()>,
+    visible: Apart<AtomicU64>,
+}
+
+impl CurrentView {
+    pub fn new(view: View, visible: Seq) -> Self {
+        Self {
+            view: ArcSwap::from_pointee(view),
+            updating: Mutex::new(()),
+            visible: Apart(AtomicU64::new(visible.0)),
+        }
+    }
+
+    /// Pins the view for a short read.
+    #[inline]
+    pub fn pin(&self) -> Guard<Arc<View>> {
+        self.view.load()
+    }
+
+    /// Pins the view for any length of time.
+    pub fn hold(&self) -> Arc<View> {
+        self.view.load_full()
+    }
+
+    pub fn version(&self) -> Arc<Version> {
+        self.pin().version.clone()
+    }
+
+    #[inline]
+    pub fn visible(&self) -> Seq {
+        Seq(self.visible.0.load(Ordering::Acquire))
+    }
+
+    /// Makes every write up to `last` visible.
+    #[inline]
+    pub fn publish(&self, last: Seq) {
+        self.visible.0.fetch_max(last.0, Ordering::AcqRel);
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut View)) {
+        let _updating = self.updating.lock();
+        let mut next = View::clone(&self.view.load());
+        change(&mut next);
+        self.view.store(Arc::new(next));
+    }
+}
