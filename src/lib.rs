@@ -1,9 +1,68 @@
-//! An embedded LSM-tree key-value store.
+//! An embedded LSM-tree key-value store, in which every table's quotient filter leads a read
+//! straight to its record.
+//!
+//! ```
+//! # let dir = tempfile::tempdir()?;
+//! let db = chastka::Database::open(dir.path())?;
+//! let users = db.keyspace("users")?;
+//! users.insert("ada", "1815")?; // on disk when this returns
+//! assert_eq!(users.get("ada")?.as_deref(), Some(&b"1815"[..]));
+//! for row in users.prefix("a").rev() {
+//!     let (key, value) = row?;
+//!     println!("{key:?} = {value:?}");
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Start at [`Database`] and [`Keyspace`]. [`filter`] is the quotient filter on its own, and
+//! [`sim`] is a simulated disk for crash-testing your own program.
+
+// A module imports only from those above it.
 
 mod error;
-pub mod filter;
-mod fs;
+
+mod codec;
 mod prefetch;
+mod slice;
+mod sync;
+
+mod fs;
+
+pub mod filter;
 pub mod sim;
 
+mod entry;
+
+mod memtable;
+mod sstable;
+mod wal;
+
+mod version;
+
+mod read;
+
+mod commit;
+mod compaction;
+
+mod engine;
+
+mod api;
+
+pub use api::{
+    Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keyspace,
+    LookupOutcome, LookupStep, Readable, Row, Snapshot, TableInfo, Transaction, Writable,
+};
+pub use commit::Durability;
+pub use engine::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
+pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub use error::{Error, Result};
+pub use slice::Slice;
+pub use sstable::Compression;
+
+/// The common types, and the traits that hold the methods of batches, snapshots and transactions.
+pub mod prelude {
+    pub use crate::{
+        Batch, Database, Durability, Iter, Keyspace, Readable, Slice, Snapshot, Transaction,
+        Writable,
+    };
+}

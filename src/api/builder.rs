@@ -1,0 +1,128 @@
+//! The settings with which a database is opened.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::Database;
+use crate::commit::Durability;
+use crate::engine::{Handle, Options};
+use crate::error::Result;
+use crate::sim;
+use crate::sstable::Compression;
+
+/// Opens a database with settings other than the defaults. Any of them may differ at the next open.
+///
+/// ```
+/// use chastka::{Database, Durability};
+/// # let dir = tempfile::tempdir()?;
+/// let db = Database::builder(&dir).durability(Durability::Buffered).memory_budget(64 << 20).open()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a builder does nothing until it opens the database"]
+pub struct Builder {
+    pub(super) options: Options,
+}
+
+impl Builder {
+    pub(super) fn new(path: &Path) -> Self {
+        Self { options: Options::new(path.to_owned()) }
+    }
+
+    /// When a write that has returned is safe. The default is [`Durability::Sync`].
+    pub fn durability(mut self, durability: Durability) -> Self {
+        self.options.durability = durability;
+        self
+    }
+
+    /// The heap of memtables and background jobs together, for any number of keyspaces. The default
+    /// is 256 MiB. Tables are mapped, and the operating system caches them outside this budget.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.options.memory_budget_bytes = bytes;
+        self
+    }
+
+    /// The size at which a memtable is flushed: 4 KiB or more. The default, and the most that takes
+    /// effect, is a quarter of the memory budget, up to 1 GiB.
+    pub fn memtable_size(mut self, bytes: usize) -> Self {
+        self.options.memtable_bytes = Some(bytes);
+        self
+    }
+
+    /// The size at which a table is cut: 4 KiB or more, and the memtable size by default. A table may
+    /// grow to twice this to avoid leaving a small one.
+    pub fn table_size(mut self, bytes: usize) -> Self {
+        self.options.table_bytes = Some(bytes);
+        self
+    }
+
+    /// Whether new tables compress their values. The default is [`Compression::Lz4`].
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.options.compression = compression;
+        self
+    }
+
+    /// Whether to create a database if there is none. The default is `true`.
+    pub fn create_if_missing(mut self, create: bool) -> Self {
+        self.options.create_if_missing = create;
+        self
+    }
+
+    /// Opens a view of one moment that writes nothing and takes no lock. It works on a read-only
+    /// file system, and beside a writer in any process, whose later writes it does not see.
+    ///
+    /// ```
+    /// # use chastka::Database;
+    /// # let dir = tempfile::tempdir()?;
+    /// let writer = Database::open(&dir)?;
+    /// writer.keyspace("users")?.insert("ada", "1815")?;
+    /// let reader = Database::builder(&dir).read_only(true).open()?;
+    /// assert!(reader.keyspace("users")?.contains_key("ada")?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.options.read_only = read_only;
+        self
+    }
+
+    /// Replaces the system clock by which rows expire, for tests. If it goes back, the database's
+    /// time stands still until it has caught up.
+    pub fn clock(mut self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        self.options.time_source = Arc::new(now);
+        self
+    }
+
+    /// Fixes the hash seed of a new database, for reproducible tests. By default it is random, so
+    /// that nobody can choose keys that collide.
+    pub fn hash_seed(mut self, seed: u64) -> Self {
+        self.options.hash_seed = Some(seed);
+        self
+    }
+
+    /// With `false`, the database starts no thread, so a run can be replayed exactly. Flushes and
+    /// compactions then run inside the calls that make them due, dead space comes back only in
+    /// [`Database::wait_idle`], and [`Durability::Interval`] syncs only on request.
+    pub fn background_threads(mut self, threads: bool) -> Self {
+        self.options.background_threads = threads;
+        self
+    }
+
+    /// Opens on a simulated disk, with that disk's seed as the hash seed and no background threads.
+    pub fn simulated(mut self, disk: &sim::Disk) -> Self {
+        self.options.file_system = Some(disk.file_system());
+        self.hash_seed(disk.seed()).background_threads(false)
+    }
+
+    /// Opens the database, recovering it if it was not closed.
+    pub fn open(self) -> Result<Database> {
+        Ok(Database { handle: Arc::new(Handle::open(self.options)?) })
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("path", &self.options.path).finish_non_exhaustive()
+    }
+}

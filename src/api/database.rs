@@ -1,0 +1,222 @@
+//! The database handle.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::writes::Writes;
+use super::{Batch, Builder, BulkLoad, Keyspace, Snapshot, Transaction};
+use crate::engine::{Handle, Stats};
+use crate::error::{Error, Result};
+
+/// An open database: a directory of keyspaces. Cloning it is cheap, and any thread may use it.
+///
+/// It closes when its last handle is dropped. Keyspaces, snapshots, batches, transactions and
+/// iterators count as handles; a [`Slice`](crate::Slice) does not. [`close`](Self::close) also
+/// reports errors.
+///
+/// After a failed write, sync, flush or compaction, every write returns that error until the
+/// database is reopened. Reads go on.
+#[derive(Clone)]
+pub struct Database {
+    pub(super) handle: Arc<Handle>,
+}
+
+impl Database {
+    /// Opens the database in the directory `path` with default settings, creating it if need be.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let db = chastka::Database::open(dir.path().join("data"))?;
+    /// db.keyspace("users")?.insert("ada", "1815")?;
+    /// db.close()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::builder(path).open()
+    }
+
+    /// Starts opening the database in the directory `path` with other settings.
+    pub fn builder(path: impl AsRef<Path>) -> Builder {
+        Builder::new(path.as_ref())
+    }
+
+    /// Opens a keyspace, creating it if need be. Its name is any text of up to 255 bytes.
+    pub fn keyspace(&self, name: &str) -> Result<Keyspace> {
+        Ok(Keyspace { state: self.handle.keyspace(name)?, handle: self.handle.clone() })
+    }
+
+    /// The names of all keyspaces, sorted.
+    pub fn keyspace_names(&self) -> Vec<String> {
+        self.handle.keyspaces().iter().map(|keyspace| keyspace.name.clone()).collect()
+    }
+
+    /// Whether a keyspace of this name exists.
+    pub fn contains_keyspace(&self, name: &str) -> bool {
+        self.handle.contains_keyspace(name)
+    }
+
+    /// Deletes a keyspace and its rows with one small write, if it exists. Older snapshots still
+    /// read it.
+    pub fn delete_keyspace(&self, name: &str) -> Result<()> {
+        self.handle.delete_keyspace(name)
+    }
+
+    /// Starts a batch of writes that commit together.
+    pub fn batch(&self) -> Batch {
+        Batch(Writes::new(self.handle.clone()))
+    }
+
+    /// Holds the present moment for reading.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(self.handle.clone())
+    }
+
+    /// Starts a transaction.
+    pub fn transaction(&self) -> Transaction {
+        Transaction::new(self.handle.clone())
+    }
+
+    /// Runs `body` in a transaction and commits it, trying again after a conflict.
+    ///
+    /// No caller starves: one that keeps losing holds other writers off for its next try. If
+    /// `body` fails, nothing is written.
+    ///
+    /// ```
+    /// use chastka::prelude::*;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = Database::open(&dir)?;
+    /// let (todo, done) = (db.keyspace("todo")?, db.keyspace("done")?);
+    /// todo.insert("1", "write the manual")?;
+    /// db.transact(|tx| {
+    ///     if let Some((key, task)) = tx.first(&todo)? {
+    ///         tx.remove(&todo, &key);
+    ///         tx.insert(&done, key, task);
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// assert!(done.contains_key("1")?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn transact<T>(&self, body: impl FnMut(&mut Transaction) -> Result<T>) -> Result<T> {
+        self.transact_with(body)
+    }
+
+    /// As [`transact`](Self::transact), for a `body` with an error type of its own.
+    ///
+    /// ```
+    /// use chastka::prelude::*;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = Database::open(&dir)?;
+    /// let stock = db.keyspace("stock")?;
+    /// let sold = db.transact_with(|tx| -> Result<(), Box<dyn std::error::Error>> {
+    ///     tx.get(&stock, "lamp")?.ok_or("sold out")?;
+    ///     tx.remove(&stock, "lamp");
+    ///     Ok(())
+    /// });
+    /// assert_eq!(sold.unwrap_err().to_string(), "sold out");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn transact_with<T, E: From<Error>>(
+        &self,
+        body: impl FnMut(&mut Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
+        Transaction::retry(&self.handle, body)
+    }
+
+    /// Starts loading sorted rows straight into tables.
+    pub fn bulk_load(&self) -> BulkLoad {
+        BulkLoad::new(self.handle.clone())
+    }
+
+    /// The database's state, and what it has done since it was opened.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let _held = db.snapshot();
+    /// assert_eq!(db.stats().pinned.snapshots, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn stats(&self) -> Stats {
+        self.handle.stats()
+    }
+
+    /// Makes everything written so far survive power loss. Concurrent callers share a sync.
+    pub fn sync(&self) -> Result<()> {
+        self.handle.sync()
+    }
+
+    /// Turns the memtables into tables, which also makes them durable.
+    pub fn flush(&self) -> Result<()> {
+        self.handle.flush()
+    }
+
+    /// Flushes and merges everything. Dead space that nothing pins is free on return.
+    pub fn compact(&self) -> Result<()> {
+        self.handle.compact()
+    }
+
+    /// Returns when no flush or compaction is running or due. That includes giving back the space
+    /// of overwritten, deleted and expired rows, which an idle database does unasked.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let blobs = db.keyspace("blobs")?;
+    /// blobs.insert("video", (0..1_000_000).map(|_| fastrand::u8(..)).collect::<Vec<_>>())?;
+    /// db.flush()?;
+    /// blobs.remove("video")?;
+    /// db.wait_idle()?;
+    /// assert!(db.stats().levels.iter().all(|level| level.size_bytes < 1000));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn wait_idle(&self) -> Result<()> {
+        self.handle.wait_idle()
+    }
+
+    /// Reads and checks everything on disk. Any damage is an [`Error::Corruption`].
+    pub fn verify(&self) -> Result<()> {
+        self.handle.verify()
+    }
+
+    /// Makes `dir`, which must be absent or empty, a durable copy of the present moment.
+    ///
+    /// Writers go on meanwhile. Tables are shared by hard links where the file system allows.
+    /// After a crash the copy is complete or absent; a sibling named `<dir>.partial-…` may be left
+    /// over, and can be deleted.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(dir.path().join("data"))?;
+    /// db.keyspace("users")?.insert("ada", "1815")?;
+    /// db.checkpoint(dir.path().join("backup"))?;
+    /// let backup = chastka::Database::open(dir.path().join("backup"))?;
+    /// assert!(backup.keyspace("users")?.contains_key("ada")?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn checkpoint(&self, dir: impl AsRef<Path>) -> Result<()> {
+        self.handle.checkpoint(dir.as_ref())
+    }
+
+    /// Makes every write durable, releases the directory, and closes every handle: later calls
+    /// give [`Error::Closed`]. The next open has no log to replay.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let db = chastka::Database::open(&dir)?;
+    /// let users = db.keyspace("users")?;
+    /// db.close()?;
+    /// assert!(matches!(users.get("ada"), Err(chastka::Error::Closed)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn close(&self) -> Result<()> {
+        self.handle.close()
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Database").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,140 @@
+//! The two ways to scan: an iterator of owned rows, and a cursor that lends them.
+
+use std::fmt;
+use std::iter::FusedIterator;
+use std::time::SystemTime;
+
+use super::rows::Rows;
+use crate::entry::{Direction, Entry, Timestamp};
+use crate::error::Result;
+use crate::slice::{Bytes, Slice};
+
+/// The rows of a range as `(key, value)`, in key order, from either end.
+///
+/// It sees the moment at which it was made, and keeps that moment's memtables and tables alive
+/// until it is dropped. After an error it yields nothing more.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let db = chastka::Database::open(&dir)?;
+/// let users = db.keyspace("users")?;
+/// users.insert("ada", "1815")?;
+/// users.insert("alan", "1912")?;
+/// let (key, _) = users.prefix("a").next_back().unwrap()?;
+/// assert_eq!(key, "alan");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "an iterator reads nothing until it is consumed"]
+pub struct Iter(pub(super) Rows);
+
+impl Iter {
+    #[inline(always)]
+    fn next_from(&mut self, direction: Direction) -> Option<Result<(Slice, Slice)>> {
+        let row = self.0.next(
+            direction,
+            #[inline(always)]
+            |key, row| Ok((row.memory().share(key), row.value()?.into_slice())),
+        );
+        row.transpose()
+    }
+}
+
+impl Iterator for Iter {
+    type Item = Result<(Slice, Slice)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_from(Direction::Forward)
+    }
+
+    fn last(mut self) -> Option<Self::Item> {
+        self.next_back()
+    }
+}
+
+impl DoubleEndedIterator for Iter {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        self.next_from(Direction::Backward)
+    }
+}
+
+impl FusedIterator for Iter {}
+
+impl fmt::Debug for Iter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Iter").finish_non_exhaustive()
+    }
+}
+
+/// A forward scan that lends each row: it copies nothing, and touches no reference count.
+///
+/// Like an [`Iter`], it sees the moment at which it was made.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let db = chastka::Database::open(&dir)?;
+/// let users = db.keyspace("users")?;
+/// users.insert("ada", "1815")?;
+/// users.insert("grace", "1906")?;
+/// let mut cursor = users.cursor(..);
+/// cursor.seek("b");
+/// while let Some(row) = cursor.next_row()? {
+///     assert_eq!((row.key(), row.value()), (&b"grace"[..], &b"1906"[..]));
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a cursor reads nothing until it is asked for a row"]
+pub struct Cursor(pub(super) Rows);
+
+impl Cursor {
+    /// Makes the next row the first one of the range at or above `key`, ahead or behind.
+    pub fn seek(&mut self, key: impl AsRef<[u8]>) {
+        self.0.seek(key.as_ref());
+    }
+
+    /// The next row, or `None` at the end of the range.
+    pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
+        self.0.next(
+            Direction::Forward,
+            #[inline(always)]
+            |key, row| Ok(Row { key, value: row.value()?, expires_at: row.stamp().expires_at }),
+        )
+    }
+}
+
+impl fmt::Debug for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cursor").finish_non_exhaustive()
+    }
+}
+
+/// A row that a [`Cursor`] lends until it moves.
+pub struct Row<'a> {
+    key: &'a [u8],
+    value: Bytes<'a>,
+    expires_at: Timestamp,
+}
+
+impl Row<'_> {
+    /// The row's key.
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        self.key
+    }
+
+    /// The row's value.
+    #[inline]
+    pub fn value(&self) -> &[u8] {
+        &self.value
+    }
+
+    /// When the row expires, if it does.
+    pub fn expires_at(&self) -> Option<SystemTime> {
+        self.expires_at.to_system_time()
+    }
+}
+
+impl fmt::Debug for Row<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "b\"{}\" => b\"{}\"", self.key().escape_ascii(), self.value().escape_ascii())
+    }
+}

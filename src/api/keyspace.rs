@@ -1,0 +1,279 @@
+//! Keyspaces: the handle through which single rows are read and written.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::reader::Reader;
+use super::writes::Writes;
+use super::{Cursor, Iter, KeyBounds, Readable, Transaction, Writable};
+use crate::engine::{Handle, KeyspaceState};
+use crate::entry::{KeyspaceId, Timestamp, WriteBatch};
+use crate::error::{Error, Result};
+use crate::slice::Slice;
+
+/// A named, ordered map from keys to values. Cloning it is cheap, and any thread may use it.
+///
+/// Keys are 0 to 65,535 bytes, ordered bytewise; values are 0 to 1 GiB. Each write is one commit,
+/// as safe as the database's [`Durability`](crate::Durability) says. Once the keyspace is deleted,
+/// reads find nothing and writes fail.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let db = chastka::Database::open(&dir)?;
+/// let users = db.keyspace("users")?;
+/// users.insert("ada", "1815")?;
+/// assert_eq!(users.get("ada")?.as_deref(), Some(&b"1815"[..]));
+/// users.remove("ada")?;
+/// assert!(!users.contains_key("ada")?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Keyspace {
+    pub(super) handle: Arc<Handle>,
+    pub(super) state: Arc<KeyspaceState>,
+}
+
+impl Keyspace {
+    /// The keyspace's name.
+    pub fn name(&self) -> &str {
+        &self.state.name
+    }
+
+    /// The value of `key`.
+    #[inline]
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Slice>> {
+        fn get(keyspace: &Keyspace, key: &[u8]) -> Result<Option<Slice>> {
+            keyspace.reader().get(keyspace, key)
+        }
+        get(self, key.as_ref())
+    }
+
+    /// Whether `key` has a row. It does not read a long value.
+    pub fn contains_key(&self, key: impl AsRef<[u8]>) -> Result<bool> {
+        self.reader().contains_key(self, key.as_ref())
+    }
+
+    /// The values of `keys` at one moment, in the order given. It is faster than a loop of gets,
+    /// because their cache misses overlap.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// # let users = db.keyspace("users")?;
+    /// users.insert("ada", "1815")?;
+    /// let values = users.get_many(["ada", "alan"])?;
+    /// assert!(values[0].is_some() && values[1].is_none());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn get_many<K: AsRef<[u8]>>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Result<Vec<Option<Slice>>> {
+        self.reader().get_many(self, keys)
+    }
+
+    /// When the row of `key` expires. `None` if it never does, or if there is no row.
+    pub fn expires_at(&self, key: impl AsRef<[u8]>) -> Result<Option<SystemTime>> {
+        self.reader().expires_at(self, key.as_ref())
+    }
+
+    /// Every row.
+    pub fn iter(&self) -> Iter {
+        self.range(..)
+    }
+
+    /// The rows whose keys lie in `range`.
+    pub fn range(&self, range: impl KeyBounds) -> Iter {
+        Iter(self.reader().range(self, &range))
+    }
+
+    /// The rows whose keys begin with `prefix`.
+    pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> Iter {
+        self.reader().prefix(self, prefix.as_ref())
+    }
+
+    /// A cursor that lends the rows whose keys lie in `range`.
+    pub fn cursor(&self, range: impl KeyBounds) -> Cursor {
+        Cursor(self.reader().range(self, &range))
+    }
+
+    /// The row with the least key. It stays quick however many rows before it were removed.
+    pub fn first(&self) -> Result<Option<(Slice, Slice)>> {
+        self.iter().next().transpose()
+    }
+
+    /// The row with the greatest key.
+    pub fn last(&self) -> Result<Option<(Slice, Slice)>> {
+        self.iter().next_back().transpose()
+    }
+
+    /// Sets `key` to `value`, with no expiry.
+    #[inline]
+    pub fn insert(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
+        self.set(key.as_ref(), value.as_ref(), Timestamp::NEVER)
+    }
+
+    /// Sets `key` to `value` for `ttl`. From then on there is no row, whatever the key held before,
+    /// and its space comes back by itself.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let sessions = db.keyspace("sessions")?;
+    /// sessions.insert_with_ttl("c41f", "ada", Duration::from_secs(3600))?;
+    /// assert!(sessions.expires_at("c41f")?.is_some());
+    /// sessions.insert_with_ttl("c41f", "ada", Duration::ZERO)?;
+    /// assert_eq!(sessions.get("c41f")?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn insert_with_ttl(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+    ) -> Result<()> {
+        self.set(key.as_ref(), value.as_ref(), self.handle.clock.now().plus(ttl))
+    }
+
+    /// Sets `key` to `value` until `expires_at`. A time past the year 2554 means never.
+    pub fn insert_until(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        expires_at: SystemTime,
+    ) -> Result<()> {
+        self.set(key.as_ref(), value.as_ref(), expires_at.into())
+    }
+
+    /// Removes `key`, if it is there.
+    #[inline]
+    pub fn remove(&self, key: impl AsRef<[u8]>) -> Result<()> {
+        self.set(key.as_ref(), &[], Timestamp::DELETED)
+    }
+
+    /// Removes every key in `range` with one small write, however many there are.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let events = db.keyspace("events")?;
+    /// events.insert("2025-03-01", "old")?;
+    /// events.insert("2026-03-01", "new")?;
+    /// events.remove_range(.."2026")?;
+    /// assert_eq!(events.iter().count(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn remove_range(&self, range: impl KeyBounds) -> Result<()> {
+        let mut writes = Writes::new(self.handle.clone());
+        writes.remove_range(self, &range);
+        writes.commit(|_| Ok(()))
+    }
+
+    /// Atomically sets `key` to `new` if its value is `expected`, and says whether it did.
+    /// `None` stands for no row. The new row has no expiry.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let locks = db.keyspace("locks")?;
+    /// assert!(locks.compare_and_swap("printer", None, Some(b"ada"))?);
+    /// assert!(!locks.compare_and_swap("printer", None, Some(b"alan"))?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn compare_and_swap(
+        &self,
+        key: impl AsRef<[u8]>,
+        expected: Option<&[u8]>,
+        new: Option<&[u8]>,
+    ) -> Result<bool> {
+        Transaction::retry(&self.handle, |tx| {
+            let matches = tx.get(self, &key)?.as_deref() == expected;
+            if matches {
+                self.set_or_remove_in(tx, key.as_ref(), new);
+            }
+            Ok(matches)
+        })
+    }
+
+    /// Atomically replaces the value of `key` by what `change` makes of it, and returns the new value.
+    /// `None` stands for no row. The new row has no expiry. `change` may be called more than once.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let counters = db.keyspace("counters")?;
+    /// let add_one = |old: Option<&[u8]>| Some(vec![old.map_or(0, |old| old[0]) + 1]);
+    /// counters.update("visits", add_one)?;
+    /// assert_eq!(counters.update("visits", add_one)?.unwrap(), [2]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn update(
+        &self,
+        key: impl AsRef<[u8]>,
+        mut change: impl FnMut(Option<&[u8]>) -> Option<Vec<u8>>,
+    ) -> Result<Option<Slice>> {
+        Transaction::retry(&self.handle, |tx| {
+            let new = change(tx.get(self, &key)?.as_deref());
+            self.set_or_remove_in(tx, key.as_ref(), new.as_deref());
+            Ok(new.map(Slice::from))
+        })
+    }
+
+    /// Atomically removes and returns the row with the least key. No two callers get the same row.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let jobs = db.keyspace("jobs")?;
+    /// jobs.insert(1u64.to_be_bytes(), "resize")?;
+    /// assert_eq!(jobs.pop_first()?.unwrap().1, "resize");
+    /// assert!(jobs.pop_first()?.is_none());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn pop_first(&self) -> Result<Option<(Slice, Slice)>> {
+        Transaction::retry(&self.handle, |tx| {
+            Ok(tx.first(self)?.inspect(|(key, _)| tx.remove(self, key)))
+        })
+    }
+
+    #[inline]
+    pub(super) fn id(&self) -> KeyspaceId {
+        self.state.id
+    }
+
+    /// The id, which means something only to the keyspace's own database.
+    #[inline]
+    pub(super) fn id_in(&self, handle: &Arc<Handle>) -> Result<KeyspaceId> {
+        #[cold]
+        fn foreign(name: &str) -> Error {
+            Error::invalid(format!("the keyspace {name:?} belongs to another database"))
+        }
+        if Arc::ptr_eq(&self.handle, handle) { Ok(self.id()) } else { Err(foreign(self.name())) }
+    }
+
+    #[inline]
+    fn reader(&self) -> Reader<'_> {
+        Reader { handle: &self.handle, moment: None, uncommitted: None }
+    }
+
+    fn set(&self, key: &[u8], value: &[u8], expires_at: Timestamp) -> Result<()> {
+        let mut batch = WriteBatch::new(self.handle.hasher);
+        batch.set(self.id(), key, value, expires_at)?;
+        self.handle.commit(&batch, |_| self.state.check_exists())
+    }
+
+    fn set_or_remove_in(&self, tx: &mut Transaction, key: &[u8], value: Option<&[u8]>) {
+        match value {
+            Some(value) => tx.insert(self, key, value),
+            None => tx.remove(self, key),
+        }
+    }
+}
+
+impl fmt::Debug for Keyspace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Keyspace").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,179 @@
+//! Every read of a keyspace, a snapshot or a transaction, written once.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::rows::Rows;
+use super::tracking::Tracking;
+use super::{Iter, KeyBounds, Keyspace};
+use crate::engine::Handle;
+use crate::entry::{Entry, KeyRange, Moment, Seq, StoredKey, Timestamp, WriteBatch, check_key};
+use crate::error::Result;
+use crate::filter::frozen::Fingerprint;
+use crate::read::{AnyEntry, Lookup, OwnWrites, ProbeCounts, View};
+use crate::slice::Slice;
+
+/// How many lookups of a `get_many` have their cache misses overlapped.
+const OVERLAPPED_LOOKUPS: usize = 16;
+
+/// A transaction's part in its reads.
+#[derive(Clone, Copy)]
+pub struct Uncommitted<'a> {
+    pub batch: &'a WriteBatch,
+    pub tracking: &'a Tracking,
+}
+
+/// Says at what moment to read, and over what.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub handle: &'a Arc<Handle>,
+    /// `None` for the present.
+    pub moment: Option<Moment>,
+    pub uncommitted: Option<Uncommitted<'a>>,
+}
+
+impl Reader<'_> {
+    #[inline(always)]
+    pub fn get(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<Slice>> {
+        self.with_row(keyspace, key, |row| Ok(row.value()?.into_slice()))
+    }
+
+    #[inline(always)]
+    pub fn contains_key(self, keyspace: &Keyspace, key: &[u8]) -> Result<bool> {
+        Ok(self.with_row(keyspace, key, |_| Ok(()))?.is_some())
+    }
+
+    pub fn expires_at(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<SystemTime>> {
+        Ok(self
+            .with_row(keyspace, key, |row| Ok(row.stamp().expires_at.to_system_time()))?
+            .flatten())
+    }
+
+    pub fn get_many<K: AsRef<[u8]>>(
+        self,
+        keyspace: &Keyspace,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Result<Vec<Option<Slice>>> {
+        let id = keyspace.id_in(self.handle)?;
+        let view = self.handle.view.hold();
+        let reader = Self { moment: Some(self.moment()), ..self };
+        let (at, own) = (reader.seq()?, self.own_writes());
+        let mut keys = keys.into_iter().fuse();
+        let mut values = Vec::with_capacity(keys.size_hint().0.min(1 << 16));
+        let mut group: Vec<(StoredKey, Fingerprint)> = Vec::with_capacity(OVERLAPPED_LOOKUPS);
+        let mut counts = ProbeCounts::default();
+        loop {
+            group.clear();
+            for key in keys.by_ref().take(OVERLAPPED_LOOKUPS) {
+                check_key(key.as_ref())?;
+                let key = id.key(key.as_ref());
+                let fingerprint = self.handle.hasher.fingerprint(&key);
+                view.prefetch_filters(&key, fingerprint);
+                group.push((key, fingerprint));
+            }
+            if group.is_empty() {
+                self.handle.filter_counters.add(counts);
+                return Ok(values);
+            }
+            group.iter().for_each(|(key, fingerprint)| view.prefetch_record(key, *fingerprint));
+            for (key, fingerprint) in &group {
+                let row = reader.find(&view, own.as_ref(), key, *fingerprint, at, &mut counts)?;
+                values
+                    .push(row.map(|row| row.value().map(|value| value.into_slice())).transpose()?);
+            }
+        }
+    }
+
+    pub fn range(self, keyspace: &Keyspace, range: &impl KeyBounds) -> Rows {
+        self.rows(keyspace, keyspace.id().range(range.lower_bound(), range.upper_bound()))
+    }
+
+    pub fn prefix(self, keyspace: &Keyspace, prefix: &[u8]) -> Iter {
+        Iter(self.rows(keyspace, keyspace.id().prefix_range(prefix)))
+    }
+
+    fn rows(self, keyspace: &Keyspace, range: KeyRange) -> Rows {
+        let view = self.handle.view.hold();
+        let reads = self.uncommitted.map(|uncommitted| uncommitted.tracking.reads.clone());
+        let mut rows = Rows::new(
+            self.handle.clone(),
+            view,
+            self.own_writes(),
+            keyspace.id(),
+            range,
+            self.moment(),
+            reads,
+        );
+        if let Err(error) = keyspace.id_in(self.handle) {
+            rows.fail(error);
+        }
+        rows
+    }
+
+    #[inline(always)]
+    fn with_row<T>(
+        self,
+        keyspace: &Keyspace,
+        key: &[u8],
+        read: impl FnOnce(AnyEntry) -> Result<T>,
+    ) -> Result<Option<T>> {
+        check_key(key)?;
+        let key = keyspace.id_in(self.handle)?.key(key);
+        let fingerprint = self.handle.hasher.fingerprint(&key);
+        let view = self.handle.view.pin();
+        let (at, own) = (self.seq()?, self.own_writes());
+        let mut counts = ProbeCounts::default();
+        let row = self.find(&view, own.as_ref(), &key, fingerprint, at, &mut counts)?;
+        self.handle.filter_counters.add(counts);
+        row.map(read).transpose()
+    }
+
+    /// The key's row, if it has a live one.
+    #[inline(always)]
+    fn find<'v>(
+        self,
+        view: &'v View,
+        own: Option<&'v OwnWrites>,
+        key: &[u8],
+        fingerprint: Fingerprint,
+        at: Seq,
+        counts: &mut ProbeCounts,
+    ) -> Result<Option<AnyEntry<'v>>> {
+        let mut lookup = match own {
+            Some(own) => Lookup::in_memtable(&own.memtable, key, fingerprint, own.through)?,
+            None => Lookup::Absent,
+        };
+        if lookup.is_absent() {
+            if let Some(uncommitted) = self.uncommitted {
+                uncommitted.tracking.reads.lock().add_key(key, fingerprint);
+            }
+            lookup = view.lookup(key, fingerprint, at, counts)?;
+        }
+        let Lookup::Version(entry) = lookup else { return Ok(None) };
+        let is_live = match entry.stamp().expires_at {
+            // Most rows are judged without the cost of reading the clock.
+            Timestamp::NEVER => true,
+            Timestamp::DELETED => false,
+            _ => entry.stamp().is_live(self.moment().now),
+        };
+        Ok(is_live.then_some(entry))
+    }
+
+    /// Call this after pinning the view.
+    #[inline(always)]
+    fn seq(self) -> Result<Seq> {
+        self.handle.check_open()?;
+        Ok(self.moment.map_or_else(|| self.handle.view.visible(), |moment| moment.seq))
+    }
+
+    /// Call this after pinning the view.
+    fn moment(self) -> Moment {
+        self.moment.unwrap_or_else(|| self.handle.present())
+    }
+
+    #[inline(always)]
+    fn own_writes(self) -> Option<OwnWrites> {
+        let Uncommitted { batch, tracking } = self.uncommitted?;
+        tracking.own_writes(batch, self.moment?.seq)
+    }
+}

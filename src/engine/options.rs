@@ -1,0 +1,93 @@
+//! The settings of an open database, and how its memory is shared out.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::commit::Durability;
+use crate::compaction::{Limits, TableFactory};
+use crate::error::{Error, Result};
+use crate::fs::{Directory, FileSystem};
+use crate::read::TimeSource;
+use crate::sstable::Compression;
+
+/// One memtable takes writes while the others wait for their flush.
+pub const MEMTABLES: usize = 3;
+/// The memtables get a share of the budget each, and jobs get the last.
+const SHARES: usize = MEMTABLES + 1;
+const MIN_SIZE_BYTES: usize = 4 << 10;
+const MAX_SIZE_BYTES: usize = 1 << 30;
+
+#[derive(Clone)]
+pub struct Options {
+    pub path: PathBuf,
+    /// `None` for the operating system's.
+    pub file_system: Option<Arc<dyn FileSystem>>,
+    pub durability: Durability,
+    pub memory_budget_bytes: usize,
+    pub memtable_bytes: Option<usize>,
+    pub table_bytes: Option<usize>,
+    pub compression: Compression,
+    pub create_if_missing: bool,
+    pub read_only: bool,
+    pub background_threads: bool,
+    pub hash_seed: Option<u64>,
+    pub time_source: TimeSource,
+}
+
+impl Options {
+    pub fn new(path: PathBuf) -> Self {
+        Self {
+            path,
+            file_system: None,
+            durability: Durability::default(),
+            memory_budget_bytes: 256 << 20,
+            memtable_bytes: None,
+            table_bytes: None,
+            compression: Compression::default(),
+            create_if_missing: true,
+            read_only: false,
+            background_threads: true,
+            hash_seed: None,
+            time_source: Arc::new(SystemTime::now),
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let settings = [
+            ("memory budget", Some(self.memory_budget_bytes), SHARES * MIN_SIZE_BYTES),
+            ("memtable size", self.memtable_bytes, MIN_SIZE_BYTES),
+            ("table size", self.table_bytes, MIN_SIZE_BYTES),
+        ];
+        for (name, bytes, least) in settings {
+            if let Some(bytes) = bytes.filter(|&bytes| bytes < least) {
+                return Err(Error::invalid(format!(
+                    "a {name} of {bytes} bytes is below the least, {least}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn memtable_bytes(&self) -> usize {
+        self.memtable_bytes.unwrap_or(usize::MAX).min(self.share_bytes()).min(MAX_SIZE_BYTES)
+    }
+
+    /// The database's directory, or another on the same file system.
+    pub fn directory(&self, path: PathBuf) -> Result<Directory> {
+        match &self.file_system {
+            Some(file_system) => Ok(Directory::new(file_system.clone(), path)),
+            None => Directory::real(&path),
+        }
+    }
+
+    pub fn table_factory(&self, directory: Arc<Directory>, hash_seed: u64) -> TableFactory {
+        let table_bytes = self.table_bytes.unwrap_or(self.memtable_bytes()).min(MAX_SIZE_BYTES);
+        let limits = Limits::new(table_bytes, self.memtable_bytes(), self.share_bytes());
+        TableFactory { directory, hash_seed, compression: self.compression, limits }
+    }
+
+    fn share_bytes(&self) -> usize {
+        self.memory_budget_bytes / SHARES
+    }
+}

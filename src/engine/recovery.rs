@@ -1,0 +1,174 @@
+//! Opening a directory: creating a database, recovering one, or taking a read-only view of one.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use super::options::{MEMTABLES, Options};
+use crate::compaction::{self, NewTables, TableFactory};
+use crate::entry::{Mark, Seq};
+use crate::error::{Error, Result};
+use crate::filter::frozen::KeyHasher;
+use crate::fs::{Directory, FileId, FileName};
+use crate::memtable::{Memtable, MemtableWriter};
+use crate::read::{Horizon, View};
+use crate::sstable::Table;
+use crate::version::{Edit, Manifest, TableListing, Version};
+use crate::wal::{self, LogReader, LogWriter};
+
+pub struct Recovered {
+    pub factory: TableFactory,
+    pub manifest: Manifest,
+    pub view: View,
+    pub last_seq: Seq,
+    /// Empty logs that the manifest names. A read-only database has none.
+    pub logs: Vec<LogWriter>,
+}
+
+pub fn recover(options: &Options) -> Result<Recovered> {
+    options.check()?;
+    let directory = Arc::new(options.directory(options.path.clone())?);
+    if options.read_only {
+        view_read_only(options, directory)
+    } else {
+        recover_for_writing(options, directory)
+    }
+}
+
+/// What the logs hold may exist only in the page cache, so it is written anew as tables, and new
+/// logs replace the old. Nothing is deleted until a manifest that says so is durable.
+fn recover_for_writing(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
+    if options.create_if_missing {
+        directory.create_all()?;
+    }
+    directory.lock()?;
+    let found = directory.list()?;
+    let mut manifest = match read_manifest(&directory, &found)? {
+        Some(manifest) => manifest,
+        None if options.create_if_missing => {
+            directory.sync_ancestors()?;
+            Manifest::new(options.hash_seed.unwrap_or_else(|| RandomState::new().hash_one(())))
+        }
+        None => return Err(Error::NotFound { path: directory.path().to_owned() }),
+    };
+    directory.skip_ids_to(manifest.next_id);
+    found.iter().filter_map(|name| name.id()).for_each(|id| directory.skip_ids_past(id));
+    let factory = options.table_factory(directory.clone(), manifest.hash_seed);
+
+    let mut old_logs = open_logs(&directory, &manifest)?;
+    let mut version = open_tables(&directory, &manifest, &mut HashMap::new())?;
+    let mut replayed: Vec<NewTables> = Vec::new();
+    let last_seq = replay(&mut old_logs, manifest.flushed, options.memtable_bytes(), |memtable| {
+        let tables =
+            compaction::flush(&factory, &memtable, Seq::LATEST, &version, &Horizon::timeless())?;
+        version = version.edited(Edit::add_newest(tables.tables().to_vec()));
+        replayed.push(tables);
+        Ok(())
+    })?;
+    drop(old_logs);
+
+    let logs = (0..MEMTABLES).map(|_| LogWriter::create(&directory, manifest.hash_seed));
+    let logs = logs.collect::<Result<Vec<_>>>()?;
+    manifest.flushed = last_seq;
+    manifest.logs = logs.iter().map(LogWriter::id).collect();
+    manifest.set_tables(&version);
+    if found.contains(&FileName::NextManifest) {
+        directory.remove(FileName::NextManifest)?;
+    }
+    replayed.into_iter().for_each(|tables| drop(tables.keep()));
+    manifest.write(&directory)?;
+
+    let needed: HashSet<_> = manifest.files().chain([FileName::NextManifest]).collect();
+    found
+        .into_iter()
+        .filter(|name| !needed.contains(name))
+        .for_each(|name| directory.discard(name));
+    let view = View { memtables: Vec::new(), version: Arc::new(version) };
+    Ok(Recovered { factory, manifest, view, last_seq, logs })
+}
+
+/// Takes no lock. A live writer may delete a file before we have opened it, but only after it has
+/// replaced the manifest, and then we start again.
+fn view_read_only(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
+    let not_found = || Error::NotFound { path: directory.path().to_owned() };
+    let mut manifest = read_manifest(&directory, &directory.list()?)?.ok_or_else(not_found)?;
+    let mut opened = HashMap::new();
+    let (mut logs, version) = loop {
+        let logs = open_logs(&directory, &manifest);
+        match logs.and_then(|logs| Ok((logs, open_tables(&directory, &manifest, &mut opened)?))) {
+            Ok(files) => break files,
+            Err(error) => match Manifest::read(&directory)? {
+                newer if newer != manifest => manifest = newer,
+                _ => return Err(error),
+            },
+        }
+    };
+    let mut memtables = Vec::new();
+    let last_seq = replay(&mut logs, manifest.flushed, options.memtable_bytes(), |memtable| {
+        memtables.insert(0, memtable);
+        Ok(())
+    })?;
+    let factory = options.table_factory(directory, manifest.hash_seed);
+    let view = View { memtables, version: Arc::new(version) };
+    Ok(Recovered { factory, manifest, view, last_seq, logs: Vec::new() })
+}
+
+/// `None` if no database has ever finished opening here.
+fn read_manifest(directory: &Directory, found: &[FileName]) -> Result<Option<Manifest>> {
+    for &name in found {
+        let holds_data = match name {
+            FileName::Manifest | FileName::Table(_) => true,
+            FileName::Log(_) => directory.open(name)?.size_bytes()? > 0,
+            FileName::NextManifest => false,
+        };
+        if holds_data {
+            return Manifest::read(directory).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+pub fn open_logs(directory: &Directory, manifest: &Manifest) -> Result<Vec<LogReader>> {
+    let hasher = KeyHasher::new(manifest.hash_seed);
+    manifest.logs.iter().map(|&id| LogReader::open(directory, id, hasher)).collect()
+}
+
+/// Maps every table of the manifest that is not in `opened` already.
+fn open_tables(
+    directory: &Directory,
+    manifest: &Manifest,
+    opened: &mut HashMap<FileId, Arc<Table>>,
+) -> Result<Version> {
+    let mut open = |listing: &TableListing| {
+        if let Some(table) = opened.get(&listing.summary.id) {
+            return Ok(table.clone());
+        }
+        let table = Arc::new(listing.open(directory, manifest.hash_seed)?);
+        opened.insert(table.id(), table.clone());
+        Ok(table)
+    };
+    let levels = manifest.levels.iter().map(|level| level.iter().map(&mut open).collect());
+    Ok(Version::new(levels.collect::<Result<_>>()?))
+}
+
+/// Replays the logs into memtables, hands each to `full` in turn, and returns the last write's number.
+fn replay(
+    logs: &mut [LogReader],
+    flushed: Seq,
+    memtable_bytes: usize,
+    mut full: impl FnMut(Arc<Memtable>) -> Result<()>,
+) -> Result<Seq> {
+    let mut active: Option<MemtableWriter> = None;
+    let last_seq = wal::replay(logs, flushed, |previous, batch| {
+        if let Some(writer) = active.take_if(|writer| !writer.has_room_for(batch)) {
+            full(writer.into_memtable())?;
+        }
+        let capacity_bytes = memtable_bytes.max(batch.footprint_bytes());
+        active
+            .get_or_insert_with(|| MemtableWriter::new(previous, capacity_bytes))
+            .apply(batch, Mark::default());
+        Ok(())
+    })?;
+    active.map_or(Ok(()), |writer| full(writer.into_memtable()))?;
+    Ok(last_seq)
+}

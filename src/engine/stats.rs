@@ -1,0 +1,151 @@
+//! What a database reports about itself.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::commit::Committer;
+use crate::compaction::Merged;
+use crate::version::{Level, Run};
+
+/// The state of a database, and what it has done since it was opened.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The tables of each level, starting with level 0, where flushes go.
+    pub levels: Vec<LevelStats>,
+    /// The memory that holds writes which are not yet in tables.
+    pub memtable_bytes: u64,
+    /// What has been written to disk.
+    pub written: WrittenStats,
+    /// Memtables that became tables.
+    pub flushes: u64,
+    /// Merges of tables.
+    pub compactions: u64,
+    /// The time that those merges took.
+    pub compaction_time: Duration,
+    /// How often a writer was delayed because flushes or compactions were behind.
+    pub stalls: u64,
+    /// Those delays together.
+    pub stall_time: Duration,
+    /// What the quotient filters did.
+    pub filter: FilterStats,
+    /// What snapshots and iterators keep from being freed.
+    pub pinned: PinnedStats,
+}
+
+/// The tables of one level.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LevelStats {
+    /// Table files.
+    pub tables: u64,
+    /// The most tables of this level that one lookup may have to ask.
+    pub runs: u64,
+    /// Keys, counted once in each table that has them, deleted or not.
+    pub keys: u64,
+    /// The files together.
+    pub size_bytes: u64,
+}
+
+/// Bytes written to disk, by cause.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct WrittenStats {
+    /// Log records.
+    pub log_bytes: u64,
+    /// Tables made by flushes and bulk loads.
+    pub flush_bytes: u64,
+    /// Tables made by merges.
+    pub compaction_bytes: u64,
+}
+
+/// What the quotient filters did. A probe is rejected, is a false positive, or finds its key.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct FilterStats {
+    /// Times that a point read asked a table's filter.
+    pub probes: u64,
+    /// Probes that the filter ruled out. Each saved a read of the table.
+    pub rejected: u64,
+    /// Probes that the filter let through for a key that the table does not have.
+    pub false_positives: u64,
+    /// Entries that compaction streamed from old filters into new ones, without hashing.
+    pub fingerprints_merged: u64,
+    /// The part of [`Stats::compaction_time`] that this took.
+    pub merge_time: Duration,
+}
+
+/// What snapshots and iterators keep from being freed.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PinnedStats {
+    /// Snapshots and transactions that are held now.
+    pub snapshots: u64,
+    /// Overwritten versions that tables carry for snapshots, held now or when they were written.
+    pub old_version_bytes: u64,
+    /// Replaced tables whose disk space is not free, because iterators still read them.
+    pub table_bytes: u64,
+    /// Flushed memtables that iterators still read.
+    pub memtable_bytes: u64,
+}
+
+/// The part of [`Stats`] that background work and stalls add to.
+#[derive(Default)]
+pub struct WorkCounters(Stats);
+
+impl WorkCounters {
+    pub fn count_flush(&mut self, size_bytes: u64) {
+        self.0.flushes += 1;
+        self.count_load(size_bytes);
+    }
+
+    pub fn count_load(&mut self, size_bytes: u64) {
+        self.0.written.flush_bytes += size_bytes;
+    }
+
+    pub fn count_merge(&mut self, merged: &Merged, elapsed: Duration) {
+        self.0.compactions += 1;
+        self.0.compaction_time += elapsed;
+        self.0.written.compaction_bytes += merged.tables.size_bytes();
+        self.0.filter.fingerprints_merged += merged.fingerprints;
+        self.0.filter.merge_time += merged.filter_time;
+    }
+
+    pub fn count_stall(&mut self, elapsed: Duration) {
+        self.0.stalls += 1;
+        self.0.stall_time += elapsed;
+    }
+}
+
+impl Engine {
+    pub fn stats(&self) -> Stats {
+        let pinned = self.tree.pinned();
+        let view = self.view.hold();
+        let level = |tables: &Level| LevelStats {
+            tables: tables.len() as u64,
+            runs: Run::layer(tables).len() as u64,
+            keys: tables.iter().map(|table| u64::from(table.summary().keys)).sum(),
+            size_bytes: tables.iter().map(|table| table.size_bytes()).sum(),
+        };
+        let mut stats = self.work.lock().0.clone();
+        stats.levels = view.version.levels().iter().map(level).collect();
+        stats.memtable_bytes =
+            view.memtables.iter().map(|memtable| memtable.size_bytes() as u64).sum();
+        stats.written.log_bytes = self.committer.as_ref().map_or(0, Committer::logged_bytes);
+        let probes = self.filter_counters.total();
+        stats.filter.probes = probes.rejected + probes.false_positives + probes.found;
+        stats.filter.rejected = probes.rejected;
+        stats.filter.false_positives = probes.false_positives;
+        stats.pinned = PinnedStats {
+            snapshots: self.snapshots.count() as u64,
+            old_version_bytes: view
+                .version
+                .tables()
+                .map(|table| table.summary().old_version_bytes)
+                .sum(),
+            table_bytes: pinned.table_bytes,
+            memtable_bytes: pinned.memtable_bytes,
+        };
+        stats
+    }
+}

@@ -1,0 +1,45 @@
+//! Back-pressure: writers are slowed a little at a time, well before they would have to stop.
+
+use std::time::{Duration, Instant};
+
+use super::Engine;
+use crate::commit::{Committer, Receipt};
+use crate::compaction::STACK_DEPTH;
+use crate::error::Result;
+
+/// Writers slow down from this depth of level 0 on, and stop at the next.
+const SLOW_DEPTH: usize = 2 * STACK_DEPTH;
+pub const STOP_DEPTH: usize = 4 * STACK_DEPTH;
+
+/// What writers are held to under the lightest pressure. Full pressure divides it by 128.
+const FASTEST_BYTES_PER_SECOND: f32 = 4e9;
+const LONGEST_DELAY: Duration = Duration::from_millis(100);
+
+impl Engine {
+    /// Starts the work that a commit made due, and delays the writer if that work is behind.
+    #[cold]
+    pub(super) fn keep_pace(&self, receipt: &Receipt) {
+        if receipt.froze {
+            self.start_due_work();
+        }
+        let excess_depth = self.tree.level_0_depth().saturating_sub(SLOW_DEPTH);
+        let pressure =
+            receipt.last_memtable_fill.max(excess_depth as f32 / (STOP_DEPTH - SLOW_DEPTH) as f32);
+        if pressure > 0.0 && receipt.paced_bytes > 0 && self.options.background_threads {
+            let seconds = receipt.paced_bytes as f32 / FASTEST_BYTES_PER_SECOND
+                * (7.0 * pressure.min(1.0)).exp2();
+            let started = Instant::now();
+            self.signals.progress.wait_for(Duration::from_secs_f32(seconds).min(LONGEST_DELAY));
+            self.work.lock().count_stall(started.elapsed());
+        }
+    }
+
+    /// Waits for, or does, the flush that gives writers a memtable again.
+    #[cold]
+    pub(super) fn stall_for_room(&self, committer: &Committer) -> Result<()> {
+        let started = Instant::now();
+        self.flush_step(committer, || !committer.has_room())?;
+        self.work.lock().count_stall(started.elapsed());
+        Ok(())
+    }
+}
