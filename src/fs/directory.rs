@@ -126,15 +126,17 @@ impl Directory {
     }
 
     /// Makes the path to the directory durable, whichever process created it.
+    #[track_caller]
     pub fn sync_ancestors(&self) -> Result<()> {
         // A directory that we may not open, or that cannot be synced, is not one that we made.
         use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-        self.path.ancestors().skip(1).try_for_each(|ancestor| {
+        for ancestor in self.path.ancestors().skip(1) {
             let ancestor = if ancestor.as_os_str().is_empty() { Path::new(".") } else { ancestor };
             let outcome = self.fs.sync_dir(ancestor);
             tolerate(outcome, &[PermissionDenied, InvalidInput, ReadOnlyFilesystem])
-                .context("sync", ancestor)
-        })
+                .context("sync", ancestor)?;
+        }
+        Ok(())
     }
 
     pub fn lock(&self) -> Result<()> {
@@ -208,6 +210,7 @@ impl Directory {
 
     /// Makes the names in the directory durable.
     #[track_caller]
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.fs.sync_dir(&self.path).context("sync", &self.path)
     }
@@ -267,6 +270,7 @@ impl OpenFile {
         self.file.write_at(bytes, offset).context("write", &self.path)
     }
 
+    #[track_caller]
     #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.file.sync().context("sync", &self.path)

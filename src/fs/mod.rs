@@ -1,7 +1,8 @@
 //! The only door to the disk. The real file system and the simulated one both stand behind it.
 //!
 //! Nothing is durable until it is synced: a file's bytes and length by [`File::sync`], and its
-//! name, or the loss of its name, by [`FileSystem::sync_dir`] on its directory.
+//! name, or the loss of its name, by [`FileSystem::sync_dir`] on its directory. Each sync tracks
+//! its caller, so that the crash tests can leave out one call at a time.
 
 mod directory;
 mod real;
@@ -38,6 +39,7 @@ pub trait FileSystem: Send + Sync {
     /// The names in a directory, in no particular order.
     fn list_dir(&self, path: &Path) -> io::Result<Vec<OsString>>;
     /// Makes the directory's entries durable.
+    #[track_caller]
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
     /// Locks a directory against other writers. Fails with `WouldBlock` if it is locked.
     fn lock_dir(&self, path: &Path) -> io::Result<DirLock>;
@@ -60,6 +62,7 @@ pub trait File: Send + Sync {
     /// Writes all of `bytes` at `offset`. After a failure, any prefix may have been written.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     /// Makes the file's bytes and length durable.
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
     /// A hint that `range` will be synced later, so the disk may start on it now.
     fn start_writeback(&self, _range: Range<u64>) {}

@@ -112,7 +112,6 @@ impl FileSystem for Process {
         })
     }
 
-    #[track_caller]
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let sync = |machine: &mut Machine| machine.directory(path).map(|it| it.lock().sync());
         match self.begin(Kind::SyncDir, path, Some(Location::caller()))? {
@@ -199,7 +198,6 @@ impl File for OpenFile {
         )
     }
 
-    #[track_caller]
     fn sync(&self) -> io::Result<()> {
         let fault = self.process.begin(Kind::Sync, &self.path, Some(Location::caller()))?;
         let sync = |_: &mut Machine| {
