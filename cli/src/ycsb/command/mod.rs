@@ -1,0 +1,132 @@
+//! The `chastka ycsb` command.
+
+mod directory;
+mod html;
+mod options;
+mod plan;
+mod report;
+mod text;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use chastka::{Database, Keyspace};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use self::options::Format;
+pub use self::options::Options;
+use self::plan::{Plan, Step};
+use self::report::{FilterSavings, Level, PhaseReport, Report};
+use super::{FieldRecords, Operation};
+
+/// Runs the command, and prints its results to standard output.
+pub fn run(options: &Options) -> Result<()> {
+    let plan = Plan::new(options)?;
+    for warning in &plan.warnings {
+        eprintln!("warning: {warning}");
+    }
+    if let Some(path) = &options.report {
+        check_report_path(path)?;
+    }
+    let temporary;
+    let dir = match &options.dir {
+        Some(dir) => dir.as_path(),
+        None => {
+            temporary = tempfile::Builder::new().prefix("chastka-ycsb-").tempdir()?;
+            temporary.path()
+        }
+    };
+    let db = directory::open(dir, &plan.table, options.loads(), options.durability)?;
+    let report = measure(&db, plan, options)?;
+    db.close()?;
+
+    if let Some(path) = &options.report {
+        std::fs::write(path, html::Page(&report).to_string())
+            .with_context(|| format!("cannot write {path:?}"))?;
+    }
+    let text = match options.format {
+        Format::Table => text::Table(&report).to_string(),
+        Format::Ycsb => text::YcsbLines(&report).to_string(),
+        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+    };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+/// Fails now rather than after the run, and lets a report replace only an earlier report.
+fn check_report_path(path: &Path) -> Result<()> {
+    let mut start = Vec::new();
+    let file = File::options().read(true).append(true).create(true).open(path);
+    file.and_then(|file| file.take(html::SIGNATURE.len() as u64).read_to_end(&mut start))
+        .with_context(|| format!("cannot write {path:?}"))?;
+    ensure!(
+        start.is_empty() || start == html::SIGNATURE.as_bytes(),
+        "{path:?} exists and is not a report of this command: choose another name"
+    );
+    Ok(())
+}
+
+fn measure(db: &Database, plan: Plan, options: &Options) -> Result<Report> {
+    let keyspace = db.keyspace(&plan.table)?;
+    let (mut phases, mut inserted) = (Vec::new(), 0);
+    for mut step in plan.steps {
+        // Each workload carries on from the records that those before it added.
+        step.workload.record_count += inserted;
+        step.workload.loaded.end += inserted;
+        let phase = run_step(db, &keyspace, &plan.records, &step).with_context(|| {
+            let hint = if options.loads() { "" } else { " (were the same properties loaded?)" };
+            format!("{} failed{hint}", step.name)
+        })?;
+        if !step.is_load {
+            inserted += phase.measurements.count(Operation::Insert);
+        }
+        phases.push(phase);
+    }
+    Ok(Report {
+        workload: plan.title,
+        table: plan.table,
+        records: plan.record_count,
+        threads: plan.threads,
+        durability: options.durability.to_string(),
+        phases,
+        levels: db.stats().levels.iter().enumerate().map(Level::new).collect(),
+    })
+}
+
+fn run_step(
+    db: &Database,
+    keyspace: &Keyspace,
+    records: &FieldRecords,
+    step: &Step,
+) -> Result<PhaseReport> {
+    let bar = progress_bar(step)?;
+    let before = db.stats();
+    let phase = if step.is_load { super::load } else { super::run };
+    let measurements = phase(keyspace, records, &step.workload, &|done| bar.inc(done))?;
+    bar.set_message("settling");
+    let settling = Instant::now();
+    db.wait_idle()?;
+    Ok(PhaseReport {
+        name: step.name.clone(),
+        measurements,
+        settle_seconds: settling.elapsed().as_secs_f64(),
+        filter: FilterSavings::between(&before, &db.stats()),
+    })
+}
+
+/// Drawn on standard error, and only if that is a terminal.
+fn progress_bar(step: &Step) -> Result<ProgressBar> {
+    let loaded = &step.workload.loaded;
+    let length =
+        if step.is_load { Some(loaded.end - loaded.start) } else { step.workload.operation_count };
+    let (bar, template) = match length {
+        Some(length) => {
+            (ProgressBar::new(length), "{prefix:>4} {wide_bar} {human_pos}/{human_len} {msg:8}")
+        }
+        None => (ProgressBar::no_length(), "{prefix:>4} {spinner} {human_pos} {msg}"),
+    };
+    let bar = bar.with_style(ProgressStyle::with_template(template)?);
+    Ok(bar.with_prefix(step.name.clone()).with_finish(ProgressFinish::AndClear))
+}

@@ -1,0 +1,105 @@
+//! Workload files: Java properties, read by name and type.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// Named settings. A later value replaces an earlier one, and names ignore letter case.
+#[derive(Clone, Debug, Default)]
+pub struct Properties {
+    values: BTreeMap<String, String>,
+    asked_for: BTreeSet<&'static str>,
+}
+
+impl Properties {
+    /// Sets one property.
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.values.insert(name.trim().to_lowercase(), value.to_string().trim().to_owned());
+    }
+
+    /// Sets the properties in the file at `path`.
+    pub fn add_file(&mut self, path: &Path) -> Result<()> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {path:?}"))?;
+        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{path:?} is over 1 MiB: not a workload");
+        ensure!(!bytes.contains(&0), "{path:?} is binary or UTF-16: save it as UTF-8 text");
+        self.add_text(&String::from_utf8_lossy(&bytes));
+        Ok(())
+    }
+
+    /// Sets the properties in `text`: lines of `name=value`, `name: value` or `name value`.
+    /// `#` or `!` starts a comment line, and a final `\` continues a line.
+    pub fn add_text(&mut self, text: &str) {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let mut lines = text.split(['\n', '\r']).map(str::trim);
+        while let Some(first) = lines.next() {
+            if first.is_empty() || first.starts_with(['#', '!']) {
+                continue;
+            }
+            let mut line = first.to_owned();
+            while line.ends_with('\\') {
+                line.pop();
+                line.push_str(lines.next().unwrap_or_default());
+            }
+            let name_end = line.find(|c: char| c == '=' || c == ':' || c.is_whitespace());
+            let (name, rest) = line.split_at(name_end.unwrap_or(line.len()));
+            let rest = rest.trim_start();
+            self.set(name, rest.strip_prefix(['=', ':']).unwrap_or(rest));
+        }
+    }
+
+    /// The names that are set but that nothing has asked for.
+    pub fn unused(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().map(String::as_str).filter(|name| !self.asked_for.contains(name))
+    }
+
+    pub(super) fn text(&mut self, name: &'static str) -> Option<&str> {
+        self.asked_for.insert(name);
+        self.values.get(name).map(String::as_str)
+    }
+
+    pub(super) fn number<T: FromStr + PartialOrd + Display>(
+        &mut self,
+        name: &'static str,
+        default: T,
+        allowed: RangeInclusive<T>,
+    ) -> Result<T> {
+        let (least, most) = (allowed.start(), allowed.end());
+        match self.text(name) {
+            None if allowed.contains(&default) => Ok(default),
+            None => bail!("property {name} must be set, to a number from {least} to {most}"),
+            Some(text) => {
+                text.parse().ok().filter(|number| allowed.contains(number)).with_context(|| {
+                    format!(
+                        "property {name} is {text:?}, but must be a number from {least} to {most}"
+                    )
+                })
+            }
+        }
+    }
+
+    /// What the property's word stands for. The first of `words` is the default.
+    pub(super) fn choice<T: Copy>(&mut self, name: &'static str, words: &[(&str, T)]) -> Result<T> {
+        let text = self.text(name).unwrap_or(words[0].0);
+        let chosen = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+        chosen.map(|&(_, meaning)| meaning).with_context(|| {
+            let words: Vec<_> = words.iter().map(|&(word, _)| word).collect();
+            format!("property {name} is {text:?}, but must be one of: {}", words.join(", "))
+        })
+    }
+
+    /// A property that is false unless set.
+    pub(super) fn flag(&mut self, name: &'static str) -> Result<bool> {
+        self.choice(name, &[("false", false), ("true", true)])
+    }
+}

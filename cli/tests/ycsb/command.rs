@@ -1,0 +1,133 @@
+//! `chastka ycsb`, as a user runs it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use chastka::Database;
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A working directory with a workload file, and its own place for temporary files.
+fn sandbox() -> TempDir {
+    let dir = TempDir::new().unwrap();
+    let workload = "recordcount=300\r\noperationcount=500\r\nreadproportion=0.5\r\n\
+                    updateproportion=0\r\nreadmodifywriteproportion=0.5\r\n";
+    fs::write(dir.path().join("workload"), workload).unwrap();
+    fs::create_dir(dir.path().join("tmp")).unwrap();
+    dir
+}
+
+fn ycsb(dir: &TempDir, arguments: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_chastka"));
+    command.current_dir(dir).env("TMPDIR", dir.path().join("tmp"));
+    command.arg("ycsb").args(arguments.split(' ')).output().unwrap()
+}
+
+fn succeeds(dir: &TempDir, arguments: &str) -> String {
+    let output = ycsb(dir, arguments);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn fails(dir: &TempDir, arguments: &str, cause: &str) {
+    let output = ycsb(dir, arguments);
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success() && message.contains(cause), "{arguments}: {message}");
+}
+
+fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+#[test]
+fn the_main_job_runs_all_six_workloads_and_leaves_nothing() {
+    let dir = sandbox();
+    let table = succeeds(&dir, "-p recordcount=500 -p operationcount=500 --threads 2");
+    assert!(table.contains("500 records, 2 threads, durability buffered"), "{table}");
+    let phases = table.lines().filter_map(|line| line.split(' ').next());
+    let phases: Vec<_> = phases.filter(|word| (1..=4).contains(&word.len())).collect();
+    assert_eq!(phases, ["YCSB", "load", "A", "B", "C", "D", "E", "F", "The"]);
+    assert!(contents(&dir.path().join("tmp")).is_empty());
+}
+
+#[test]
+fn phases_run_apart_and_print_ycsb_lines_and_json() {
+    let dir = sandbox();
+    let lines = succeeds(&dir, "load -P workload --dir db --format ycsb --durability 50ms");
+    assert!(lines.starts_with("[OVERALL], RunTime(ms), "), "{lines}");
+    for line in
+        ["[INSERT], Operations, 300\n", "[INSERT], 99thPercentileLatency(us), ", "Return=OK, 300"]
+    {
+        assert!(lines.contains(line), "{lines}");
+    }
+
+    let report = succeeds(&dir, "run -P workload --dir db --format json --durability sync");
+    let report: Value = serde_json::from_str(&report).unwrap();
+    assert_eq!(report["durability"], "sync");
+    let [run] = &report["phases"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert_eq!(run["operations"], 500);
+    assert_eq!(run["by_operation"][0]["count"], 500, "each read-modify-write is also a read");
+    assert!(run["filter"]["probes"].as_u64() > Some(0));
+
+    fails(&dir, "run -P workload --dir db -p recordcount=9000", "is missing");
+    fails(&dir, "run -P workload --dir db -p table=other", "has not been loaded");
+    fails(&dir, "run -P workload --dir mistyped", "has not been loaded");
+    assert!(!dir.path().join("mistyped").exists());
+}
+
+#[test]
+fn bad_input_names_its_cause_and_an_unknown_property_only_warns() {
+    let dir = sandbox();
+    fails(&dir, "-P workload --dir db -p fieldcount=many", "fieldcount");
+    fails(&dir, "-P workload --dir db -p operationcount=0", "operationcount");
+    assert!(!dir.path().join("db").exists());
+    fails(&dir, "-P absent", "absent");
+    fails(&dir, "run -P workload", "--dir");
+    fs::write(dir.path().join("utf16"), b"\xff\xfer\0e\0").unwrap();
+    fails(&dir, "-P utf16", "UTF-16");
+
+    let output = ycsb(&dir, "-P workload -p recordcuont=5");
+    assert!(output.status.success());
+    assert!(
+        String::from_utf8(output.stderr).unwrap().contains("warning: property \"recordcuont\"")
+    );
+}
+
+#[test]
+fn data_that_it_did_not_create_is_left_alone() {
+    let dir = sandbox();
+    let path = |name| dir.path().join(name);
+    let add_users = |name| Database::open(path(name))?.keyspace("usertable")?.insert("ada", "1815");
+    fs::create_dir(path("files")).unwrap();
+    fs::write(path("files/notes"), "mine").unwrap();
+    add_users("theirs").unwrap();
+    succeeds(&dir, "load -P workload --dir shared -p table=scratch");
+    add_users("shared").unwrap();
+    for name in ["files", "theirs", "shared"] {
+        let before = contents(&path(name));
+        fails(&dir, &format!("-P workload --dir {name}"), "did not create");
+        assert!(contents(&path(name)) == before, "{name} was changed");
+    }
+    fails(&dir, "-P workload --report files/notes", "not a report");
+    assert_eq!(fs::read(path("files/notes")).unwrap(), b"mine");
+}
+
+#[test]
+fn the_report_is_one_page_in_which_text_stays_text() {
+    let dir = sandbox();
+    fs::rename(dir.path().join("workload"), dir.path().join("<script>")).unwrap();
+    for phase in ["load", "run"] {
+        succeeds(&dir, &format!("{phase} -P <script> -p table=<img>& --dir db --report page.html"));
+    }
+    let page = fs::read_to_string(dir.path().join("page.html")).unwrap();
+    for part in ["&lt;script&gt;", "&lt;img&gt;&amp;", "<svg", "p99.9", "Runs", "Table reads saved"]
+    {
+        assert!(page.contains(part), "{part} is missing");
+    }
+    for part in ["<script", "<img", "http", "NaN", "inf"] {
+        assert!(!page.contains(part), "{part} is there");
+    }
+}
