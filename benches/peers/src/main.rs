@@ -1,0 +1,170 @@
+//! Times chastka beside RocksDB, fjall and LMDB. README.md has the method.
+
+mod engines;
+mod inputs;
+mod report;
+mod results;
+mod rows;
+mod suites;
+mod system;
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs, io};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use crate::engines::EngineName;
+use crate::report::chart::Chart;
+use crate::report::markdown::Markdown;
+use crate::results::{Figure, Results};
+use crate::suites::{Job, Plan, Suite};
+
+/// Times chastka beside RocksDB, fjall and LMDB, and prints Markdown tables
+#[derive(Parser)]
+struct Options {
+    /// The suites to run
+    #[arg(long, value_delimiter = ',', value_enum, default_values_t = Suite::DEFAULT)]
+    suites: Vec<Suite>,
+    /// The engines to run [default: those that each suite's targets name]
+    #[arg(long, value_delimiter = ',')]
+    engines: Vec<EngineName>,
+    /// Only the rows whose ids start with one of these, as in `--rows load,get,ycsb-a`
+    #[arg(long, value_delimiter = ',')]
+    rows: Vec<String>,
+    /// Rounds to take medians over. The huge suite runs once
+    #[arg(long, default_value_t = 3)]
+    rounds: u32,
+    /// Records in the main database. The other databases scale with it
+    #[arg(long, default_value_t = 5_000_000, value_parser = clap::value_parser!(u64).range(1000..=1 << 40))]
+    records: u64,
+    /// Milliseconds for a time-boxed row of the main table. The other suites scale with it
+    #[arg(long, default_value_t = 1000)]
+    window_ms: u32,
+    /// A USGS GeoJSON feed, such as earthquakes.json of vega-datasets, for the JSON rows
+    #[arg(long, value_name = "FILE")]
+    earthquakes: Option<PathBuf>,
+    /// Where to make the databases. It must be on a real disk
+    #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/target/databases"))]
+    dir: PathBuf,
+    /// Saves the raw figures as JSON, after every job
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Takes the figures that this run lacks from saved results
+    #[arg(long, value_name = "FILE")]
+    against: Vec<PathBuf>,
+    /// Runs nothing, and reports on saved results
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["suites", "engines", "records"])]
+    render: Option<PathBuf>,
+    /// Draws the main table as an SVG chart
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Runs every job in this process, for a profiler
+    #[arg(long)]
+    in_process: bool,
+    /// Does one job, given as JSON, and prints its figures
+    #[arg(long, hide = true)]
+    job: Option<String>,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    if let Some(job) = &options.job {
+        let figures = serde_json::from_str::<Job>(job)?.measure()?;
+        return Ok(serde_json::to_writer(io::stdout(), &figures)?);
+    }
+    let saved =
+        options.against.iter().map(|path| Results::read(path)).collect::<Result<Vec<_>>>()?;
+    let mut results = match &options.render {
+        Some(path) => Results::read(path)?,
+        None => Results::new(system::describe_machine()?, options.records),
+    };
+    for other in &saved {
+        ensure!(other.records == results.records, "--against needs --records {}", other.records);
+    }
+    if options.render.is_none() {
+        measure(&options, &mut results)?;
+    }
+    for other in saved {
+        results.borrow_from(other);
+    }
+
+    let mut tables = suites::tables(results.records);
+    for table in &mut tables {
+        table.rows.retain(|row| rows::is_chosen(&options.rows, &row.id));
+    }
+    print!("{}", Markdown { results: &results, tables: &tables });
+    if let Some(path) = &options.chart {
+        let chart = Chart { results: &results, rows: &tables[0].rows };
+        fs::write(path, chart.to_string()).with_context(|| format!("cannot write {path:?}"))?;
+    }
+    Ok(())
+}
+
+fn measure(options: &Options, results: &mut Results) -> Result<()> {
+    fs::create_dir_all(&options.dir).with_context(|| format!("cannot create {:?}", options.dir))?;
+    let jobs = jobs(options)?;
+    for (done, job) in jobs.iter().enumerate() {
+        let name = format!("{:?} on {}", job.suite, job.engine.title());
+        eprint!("[{}/{}] {name}", done + 1, jobs.len());
+        let began = Instant::now();
+        let figures = if options.in_process { job.measure() } else { measure_in_child(job) };
+        eprintln!(": {:.1} s", began.elapsed().as_secs_f64());
+        results.figures.extend(figures.with_context(|| format!("{name} failed"))?);
+        if let Some(path) = &options.save {
+            results.write(path)?;
+        }
+    }
+    Ok(())
+}
+
+/// Each round takes every engine through a suite before the next suite, and starts one engine later.
+fn jobs(options: &Options) -> Result<Vec<Job>> {
+    let plan = Plan {
+        records: options.records,
+        window: Duration::from_millis(options.window_ms.into()),
+        rows: options.rows.clone(),
+        earthquakes: options.earthquakes.clone(),
+        scratch: options.dir.clone(),
+    };
+    let mut suites = options.suites.clone();
+    suites.retain(|suite| suite.rows(plan.records).iter().any(|row| plan.wants(&row.id)));
+    ensure!(!suites.is_empty(), "--rows matches no row of the chosen suites");
+    if suites.contains(&Suite::Json) && !plan.earthquakes.as_ref().is_some_and(|path| path.exists())
+    {
+        eprintln!("Skipping the JSON rows: --earthquakes names no file.");
+        suites.retain(|&suite| suite != Suite::Json);
+    }
+
+    let mut jobs = Vec::new();
+    for round in 0..options.rounds as usize {
+        for &suite in suites.iter().filter(|&&suite| suite != Suite::Huge || round == 0) {
+            let mut engines = options.engines.clone();
+            if engines.is_empty() {
+                engines.extend(
+                    EngineName::value_variants()
+                        .iter()
+                        .filter(|&&engine| suite.usually_runs(engine)),
+                );
+            }
+            let shift = round % engines.len();
+            engines.rotate_left(shift);
+            jobs.extend(engines.into_iter().map(|engine| Job {
+                suite,
+                engine,
+                plan: plan.clone(),
+            }));
+        }
+    }
+    Ok(jobs)
+}
+
+fn measure_in_child(job: &Job) -> Result<Vec<Figure>> {
+    let mut child = Command::new(env::current_exe()?);
+    let output =
+        child.arg("--job").arg(serde_json::to_string(job)?).stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "its process ended with {}", output.status);
+    Ok(serde_json::from_slice(&output.stdout)?)
+}

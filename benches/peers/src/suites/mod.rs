@@ -1,0 +1,129 @@
+//! The suites. Each lists its rows, and measures them for one engine.
+
+mod bench;
+mod counters;
+mod features;
+mod filter;
+mod huge;
+mod json;
+mod kilobyte;
+mod standard;
+mod synced;
+mod wide;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use self::bench::Bench;
+pub use self::bench::Plan;
+use crate::engines::{self, Engine, EngineName};
+use crate::results::Figure;
+use crate::rows::Row;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum Suite {
+    /// Load, gets, scans, YCSB and cold reads, on one database
+    Standard,
+    /// A load of 1,000-byte values
+    Kilobyte,
+    /// Synced writes
+    Sync,
+    /// Compressed JSON records (needs --earthquakes)
+    Json,
+    /// Other keys, values and operations
+    Wide,
+    /// Transactions, expiry, queues, checkpoints, bulk load and more
+    Features,
+    /// Ten times the records, once
+    Huge,
+}
+
+/// A titled group of rows.
+pub struct Table {
+    pub title: String,
+    pub rows: Vec<Row>,
+}
+
+impl Suite {
+    pub const DEFAULT: [Self; 4] = [Self::Standard, Self::Kilobyte, Self::Sync, Self::Json];
+
+    /// Whether the suite runs `engine` when no engines are named.
+    pub fn usually_runs(self, engine: EngineName) -> bool {
+        use EngineName::*;
+        match self {
+            Self::Kilobyte | Self::Json => engine != Lmdb,
+            Self::Huge => matches!(engine, Chastka | Rocksdb | RocksdbUniversal),
+            _ => true,
+        }
+    }
+
+    /// The rows that compare engines.
+    pub fn rows(self, records: u64) -> Vec<Row> {
+        match self {
+            Self::Standard => standard::rows(),
+            Self::Kilobyte => kilobyte::rows(records),
+            Self::Sync => synced::rows(),
+            Self::Json => json::rows(records),
+            Self::Wide => wide::rows(records),
+            Self::Features => features::rows(records),
+            Self::Huge => huge::rows(records),
+        }
+    }
+
+    fn measure<E: Engine>(self, bench: &mut Bench<'_>) -> Result<()> {
+        match self {
+            Self::Standard => standard::measure::<E>(bench),
+            Self::Kilobyte => kilobyte::measure::<E>(bench),
+            Self::Sync => synced::measure::<E>(bench),
+            Self::Json => json::measure::<E>(bench),
+            Self::Wide => wide::measure::<E>(bench),
+            Self::Features => features::measure::<E>(bench),
+            Self::Huge => huge::measure::<E>(bench),
+        }
+    }
+}
+
+/// Every table of the report. The first is the one that the chart draws.
+pub fn tables(records: u64) -> Vec<Table> {
+    use Suite::*;
+    let table = |title: &str, suites: &[Suite]| Table {
+        title: title.to_owned(),
+        rows: suites.iter().flat_map(|suite| suite.rows(records)).collect(),
+    };
+    vec![
+        table("Main comparison", &[Standard, Kilobyte, Sync, Json, Huge]),
+        Table { title: "What the filter buys and costs".to_owned(), rows: filter::rows(records) },
+        Table { title: "The runner alone".to_owned(), rows: standard::runner_rows() },
+        table("Other inputs and operations", &[Wide]),
+        table("Features", &[Features]),
+    ]
+}
+
+/// One suite on one engine: the work of one process.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub suite: Suite,
+    pub engine: EngineName,
+    pub plan: Plan,
+}
+
+impl Job {
+    pub fn measure(&self) -> Result<Vec<Figure>> {
+        let Self { suite, engine, plan } = self;
+        let mut bench = Bench::new(*engine, plan);
+        match engine {
+            EngineName::Chastka => suite.measure::<engines::chastka::Chastka>(&mut bench)?,
+            #[cfg(feature = "rocksdb")]
+            EngineName::Rocksdb | EngineName::RocksdbMmap | EngineName::RocksdbUniversal => {
+                suite.measure::<engines::rocksdb::Rocksdb>(&mut bench)?;
+            }
+            #[cfg(feature = "fjall")]
+            EngineName::Fjall => suite.measure::<engines::fjall::Fjall>(&mut bench)?,
+            #[cfg(feature = "lmdb")]
+            EngineName::Lmdb => suite.measure::<engines::lmdb::Lmdb>(&mut bench)?,
+            #[cfg(not(all(feature = "rocksdb", feature = "fjall", feature = "lmdb")))]
+            other => anyhow::bail!("this build leaves out {}", other.title()),
+        }
+        Ok(bench.figures)
+    }
+}

@@ -1,0 +1,98 @@
+//! What Linux can tell of this process's I/O, and control of the page cache for a database's files.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::fs::{Advice, fadvise};
+use rustix::mm;
+
+const LOG_EXTENSIONS: [&str; 3] = ["qlog", "log", "jnl"];
+
+/// The text after `name:` in a file under `/proc`.
+fn proc_field(path: &str, name: &str) -> Result<String> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    let field = fields.find(|(field, _)| field.trim() == name);
+    Ok(field.with_context(|| format!("{path} has no {name}"))?.1.trim().to_owned())
+}
+
+pub fn describe_machine() -> Result<String> {
+    let processor =
+        proc_field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into());
+    let cores = std::thread::available_parallelism()?;
+    let kib: u64 = proc_field("/proc/meminfo", "MemTotal")?.trim_end_matches(" kB").parse()?;
+    Ok(format!("{processor}, {cores} cores, {} GiB of memory", kib >> 20))
+}
+
+/// Bytes that the process's other threads have passed to `write`. Every LSM here writes its log
+/// from the client's thread and all else from its own.
+pub fn bytes_written_by_other_threads() -> Result<u64> {
+    let own: u64 = proc_field("/proc/thread-self/io", "wchar")?.parse()?;
+    Ok(proc_field("/proc/self/io", "wchar")?.parse::<u64>()? - own)
+}
+
+/// 4 KiB pages that the process has had to fetch from the disk.
+pub fn pages_read() -> Result<u64> {
+    Ok(proc_field("/proc/self/io", "read_bytes")?.parse::<u64>()? / 4096)
+}
+
+fn files_under(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            files.extend(files_under(&path)?);
+        } else {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+/// The size of a database, leaving out logs, holes and preallocated space.
+pub fn disk_used_bytes(dir: &Path) -> Result<u64> {
+    let is_log = |file: &Path| {
+        file.extension().is_some_and(|found| LOG_EXTENSIONS.iter().any(|log| found == *log))
+    };
+    // A file that an engine has deleted since the listing takes no space.
+    let files = files_under(dir)?.into_iter().filter(|file| !is_log(file));
+    let sizes = files.filter_map(|file| file.metadata().ok());
+    Ok(sizes.map(|size| size.len().min(size.blocks() * 512)).sum())
+}
+
+/// Drops every file under `dir` from the page cache.
+pub fn evict(dir: &Path) -> Result<()> {
+    unmap_pages(dir)?;
+    for path in files_under(dir)? {
+        let file = File::open(path)?;
+        file.sync_data()?;
+        fadvise(&file, 0, None, Advice::DontNeed)?;
+    }
+    Ok(())
+}
+
+/// The kernel keeps a page that is mapped, so this process's read-only maps must let go first.
+fn unmap_pages(dir: &Path) -> Result<()> {
+    let dir = dir.canonicalize()?;
+    for line in fs::read_to_string("/proc/self/maps")?.lines() {
+        let is_ours = line.find('/').is_some_and(|at| Path::new(&line[at..]).starts_with(&dir));
+        let Some((addresses, _)) = line.split_once(" r--").filter(|_| is_ours) else { continue };
+        let (start, end) = addresses.split_once('-').context("a map has no address range")?;
+        let (start, end) = (usize::from_str_radix(start, 16)?, usize::from_str_radix(end, 16)?);
+        // SAFETY: the range is a read-only map of a file, so its bytes stay the same and are only
+        // fetched anew. The database is idle, so the map cannot have gone since it was listed.
+        unsafe { mm::madvise(start as *mut _, end - start, mm::Advice::LinuxDontNeed)? };
+    }
+    Ok(())
+}
+
+/// Brings a file into the page cache from `offset` to its end, and nothing before.
+pub fn cache_tail(path: &Path, offset: u64) -> Result<()> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(offset))?;
+    io::copy(&mut file, &mut io::sink())?;
+    Ok(())
+}
