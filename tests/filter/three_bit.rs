@@ -47,8 +47,9 @@ impl<Word: Copy + Default + Into<u64> + TryFrom<u64>> ThreeBitFilter<Word> {
 
     /// Walks back to the cluster's start, then forward one run for each occupied slot.
     fn run_start(&self, quotient: usize) -> usize {
-        let mut start = self.cluster_start(quotient);
-        for home in start..quotient {
+        let cluster_start = self.cluster_start(quotient);
+        let mut start = cluster_start;
+        for home in cluster_start..quotient {
             if self.has(home, OCCUPIED) {
                 start += 1;
                 while self.has(start, CONTINUATION) {
