@@ -30,6 +30,16 @@ fn bad_arguments_are_named() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+fn a_filter_of_terabytes_does_not_end_the_process() {
+    // Only a system that overcommits without limit grants it.
+    match QuotientFilter::with_bits(40, 24) {
+        Ok(filter) => assert!(!filter.contains("ada")),
+        Err(error) => assert!(error.to_string().contains("not enough memory"), "{error}"),
+    }
+}
+
+#[test]
 fn a_full_filter_is_unchanged() {
     for capacity in [2, 19, 20, 21, 1000] {
         let mut filter = filled(QuotientFilter::new(capacity, 0.01), 0..capacity);

@@ -17,9 +17,12 @@ mod tests;
 
 pub use super::cpu::{Cpu, with_cpu_features};
 pub use build::{FilterBytes, build};
-pub use fingerprint::{Fingerprint, Located, Ordinal};
+pub use fingerprint::{Fingerprint, Ordinal};
 pub use hasher::KeyHasher;
-pub use merge::{MergeError, MergeInput, merge};
+pub use merge::{MergeInput, merge};
 pub use read::FrozenFilter;
 pub use route::{Destination, Route};
-pub use shape::{FilterDamage, MAX_KEYS, Shape};
+pub use shape::{MAX_KEYS, Shape};
+// The engine uses these without naming them.
+#[cfg(any(test, feature = "internals"))]
+pub use {fingerprint::Located, merge::MergeError, shape::FilterDamage};

@@ -195,7 +195,7 @@ fn a_merge_fails_unless_each_output_key_is_filled_once() {
 #[test]
 fn damaged_bytes_never_panic_and_never_merge_into_a_bad_filter() {
     let mut rng = Rng::with_seed(8);
-    for round in 0..600 {
+    for round in 0..5000 {
         let keys = rng.u32(1..5000);
         let mut built = [Built::new(&fingerprints(&mut rng, keys as usize, round % SPREADS))];
         let FilterBytes { gate, locators } = &mut built[0].bytes;
