@@ -210,7 +210,6 @@ impl Directory {
 
     /// Makes the names in the directory durable.
     #[track_caller]
-    #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.fs.sync_dir(&self.path).context("sync", &self.path)
     }
@@ -270,7 +269,6 @@ impl OpenFile {
         self.file.write_at(bytes, offset).context("write", &self.path)
     }
 
-    #[track_caller]
     #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.file.sync().context("sync", &self.path)
