@@ -50,10 +50,13 @@ mod api;
 
 pub use api::{
     Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keyspace,
-    LookupOutcome, LookupStep, Readable, Row, Snapshot, TableInfo, Transaction, Writable,
+    LookupOutcome, LookupStep, Readable, ReverseCursor, Row, Snapshot, TableInfo, Transaction,
+    Writable,
 };
 pub use commit::Durability;
-pub use engine::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
+pub use engine::{
+    FilterStats, LevelStats, MAX_KEYSPACE_NAME_BYTES, PinnedStats, Stats, WrittenStats,
+};
 pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub use error::{Error, Result};
 pub use slice::Slice;

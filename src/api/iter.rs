@@ -93,17 +93,40 @@ impl Cursor {
 
     /// The next row, or `None` at the end of the range.
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
-        self.0.next(
-            Direction::Forward,
-            #[inline(always)]
-            |key, row| Ok(Row { key, value: row.value()?, expires_at: row.stamp().expires_at }),
-        )
+        Row::next_of(&mut self.0, Direction::Forward)
     }
 }
 
 impl fmt::Debug for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cursor").finish_non_exhaustive()
+    }
+}
+
+/// A [`Cursor`] that runs from the greatest key down.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let db = chastka::Database::open(&dir)?;
+/// let users = db.keyspace("users")?;
+/// users.insert("ada", "1815")?;
+/// users.insert("grace", "1906")?;
+/// assert_eq!(users.reverse_cursor(..).next_row()?.unwrap().key(), b"grace");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a cursor reads nothing until it is asked for a row"]
+pub struct ReverseCursor(pub(super) Rows);
+
+impl ReverseCursor {
+    /// The next row down, or `None` at the start of the range.
+    pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
+        Row::next_of(&mut self.0, Direction::Backward)
+    }
+}
+
+impl fmt::Debug for ReverseCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReverseCursor").finish_non_exhaustive()
     }
 }
 
@@ -114,7 +137,16 @@ pub struct Row<'a> {
     expires_at: Timestamp,
 }
 
-impl Row<'_> {
+impl<'a> Row<'a> {
+    #[inline(always)]
+    fn next_of(rows: &'a mut Rows, direction: Direction) -> Result<Option<Self>> {
+        rows.next(
+            direction,
+            #[inline(always)]
+            |key, row| Ok(Row { key, value: row.value()?, expires_at: row.stamp().expires_at }),
+        )
+    }
+
     /// The row's key.
     #[inline]
     pub fn key(&self) -> &[u8] {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use super::reader::Reader;
 use super::writes::Writes;
-use super::{Cursor, Iter, KeyBounds, Readable, Transaction, Writable};
+use super::{Cursor, Iter, KeyBounds, Readable, ReverseCursor, Transaction, Writable};
 use crate::engine::{Handle, KeyspaceState};
 use crate::entry::{KeyspaceId, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
@@ -96,6 +96,11 @@ impl Keyspace {
     /// A cursor that lends the rows whose keys lie in `range`.
     pub fn cursor(&self, range: impl KeyBounds) -> Cursor {
         Cursor(self.reader().range(self, &range))
+    }
+
+    /// As [`cursor`](Self::cursor), from the greatest key down.
+    pub fn reverse_cursor(&self, range: impl KeyBounds) -> ReverseCursor {
+        ReverseCursor(self.reader().range(self, &range))
     }
 
     /// The row with the least key. It stays quick however many rows before it were removed.

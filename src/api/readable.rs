@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::reader::Reader;
-use super::{Cursor, Iter, KeyBounds, Keyspace};
+use super::{Cursor, Iter, KeyBounds, Keyspace, ReverseCursor};
 use crate::error::Result;
 use crate::slice::Slice;
 
@@ -57,6 +57,11 @@ pub trait Readable: HasReader {
     /// A cursor that lends the rows whose keys lie in `range`.
     fn cursor(&self, keyspace: &Keyspace, range: impl KeyBounds) -> Cursor {
         Cursor(self.reader().range(keyspace, &range))
+    }
+
+    /// As [`cursor`](Self::cursor), from the greatest key down.
+    fn reverse_cursor(&self, keyspace: &Keyspace, range: impl KeyBounds) -> ReverseCursor {
+        ReverseCursor(self.reader().range(keyspace, &range))
     }
 
     /// The row with the least key.

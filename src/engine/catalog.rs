@@ -11,7 +11,8 @@ use crate::error::{Error, Result};
 use crate::read::{Scan, View};
 use crate::sync::{AtomicBool, Ordering};
 
-const MAX_NAME_BYTES: usize = 255;
+/// The longest name of a keyspace.
+pub const MAX_KEYSPACE_NAME_BYTES: usize = 255;
 /// The row that holds the next id. It is not UTF-8, so it is no keyspace's name.
 const NEXT_ID_KEY: &[u8] = &[0xff];
 
@@ -81,10 +82,10 @@ impl Engine {
     /// Opens a keyspace, creating it if need be.
     pub fn keyspace(&self, name: &str) -> Result<Arc<KeyspaceState>> {
         self.check_open()?;
-        if name.len() > MAX_NAME_BYTES {
+        if name.len() > MAX_KEYSPACE_NAME_BYTES {
             let len = name.len();
             return Err(Error::invalid(format!(
-                "a keyspace name of {len} bytes is past the limit of {MAX_NAME_BYTES}"
+                "a keyspace name of {len} bytes is past the limit of {MAX_KEYSPACE_NAME_BYTES}"
             )));
         }
         let mut catalog = self.catalog.lock();

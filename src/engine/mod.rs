@@ -18,7 +18,7 @@ mod tree;
 use std::sync::Arc;
 
 pub use background::Handle;
-pub use catalog::KeyspaceState;
+pub use catalog::{KeyspaceState, MAX_KEYSPACE_NAME_BYTES};
 pub use load::Loader;
 pub use options::Options;
 pub use stats::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
