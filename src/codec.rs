@@ -15,6 +15,16 @@ pub fn checksum(salt: u32, bytes: &[u8]) -> u32 {
     hasher.finalize()
 }
 
+/// The salt for which the [`checksum`] of `bytes` is `crc`. It runs the CRC backwards.
+pub fn salt_for(crc: u32, bytes: &[u8]) -> u32 {
+    const POLYNOMIAL: u32 = 0xedb8_8320;
+    let undo_bit = |state: u32, _| match state >> 31 {
+        0 => state << 1,
+        _ => (state ^ POLYNOMIAL) << 1 | 1,
+    };
+    !bytes.iter().rfold(!crc, |state, &byte| (0..8).fold(state, undo_bit) ^ u32::from(byte))
+}
+
 /// A growing buffer of encoded fields.
 pub trait Encode {
     fn put(&mut self, bytes: &[u8]);

@@ -55,7 +55,8 @@ pub use api::{
 };
 pub use commit::Durability;
 pub use engine::{
-    FilterStats, LevelStats, MAX_KEYSPACE_NAME_BYTES, PinnedStats, Stats, WrittenStats,
+    FilterStats, LevelStats, MAX_KEYSPACE_NAME_BYTES, PinnedStats, RepairReport, Stats,
+    SuspectRange, WrittenStats,
 };
 pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub use error::{Error, Result};

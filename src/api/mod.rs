@@ -10,6 +10,7 @@ mod keyspace;
 mod range;
 mod readable;
 mod reader;
+mod repair;
 mod rows;
 mod snapshot;
 mod tracking;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::Engine;
 use crate::entry::{Direction, Entry, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
+use crate::filter::frozen::KeyHasher;
 use crate::read::{Scan, View};
 use crate::sync::{AtomicBool, Ordering};
 
@@ -74,7 +75,34 @@ impl Catalog {
                 }
             }
         }
+        // A repair may have saved a name, but not the count.
+        let past_names = catalog.keyspaces().map(|keyspace| KeyspaceId(keyspace.id.0 + 1));
+        catalog.next_id = past_names.fold(catalog.next_id, KeyspaceId::max);
         Ok(catalog)
+    }
+
+    /// Sorted by name.
+    pub fn keyspaces(&self) -> impl Iterator<Item = &Arc<KeyspaceState>> {
+        self.by_name.values()
+    }
+
+    /// Gives `id` a name, if `commit` succeeds with the rows that say so.
+    pub fn add(
+        &mut self,
+        name: &str,
+        id: KeyspaceId,
+        hasher: KeyHasher,
+        commit: impl FnOnce(&WriteBatch) -> Result<()>,
+    ) -> Result<Arc<KeyspaceState>> {
+        let next_id = self.next_id.max(KeyspaceId(id.0.saturating_add(1)));
+        let mut batch = WriteBatch::new(hasher);
+        batch.set(KeyspaceId::CATALOG, name.as_bytes(), &id.key(&[]), Timestamp::NEVER)?;
+        batch.set(KeyspaceId::CATALOG, NEXT_ID_KEY, &next_id.key(&[]), Timestamp::NEVER)?;
+        commit(&batch)?;
+        self.next_id = next_id;
+        let keyspace = KeyspaceState::new(id, name);
+        self.by_name.insert(name.to_owned(), keyspace.clone());
+        Ok(keyspace)
     }
 }
 
@@ -94,13 +122,8 @@ impl Engine {
         } else if self.options.read_only {
             return Err(Error::NoSuchKeyspace { name: name.to_owned() });
         }
-        let (id, next_id) = (catalog.next_id, KeyspaceId(catalog.next_id.0 + 1));
-        let mut batch = WriteBatch::new(self.hasher);
-        batch.set(KeyspaceId::CATALOG, name.as_bytes(), &id.key(&[]), Timestamp::NEVER)?;
-        batch.set(KeyspaceId::CATALOG, NEXT_ID_KEY, &next_id.key(&[]), Timestamp::NEVER)?;
-        self.commit(&batch, |_| Ok(()))?;
-        catalog.next_id = next_id;
-        Ok(catalog.by_name.entry(name.to_owned()).or_insert(KeyspaceState::new(id, name)).clone())
+        let id = catalog.next_id;
+        catalog.add(name, id, self.hasher, |batch| self.commit(batch, |_| Ok(())))
     }
 
     /// Deleting a keyspace that does not exist does nothing.
@@ -122,7 +145,7 @@ impl Engine {
 
     /// Sorted by name.
     pub fn keyspaces(&self) -> Vec<Arc<KeyspaceState>> {
-        self.catalog.lock().by_name.values().cloned().collect()
+        self.catalog.lock().keyspaces().cloned().collect()
     }
 
     pub fn contains_keyspace(&self, name: &str) -> bool {

@@ -10,6 +10,7 @@ mod maintenance;
 mod options;
 mod reclaim;
 mod recovery;
+mod repair;
 mod staging;
 mod stats;
 mod throttle;
@@ -21,6 +22,7 @@ pub use background::Handle;
 pub use catalog::{KeyspaceState, MAX_KEYSPACE_NAME_BYTES};
 pub use load::Loader;
 pub use options::Options;
+pub use repair::{RepairReport, SuspectRange, repair};
 pub use stats::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
 
 use self::background::Signals;

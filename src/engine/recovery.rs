@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::options::{MEMTABLES, Options};
 use crate::compaction::{self, NewTables, TableFactory};
-use crate::entry::{Mark, Seq};
+use crate::entry::{Mark, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileId, FileName};
@@ -158,17 +158,42 @@ fn replay(
     memtable_bytes: usize,
     mut full: impl FnMut(Arc<Memtable>) -> Result<()>,
 ) -> Result<Seq> {
-    let mut active: Option<MemtableWriter> = None;
-    let last_seq = wal::replay(logs, flushed, |previous, batch| {
-        if let Some(writer) = active.take_if(|writer| !writer.has_room_for(batch)) {
+    let mut refill = Refill::new(memtable_bytes);
+    let last_seq =
+        wal::replay(logs, flushed, |previous, batch| refill.add(previous, batch, &mut full))?;
+    refill.finish(full)?;
+    Ok(last_seq)
+}
+
+/// Puts logged commits into memtables again, and hands each memtable to `full` in turn.
+pub struct Refill {
+    active: Option<MemtableWriter>,
+    memtable_bytes: usize,
+}
+
+impl Refill {
+    pub fn new(memtable_bytes: usize) -> Self {
+        Self { active: None, memtable_bytes }
+    }
+
+    /// `previous` is the number of the write before `batch`.
+    pub fn add(
+        &mut self,
+        previous: Seq,
+        batch: &WriteBatch,
+        full: impl FnOnce(Arc<Memtable>) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(writer) = self.active.take_if(|writer| !writer.has_room_for(batch)) {
             full(writer.into_memtable())?;
         }
-        let capacity_bytes = memtable_bytes.max(batch.footprint_bytes());
-        active
+        let capacity_bytes = self.memtable_bytes.max(batch.footprint_bytes());
+        self.active
             .get_or_insert_with(|| MemtableWriter::new(previous, capacity_bytes))
             .apply(batch, Mark::default());
         Ok(())
-    })?;
-    active.map_or(Ok(()), |writer| full(writer.into_memtable()))?;
-    Ok(last_seq)
+    }
+
+    pub fn finish(&mut self, full: impl FnOnce(Arc<Memtable>) -> Result<()>) -> Result<()> {
+        self.active.take().map_or(Ok(()), |writer| full(writer.into_memtable()))
+    }
 }

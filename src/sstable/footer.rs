@@ -92,6 +92,24 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// That of a table with nothing in it yet.
+    pub fn empty(id: FileId) -> Self {
+        Self {
+            id,
+            range: KeyRange::everything(),
+            keys: 0,
+            range_deletes: 0,
+            data_bytes: 0,
+            deletes: 0,
+            old_version_bytes: 0,
+            oldest_write: Seq::ZERO,
+            newest_seq: Seq::ZERO,
+            first_expiry: Timestamp::NEVER,
+            last_expiry: Timestamp::DELETED,
+            origin: Origin::TOP,
+        }
+    }
+
     /// Whether the table could shrink, by `now`, even if it were merged with no other.
     pub fn may_hold_dead_versions(&self, now: Timestamp) -> bool {
         self.deletes + self.range_deletes + self.old_version_bytes > 0 || self.first_expiry <= now

@@ -156,6 +156,36 @@ impl<'a> TableEntry<'a> {
         Some((self, units.len() - self.rest.len() + checked_value_len))
     }
 
+    /// The length of the record that `bytes` begin with, for when the offsets are lost. A record
+    /// does not say where it ends, so this finds the first place at which its checksum holds.
+    pub(super) fn measure(table: &'a Table, ordinal: Ordinal, bytes: &'a [u8]) -> Option<usize> {
+        let stamp = Stamp { seq: Seq::ZERO, expires_at: Timestamp::NEVER };
+        let (key, rest) = (&[][..], &[][..]);
+        let blank =
+            Self { table, key, rest, stamp, ordinal, stored_len: 0, unpacked_len: 0, flags: 0 };
+        let mut units = bytes;
+        let last = loop {
+            let (unit, _) = blank.with_fields_of(units)?;
+            if !unit.has(HAS_OLDER) {
+                break unit;
+            }
+            units = &unit.rest[unit.stored_len as usize..];
+        };
+        let salt = table.salt(ordinal);
+        let (crc, mut running, value) = if last.has(OWN_VALUE_CRC) {
+            let (crc, value) = last.rest.split_first_chunk()?;
+            (crc, salt, value)
+        } else {
+            let fields = &units[CRC_BYTES..units.len() - last.rest.len()];
+            (units.first_chunk()?, checksum(salt, fields), last.rest)
+        };
+        let mut after = value;
+        while running != u32::from_le_bytes(*crc) {
+            running = checksum(running, after.split_off(..1)?);
+        }
+        Some(bytes.len() - after.len())
+    }
+
     pub fn table(&self) -> &'a Table {
         self.table
     }

@@ -299,10 +299,16 @@ impl Table {
 
     #[cold]
     fn first_layout(&self) -> Result<&Layout> {
-        let (Footer { summary, extents, .. }, shape) = self.read_footer()?;
+        let (footer, shape) = self.read_footer()?;
+        self.adopt(footer, shape);
+        self.layout()
+    }
+
+    /// Reads the table as `footer` lays it out.
+    pub(super) fn adopt(&self, Footer { summary, extents, .. }: Footer, shape: Shape) {
         let stride = (summary.data_bytes << 16) / u64::from(summary.keys.max(1));
         let shared_len = seek_index::shared_len(&summary.range);
-        Ok(self.layout.get_or_init(|| Layout { shape, extents, stride, shared_len }))
+        self.layout.get_or_init(|| Layout { shape, extents, stride, shared_len });
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@ use crate::slice::Slice;
 
 /// Writes of this size and alignment let the kernel cache, and then map, a table in huge pages.
 const WRITE_BYTES: usize = 2 << 20;
-const PART_ALIGNMENT: usize = 64;
+pub const PART_ALIGNMENT: usize = 64;
 
 /// Appends to a file through a buffer.
 struct Appender {
@@ -82,25 +82,11 @@ impl TableWriter {
         compression: Compression,
     ) -> Result<Self> {
         let file = directory.create(FileName::Table(id))?;
-        let summary = Summary {
-            id,
-            range: KeyRange::everything(),
-            keys: 0,
-            range_deletes: 0,
-            data_bytes: 0,
-            deletes: 0,
-            old_version_bytes: 0,
-            oldest_write: Seq::ZERO,
-            newest_seq: Seq::ZERO,
-            first_expiry: Timestamp::NEVER,
-            last_expiry: Timestamp::DELETED,
-            origin: Origin::TOP,
-        };
         Ok(Self {
             out: Appender { file, buffer: Vec::new(), written_bytes: 0 },
             hash_seed,
             salt: id.salt(hash_seed),
-            summary,
+            summary: Summary::empty(id),
             packer: Packer::new(compression),
             offsets: Vec::new(),
             seek_index: SeekIndexBuilder::default(),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{HEADER_BYTES, Header, Position};
-use crate::codec::checksum;
+use crate::codec::{checksum, salt_for};
 use crate::entry::WriteBatch;
 use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
@@ -36,6 +36,15 @@ impl LogReader {
         let file = directory.open(FileName::Log(id))?;
         let (salt, size_bytes) = (id.salt(hasher.seed()), file.size_bytes()?);
         Ok(Self { file, salt, hasher, size_bytes, offset: 0, window: Vec::new(), window_offset: 0 })
+    }
+
+    /// Takes the salt from the first record, for when the database's seed is lost. The payload's
+    /// checksum then shows whether that record, and so the salt, is sound.
+    pub fn infer_salt(&mut self) -> Result<()> {
+        if let Some((crc, fields)) = self.read(0, HEADER_BYTES as u64)?.split_first_chunk() {
+            self.salt = salt_for(u32::from_le_bytes(*crc), fields);
+        }
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {

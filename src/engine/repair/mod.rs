@@ -1,0 +1,197 @@
+//! Salvages a damaged database into a new directory.
+//!
+//! Each table is written anew from its readable records and keeps its place in the tree, and the
+//! logs' valid commits go on top. So only one table or one memtable is in hand at a time.
+
+mod inventory;
+mod report;
+mod tables;
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::Arc;
+
+pub use report::{RepairReport, SuspectRange};
+
+use self::inventory::Inventory;
+use self::report::Findings;
+use super::Options;
+use super::catalog::Catalog;
+use super::recovery::Refill;
+use super::staging::Staging;
+use crate::compaction::{self, TableFactory};
+use crate::entry::{Direction, Entry, KeyRange, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
+use crate::error::{Error, Result};
+use crate::filter::frozen::KeyHasher;
+use crate::fs::{Directory, FileId};
+use crate::memtable::Memtable;
+use crate::read::{Horizon, Scan, View};
+use crate::version::{Edit, Level, Version};
+use crate::wal::LogReader;
+
+pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
+    options.check()?;
+    let source = options.directory(options.path.clone())?;
+    // A writer would replace files under us, which would look like damage.
+    source.lock()?;
+    let mut findings = Findings::default();
+    let inventory = Inventory::take(&source, &mut findings)?;
+    let hash_seed = inventory.hash_seed.or(options.hash_seed);
+    let hasher = KeyHasher::new(hash_seed.unwrap_or_else(|| RandomState::new().hash_one(())));
+    let staging = Staging::begin(options, target)?;
+    let factory = options.table_factory(staging.directory.clone(), hasher.seed());
+
+    let mut levels = vec![Level::new(); inventory.levels.len()];
+    for (new, old) in levels.iter_mut().zip(&inventory.levels).rev() {
+        for remains in old {
+            new.extend(tables::rewrite(&source, remains, &factory, &mut findings)?);
+        }
+    }
+    let mut tree = NewTree {
+        top: Top { factory, version: Arc::new(Version::new(levels)) },
+        refill: Refill::new(options.memtable_bytes()),
+        last_seq: Seq::ZERO,
+    };
+    let mut logs = Logs { source: &source, inventory: &inventory, hasher, last: inventory.flushed };
+    for &id in &inventory.logs {
+        logs.salvage(id, &mut tree, &mut findings)?;
+    }
+
+    let view = tree.view()?;
+    let census = Census::take(&view, (options.time_source)().into())?;
+    let mut catalog = Catalog::read(&view, Seq::LATEST, source.path())?;
+    let made_up_names = name_the_nameless(&mut catalog, census.keyspaces, hasher, &mut tree)?;
+    staging.finish(&tree.view()?.version, tree.last_seq, hasher.seed())?;
+    let report = findings.into_report(catalog.keyspaces().map(Arc::as_ref));
+    Ok(RepairReport { rows: census.rows, made_up_names, ..report })
+}
+
+/// The new database's tables, and the way to put more on top.
+struct Top {
+    factory: TableFactory,
+    version: Arc<Version>,
+}
+
+impl Top {
+    fn flush(&mut self, memtable: Arc<Memtable>) -> Result<()> {
+        let Self { factory, version } = self;
+        let tables =
+            compaction::flush(factory, &memtable, Seq::LATEST, version, &Horizon::timeless())?;
+        *version = Arc::new(version.edited(Edit::add_newest(tables.keep())));
+        Ok(())
+    }
+}
+
+/// The new database. Its history starts again from zero.
+struct NewTree {
+    top: Top,
+    refill: Refill,
+    last_seq: Seq,
+}
+
+impl NewTree {
+    fn commit(&mut self, batch: &WriteBatch) -> Result<()> {
+        self.refill.add(self.last_seq, batch, |memtable| self.top.flush(memtable))?;
+        self.last_seq = self.last_seq.plus(batch.len());
+        Ok(())
+    }
+
+    /// Flushes every commit so far.
+    fn view(&mut self) -> Result<View> {
+        self.refill.finish(|memtable| self.top.flush(memtable))?;
+        Ok(View { memtables: Vec::new(), version: self.top.version.clone() })
+    }
+}
+
+/// The old database's logs, read one after another.
+struct Logs<'a> {
+    source: &'a Directory,
+    inventory: &'a Inventory,
+    hasher: KeyHasher,
+    /// The last write so far, as the old database numbered it, if that is known.
+    last: Option<Seq>,
+}
+
+impl Logs<'_> {
+    /// A lost commit could have written any key, so it makes them all suspect.
+    fn salvage(&mut self, id: FileId, tree: &mut NewTree, findings: &mut Findings) -> Result<()> {
+        let mut lose = |error| findings.lose(KeyRange::everything(), error);
+        let Ok(mut log) = self.open(id).map_err(&mut lose) else { return Ok(()) };
+        let lost = |log: &LogReader, offset| {
+            Error::corruption(log.path(), offset, "a commit is damaged or missing")
+        };
+        let mut end = 0;
+        while let Ok(Some(record)) = log.next_valid().map_err(&mut lose) {
+            let first = record.position.first;
+            let is_gap = self.last.is_some_and(|last| first > last.plus(1));
+            if record.offset > end || is_gap {
+                lose(lost(&log, end));
+            }
+            end = log.offset();
+            if Some(first) > self.last {
+                tree.commit(&record.batch)?;
+                self.last = Some(first.plus(record.batch.len() - 1));
+            }
+        }
+        match log.restart_at(end).and_then(|()| log.ends_cleanly()) {
+            Ok(true) => {}
+            Ok(false) => lose(lost(&log, end)),
+            Err(error) => lose(error),
+        }
+        Ok(())
+    }
+
+    fn open(&self, id: FileId) -> Result<LogReader> {
+        let mut log = LogReader::open(self.source, id, self.hasher)?;
+        if self.inventory.hash_seed.is_none() {
+            log.infer_salt()?;
+        }
+        Ok(log)
+    }
+}
+
+/// The live rows of the users' keyspaces.
+#[derive(Default)]
+struct Census {
+    rows: u64,
+    keyspaces: BTreeSet<KeyspaceId>,
+}
+
+impl Census {
+    fn take(view: &View, now: Timestamp) -> Result<Self> {
+        let start = KeyspaceId::CATALOG.prefix_range(&[]).end;
+        let range = KeyRange { start, ..KeyRange::everything() };
+        let moment = Moment { seq: Seq::LATEST, now: Timestamp::DELETED };
+        let mut scan = Scan::new(view, None, &range, moment, Direction::Forward);
+        scan.rewind()?;
+        let mut census = Self::default();
+        while let Some(row) = scan.next_row()? {
+            census.rows += u64::from(row.stamp().is_live(now));
+            census.keyspaces.extend(KeyspaceId::split(row.key()).map(|(id, _)| id));
+        }
+        Ok(census)
+    }
+}
+
+/// Makes up a name for each of `in_use` that has none, and returns those names.
+fn name_the_nameless(
+    catalog: &mut Catalog,
+    mut in_use: BTreeSet<KeyspaceId>,
+    hasher: KeyHasher,
+    tree: &mut NewTree,
+) -> Result<Vec<String>> {
+    let taken: BTreeSet<_> = catalog.keyspaces().map(|keyspace| keyspace.name.clone()).collect();
+    for keyspace in catalog.keyspaces() {
+        in_use.remove(&keyspace.id);
+    }
+    let give_name = |id: KeyspaceId| {
+        let mut name = format!("recovered-{}", id.0);
+        while taken.contains(&name) {
+            name.push('+');
+        }
+        catalog.add(&name, id, hasher, |batch| tree.commit(batch))?;
+        Ok(name)
+    };
+    in_use.into_iter().map(give_name).collect()
+}
