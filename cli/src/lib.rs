@@ -1,3 +1,4 @@
 //! The parts of the `chastka` program that other programs reuse.
 
+pub mod progress;
 pub mod ycsb;

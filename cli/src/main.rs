@@ -1,32 +1,108 @@
 //! The `chastka` program.
 
+// A module imports only from those above it.
+
+mod text;
+
+mod exit;
+mod output;
+
+mod arguments;
+mod input;
+
+mod load;
+
+mod commands;
+
 use std::process::ExitCode;
 
+use anyhow::Result;
 use chastka_cli::ycsb;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 
+use crate::commands::{dump, inspect, maintain, row, scan, stats};
+
+const EXAMPLES: &str = "\
+Examples:
+  chastka put data ada 1815
+  chastka get data ada
+  chastka scan data --prefix a
+  chastka dump data | chastka load copy
+  chastka help scan";
+
+const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  source <(chastka completions bash)
+  chastka completions fish > ~/.config/fish/completions/chastka.fish";
+
+/// Look inside a chastka database, move data in and out, and run YCSB
 #[derive(Parser)]
-#[command(name = "chastka", version, about)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Command,
+#[command(name = "chastka", version, after_help = format!("{EXAMPLES}\n\n{}", exit::CODES))]
+enum Command {
+    /// Print the value of a key
+    Get(row::Get),
+    /// Set a key to a value, creating the database and keyspace if need be
+    Put(row::Put),
+    /// Remove a key, if it is there
+    Delete(row::Delete),
+    /// Print rows in key order
+    Scan(scan::Scan),
+    /// List the keyspaces
+    Keyspaces(stats::Keyspaces),
+    /// Show the size of each level
+    Stats(stats::Stats),
+    /// Show every table and its filter, or the path of one key's lookup
+    Inspect(inspect::Inspect),
+    /// Print the database as JSON Lines
+    Dump(dump::Dump),
+    /// Add the rows of a dump, or any JSON Lines records: all of them or none
+    Load(commands::load::Load),
+    /// Merge all tables, and free the space of dead rows
+    Compact(maintain::Compact),
+    /// Read everything, and check it for damage
+    Verify(maintain::Verify),
+    /// Make a copy of the present moment that is a database of its own
+    Checkpoint(maintain::Checkpoint),
+    /// Run YCSB workloads on a scratch database, and check every read
+    Ycsb(ycsb::command::Options),
+    /// Print a shell's completion script
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
 }
 
-#[derive(Subcommand)]
-enum Command {
-    /// Runs YCSB workloads on a scratch database, and checks every read
-    Ycsb(ycsb::command::Options),
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Get(command) => command.run(),
+            Self::Put(command) => command.run(),
+            Self::Delete(command) => command.run(),
+            Self::Scan(command) => command.run(),
+            Self::Keyspaces(command) => command.run(),
+            Self::Stats(command) => command.run(),
+            Self::Inspect(command) => command.run(),
+            Self::Dump(command) => command.run(),
+            Self::Load(command) => command.run(),
+            Self::Compact(command) => command.run(),
+            Self::Verify(command) => command.run(),
+            Self::Checkpoint(command) => command.run(),
+            Self::Ycsb(options) => ycsb::command::run(&options),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "chastka", &mut script);
+                output::print(&script)
+            }
+        }
+    }
 }
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
-        Command::Ycsb(options) => ycsb::command::run(&options),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    match Command::try_parse().map(Command::run) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => exit::with_error(&error),
+        Err(usage) => exit::with_usage(&usage),
     }
 }

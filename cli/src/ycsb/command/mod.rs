@@ -14,13 +14,13 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use chastka::{Database, Keyspace};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::options::Format;
 pub use self::options::Options;
 use self::plan::{Plan, Step};
 use self::report::{FilterSavings, Level, PhaseReport, Report};
 use super::{FieldRecords, Operation};
+use crate::progress::{self, Unit};
 
 /// Runs the command, and prints its results to standard output.
 pub fn run(options: &Options) -> Result<()> {
@@ -101,7 +101,7 @@ fn run_step(
     records: &FieldRecords,
     step: &Step,
 ) -> Result<PhaseReport> {
-    let bar = progress_bar(step)?;
+    let bar = progress::bar(&step.name, Unit::Items, operation_count(step));
     let before = db.stats();
     let phase = if step.is_load { super::load } else { super::run };
     let measurements = phase(keyspace, records, &step.workload, &|done| bar.inc(done))?;
@@ -116,17 +116,7 @@ fn run_step(
     })
 }
 
-/// Drawn on standard error, and only if that is a terminal.
-fn progress_bar(step: &Step) -> Result<ProgressBar> {
+fn operation_count(step: &Step) -> Option<u64> {
     let loaded = &step.workload.loaded;
-    let length =
-        if step.is_load { Some(loaded.end - loaded.start) } else { step.workload.operation_count };
-    let (bar, template) = match length {
-        Some(length) => {
-            (ProgressBar::new(length), "{prefix:>4} {wide_bar} {human_pos}/{human_len} {msg:8}")
-        }
-        None => (ProgressBar::no_length(), "{prefix:>4} {spinner} {human_pos} {msg}"),
-    };
-    let bar = bar.with_style(ProgressStyle::with_template(template)?);
-    Ok(bar.with_prefix(step.name.clone()).with_finish(ProgressFinish::AndClear))
+    if step.is_load { Some(loaded.end - loaded.start) } else { step.workload.operation_count }
 }

@@ -1,0 +1,119 @@
+//! Arguments that several commands share: where the data is, and how bytes are typed.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use chastka::{Builder, Database, Keyspace};
+use chastka::{MAX_KEY_BYTES, MAX_KEYSPACE_NAME_BYTES, MAX_VALUE_BYTES};
+use clap::{Args, ValueHint};
+
+use crate::exit::Status;
+
+/// The keyspace that is meant when none is named.
+pub const DEFAULT_KEYSPACE: &str = "default";
+
+#[derive(Args)]
+pub struct Location {
+    /// The database's directory
+    #[arg(value_hint = ValueHint::DirPath)]
+    pub dir: PathBuf,
+}
+
+impl Location {
+    /// Writes nothing and takes no lock, so it works beside a running application.
+    pub fn read(&self) -> Result<Database> {
+        Ok(self.builder().read_only(true).open()?)
+    }
+
+    /// Opens for writing a database that must exist.
+    pub fn change(&self) -> Result<Database> {
+        Ok(self.builder().create_if_missing(false).open()?)
+    }
+
+    pub fn builder(&self) -> Builder {
+        Database::builder(&self.dir)
+    }
+}
+
+#[derive(Args)]
+pub struct KeyspaceName {
+    /// The keyspace
+    #[arg(id = "keyspace", short, long, value_name = "NAME", default_value = DEFAULT_KEYSPACE, value_parser = keyspace_name)]
+    pub name: String,
+}
+
+impl KeyspaceName {
+    pub fn find_in(&self, db: &Database) -> Result<Keyspace> {
+        existing_keyspace(db, &self.name)
+    }
+}
+
+/// Opens a keyspace without creating it.
+pub fn existing_keyspace(db: &Database, name: &str) -> Result<Keyspace> {
+    const SHOWN: usize = 8;
+    if db.contains_keyspace(name) {
+        return Ok(db.keyspace(name)?);
+    }
+    let names = db.keyspace_names();
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
+    let others = match names.len() {
+        0 => "none".to_owned(),
+        1..=SHOWN => shown.join(", "),
+        count => format!("{} and {} more", shown.join(", "), count - SHOWN),
+    };
+    Err(Status::Missing
+        .because(format!("there is no keyspace named {name:?}; the database has {others}")))
+}
+
+pub fn keyspace_name(name: &str) -> Result<String, String> {
+    Limit::KEYSPACE_NAME.check(name.as_bytes()).map(|()| name.to_owned())
+}
+
+/// One of the library's limits. Checking it first keeps a refused write from creating anything.
+pub struct Limit {
+    what: &'static str,
+    pub most_bytes: usize,
+}
+
+impl Limit {
+    pub const KEY: Self = Self { what: "key", most_bytes: MAX_KEY_BYTES };
+    pub const VALUE: Self = Self { what: "value", most_bytes: MAX_VALUE_BYTES };
+    pub const KEYSPACE_NAME: Self =
+        Self { what: "keyspace name", most_bytes: MAX_KEYSPACE_NAME_BYTES };
+
+    #[inline]
+    pub fn check(&self, bytes: &[u8]) -> Result<(), String> {
+        if bytes.len() > self.most_bytes {
+            return Err(format!(
+                "the {} is past the limit of {} bytes",
+                self.what, self.most_bytes
+            ));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Encoding {
+    /// Keys and values on the command line are in hex, such as 00ff
+    #[arg(long)]
+    hex: bool,
+}
+
+impl Encoding {
+    pub fn key(self, argument: &OsStr) -> Result<Vec<u8>> {
+        let key = self.bytes(argument)?;
+        Limit::KEY.check(&key).map_err(|reason| Status::BadInput.because(reason))?;
+        Ok(key)
+    }
+
+    pub fn bytes(self, argument: &OsStr) -> Result<Vec<u8>> {
+        if !self.hex {
+            return Ok(argument.as_bytes().to_vec());
+        }
+        const_hex::decode(argument.as_bytes())
+            .map_err(|error| Status::BadInput.because(format!("{argument:?} is not hex: {error}")))
+    }
+}

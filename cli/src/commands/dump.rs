@@ -1,0 +1,69 @@
+//! `dump`.
+
+use anyhow::Result;
+use chastka::Readable;
+use chastka_cli::progress::{self, Unit};
+use clap::Args;
+use indicatif::ProgressBar;
+
+use crate::arguments::{Location, existing_keyspace};
+use crate::output::Output;
+use crate::text::JsonLine;
+
+const ROWS_PER_TICK: u64 = 4096;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  chastka dump data > backup.jsonl
+  chastka dump data --keyspace users | jq -r .key")]
+pub struct Dump {
+    #[command(flatten)]
+    location: Location,
+    /// Only this keyspace [default: all of them]
+    #[arg(short, long, value_name = "NAME")]
+    keyspace: Option<String>,
+    /// Changes nothing: a dump is always JSON Lines.
+    #[arg(long, hide = true)]
+    json: bool,
+}
+
+impl Dump {
+    pub fn run(self) -> Result<()> {
+        let db = self.location.read()?;
+        let moment = db.snapshot();
+        let mut output = Output::new()?;
+        // Whatever reads a pipe may be drawing on the same terminal.
+        let bar = match output.is_file() {
+            true => progress::bar("dumping", Unit::Items, None),
+            false => ProgressBar::hidden(),
+        };
+        let mut rows = 0;
+        for name in self.keyspace.map_or_else(|| db.keyspace_names(), |name| vec![name]) {
+            let mut cursor = moment.cursor(&existing_keyspace(&db, &name)?, ..);
+            let rows_before = rows;
+            while let Some(row) = cursor.next_row()? {
+                output.push(|out| {
+                    let mut line = JsonLine::new(out);
+                    line.text("keyspace", &name);
+                    line.bytes("key", row.key());
+                    line.bytes("value", row.value());
+                    line.expiry(row.expires_at());
+                    line.end();
+                })?;
+                rows += 1;
+                if rows % ROWS_PER_TICK == 0 {
+                    bar.set_position(rows);
+                }
+            }
+            if rows == rows_before {
+                output.push(|out| {
+                    let mut line = JsonLine::new(out);
+                    line.text("keyspace", &name);
+                    line.end();
+                })?;
+            }
+        }
+        output.flush()
+    }
+}

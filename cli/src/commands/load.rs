@@ -1,0 +1,80 @@
+//! `load`.
+
+use std::fmt::{self, Display, Formatter};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use chastka::Durability;
+use clap::Args;
+use serde::Serialize;
+
+use crate::arguments::{Location, keyspace_name};
+use crate::input::Input;
+use crate::load::{CheckedInput, Dialect};
+use crate::output::Format;
+use crate::text::counted;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  chastka load data backup.jsonl
+  chastka dump data | chastka load copy
+  chastka load data users.jsonl --key id --keyspace users
+  jq -c '.features[]' quakes.json | chastka load data --key id")]
+pub struct Load {
+    #[command(flatten)]
+    location: Location,
+    /// JSON Lines, or - for standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// Take any records: this field of each is its key, and the whole line its value
+    #[arg(long, value_name = "FIELD")]
+    key: Option<String>,
+    /// Put every row into this keyspace [default: the one that its line names, or "default"]
+    #[arg(short, long, value_name = "NAME", value_parser = keyspace_name)]
+    keyspace: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Load {
+    pub fn run(self) -> Result<()> {
+        let dialect = Dialect { key_field: self.key, keyspace: self.keyspace };
+        let checked = CheckedInput::read(Input::open(&self.file)?, &dialect, &self.location.dir)?;
+        // New keyspaces then need no sync each: the commit makes them durable with the rows.
+        let db = self.location.builder().durability(Durability::Buffered).open()?;
+        let rows = checked.apply(&db)?;
+        db.close()?;
+        self.format.print(&Loaded {
+            rows,
+            keyspaces: checked.keyspaces(),
+            repeated_keys: checked.rows() - rows,
+        })
+    }
+}
+
+#[derive(Serialize)]
+struct Loaded {
+    rows: u64,
+    keyspaces: u64,
+    repeated_keys: u64,
+}
+
+impl Display for Loaded {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "loaded {} into {}",
+            counted(self.rows, "row"),
+            counted(self.keyspaces, "keyspace")
+        )?;
+        if self.repeated_keys > 0 {
+            write!(
+                out,
+                "; {} gave way to a later one with the same key",
+                counted(self.repeated_keys, "line")
+            )?;
+        }
+        writeln!(out)
+    }
+}

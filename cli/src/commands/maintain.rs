@@ -1,0 +1,95 @@
+//! `compact`, `verify` and `checkpoint`.
+
+use std::fmt::{self, Display, Formatter};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use chastka_cli::progress;
+use clap::{Args, ValueHint};
+use serde::Serialize;
+
+use super::stats::Tables;
+use crate::arguments::Location;
+use crate::output::Format;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  chastka compact data")]
+pub struct Compact {
+    #[command(flatten)]
+    location: Location,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Compact {
+    pub fn run(self) -> Result<()> {
+        let db = self.location.change()?;
+        let before = Tables::of(&db);
+        progress::during("compacting", || db.compact())?;
+        let after = Tables::of(&db);
+        db.close()?;
+        self.format.print(&Compacted { before, after })
+    }
+}
+
+#[derive(Serialize)]
+struct Compacted {
+    before: Tables,
+    after: Tables,
+}
+
+impl Display for Compacted {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(out, "compacted {} to {}", self.before, self.after)
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  chastka verify data
+  chastka verify data || chastka repair data mended")]
+pub struct Verify {
+    #[command(flatten)]
+    location: Location,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Verify {
+    pub fn run(self) -> Result<()> {
+        let db = self.location.read()?;
+        progress::during("verifying", || db.verify())?;
+        self.format.print(&Verified(Tables::of(&db)))
+    }
+}
+
+#[derive(Serialize)]
+struct Verified(Tables);
+
+impl Display for Verified {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(out, "ok: checked the manifest, the logs and {}", self.0)
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  chastka checkpoint data backups/monday")]
+pub struct Checkpoint {
+    #[command(flatten)]
+    location: Location,
+    /// Where the copy goes: a new or empty directory
+    #[arg(value_hint = ValueHint::DirPath)]
+    new_dir: PathBuf,
+}
+
+impl Checkpoint {
+    pub fn run(self) -> Result<()> {
+        let db = self.location.read()?;
+        Ok(progress::during("copying", || db.checkpoint(&self.new_dir))?)
+    }
+}

@@ -1,0 +1,9 @@
+//! The commands. Each is a struct of its arguments with a `run` method.
+
+pub mod dump;
+pub mod inspect;
+pub mod load;
+pub mod maintain;
+pub mod row;
+pub mod scan;
+pub mod stats;

@@ -1,0 +1,138 @@
+//! `keyspaces` and `stats`.
+
+use std::fmt::{self, Display, Formatter};
+
+use anyhow::Result;
+use chastka::{Database, LevelStats};
+use clap::Args;
+use indicatif::{HumanBytes, HumanCount};
+use serde::Serialize;
+
+use crate::arguments::Location;
+use crate::output::Format;
+use crate::text::{Columns, Escaped, counted};
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  chastka keyspaces data
+  chastka keyspaces data --json")]
+pub struct Keyspaces {
+    #[command(flatten)]
+    location: Location,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Keyspaces {
+    pub fn run(self) -> Result<()> {
+        self.format.print(&Names(self.location.read()?.keyspace_names()))
+    }
+}
+
+#[derive(Serialize)]
+struct Names(Vec<String>);
+
+impl Display for Names {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|name| writeln!(out, "{}", Escaped(name)))
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  chastka stats data
+  chastka stats data --json | jq .size_bytes")]
+pub struct Stats {
+    #[command(flatten)]
+    location: Location,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Stats {
+    pub fn run(self) -> Result<()> {
+        let db = self.location.read()?;
+        let stats = db.stats();
+        let levels = stats.levels.iter().enumerate().filter(|(_, level)| level.tables > 0);
+        self.format.print(&Summary {
+            keyspaces: db.keyspace_names().len(),
+            total: Tables::of(&db),
+            memtable_bytes: stats.memtable_bytes,
+            old_version_bytes: stats.pinned.old_version_bytes,
+            levels: levels
+                .map(|(level, stats)| Level { level, tables: Tables::default().plus(stats) })
+                .collect(),
+        })
+    }
+}
+
+/// Some tables together.
+#[derive(Default, Serialize)]
+pub struct Tables {
+    tables: u64,
+    runs: u64,
+    keys: u64,
+    size_bytes: u64,
+}
+
+impl Tables {
+    pub fn of(db: &Database) -> Self {
+        db.stats().levels.iter().fold(Self::default(), Self::plus)
+    }
+
+    fn plus(self, level: &LevelStats) -> Self {
+        Self {
+            tables: self.tables + level.tables,
+            runs: self.runs + level.runs,
+            keys: self.keys + level.keys,
+            size_bytes: self.size_bytes + level.size_bytes,
+        }
+    }
+}
+
+impl Display for Tables {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        write!(out, "{} in {}", HumanBytes(self.size_bytes), counted(self.tables, "table"))
+    }
+}
+
+/// Leaves out the library's counters of work done, which start at zero in each process.
+#[derive(Serialize)]
+struct Summary {
+    keyspaces: usize,
+    #[serde(flatten)]
+    total: Tables,
+    memtable_bytes: u64,
+    old_version_bytes: u64,
+    levels: Vec<Level>,
+}
+
+#[derive(Serialize)]
+struct Level {
+    level: usize,
+    #[serde(flatten)]
+    tables: Tables,
+}
+
+impl Display for Summary {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let mut columns = Columns::new(["level", "tables", "runs", "keys", "size"]);
+        let mut add = |name: &dyn Display, sum: &Tables| {
+            columns.add([
+                name,
+                &sum.tables,
+                &sum.runs,
+                &HumanCount(sum.keys),
+                &HumanBytes(sum.size_bytes),
+            ]);
+        };
+        self.levels.iter().for_each(|level| add(&level.level, &level.tables));
+        add(&"all", &self.total);
+        writeln!(out, "{columns}")?;
+        writeln!(out, "keyspaces:           {}", self.keyspaces)?;
+        writeln!(out, "not yet in tables:   {}", HumanBytes(self.memtable_bytes))?;
+        writeln!(out, "kept for snapshots:  {}", HumanBytes(self.old_version_bytes))
+    }
+}

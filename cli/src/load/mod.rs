@@ -1,0 +1,141 @@
+//! Loading JSON Lines, all or nothing, in bounded memory.
+//!
+//! It is an external sort. The first pass cuts the input into blocks, and checks and sorts each
+//! into runs in a temporary file. Only then is the database opened, and the second pass merges the
+//! runs into one bulk load. So input in any order skips the log and the memtable.
+
+mod blocks;
+mod merge;
+mod parse;
+mod sort;
+mod spool;
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::path::Path;
+use std::sync::Mutex;
+use std::thread;
+
+use anyhow::{Context, Result};
+use chastka::Database;
+use chastka_cli::progress::{self, Unit};
+use indicatif::ProgressBar;
+
+use self::blocks::{Block, Blocks};
+pub use self::parse::Dialect;
+use self::sort::Sorter;
+use self::spool::{Run, Spool};
+use crate::exit::Status;
+use crate::input::Input;
+
+/// Each holds a block and its rows, so this bounds the memory.
+const MOST_WORKERS: usize = 4;
+const ROWS_PER_TICK: u64 = 4096;
+
+/// The rows of an input in which every line was good.
+pub struct CheckedInput {
+    spool: Spool,
+    runs: BTreeMap<String, Vec<Run>>,
+}
+
+impl CheckedInput {
+    /// Reads all of `input`, and sets its rows aside on the file system that holds `dir`.
+    pub fn read(input: Input, dialect: &Dialect, dir: &Path) -> Result<Self> {
+        let bar = match input.file.is_terminal() {
+            true => ProgressBar::hidden(),
+            false => progress::bar("checking", Unit::Bytes, input.size_bytes),
+        };
+        let pass = FirstPass {
+            name: &input.name,
+            dialect,
+            spool: Spool::near(dir)?,
+            blocks: Mutex::new(Blocks::new(bar.wrap_read(input.file))),
+            runs: Mutex::default(),
+        };
+        let workers = thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
+        let stops: Vec<_> = thread::scope(|scope| {
+            let workers: Vec<_> = (0..workers).map(|_| scope.spawn(|| pass.work())).collect();
+            workers.into_iter().filter_map(|worker| worker.join().expect(NO_PANIC).err()).collect()
+        });
+        // Blocks are handed out in order and always finished, so this is the first bad line of all.
+        match stops.into_iter().min_by_key(|stop| stop.first_line) {
+            Some(stop) => Err(stop.error),
+            None => Ok(Self { spool: pass.spool, runs: pass.runs.into_inner().expect(NO_PANIC) }),
+        }
+    }
+
+    pub fn keyspaces(&self) -> u64 {
+        self.runs.len() as u64
+    }
+
+    /// Counts a key as often as it occurs.
+    pub fn rows(&self) -> u64 {
+        self.runs.values().flatten().map(|run| run.rows).sum()
+    }
+
+    /// Commits the last row of each key, and returns how many those were.
+    pub fn apply(&self, db: &Database) -> Result<u64> {
+        let bar = progress::bar("loading", Unit::Items, Some(self.rows()));
+        // Creating them all first puts no write between the load's start and its commit.
+        let keyspaces =
+            self.runs.keys().map(|name| db.keyspace(name)).collect::<Result<Vec<_>, _>>()?;
+        let (mut load, mut rows) = (db.bulk_load(), 0);
+        for (keyspace, runs) in keyspaces.iter().zip(self.runs.values()) {
+            merge::for_each_row(&self.spool, runs, |row| {
+                match row.expires_at {
+                    Some(time) => load.insert_until(keyspace, row.key, row.value, time)?,
+                    None => load.insert(keyspace, row.key, row.value)?,
+                }
+                rows += 1;
+                if rows % ROWS_PER_TICK == 0 {
+                    bar.set_position(rows);
+                }
+                Ok(())
+            })?;
+        }
+        load.commit()?;
+        Ok(rows)
+    }
+}
+
+const NO_PANIC: &str = "no worker panics";
+
+struct FirstPass<'a, R> {
+    name: &'a str,
+    dialect: &'a Dialect,
+    spool: Spool,
+    blocks: Mutex<Blocks<R>>,
+    runs: Mutex<BTreeMap<String, Vec<Run>>>,
+}
+
+/// Why a worker stopped early, and in which block.
+struct Stop {
+    first_line: u64,
+    error: anyhow::Error,
+}
+
+impl<R: std::io::Read> FirstPass<'_, R> {
+    fn work(&self) -> Result<(), Stop> {
+        let mut block = Block::default();
+        self.sort_blocks(&mut block).map_err(|error| {
+            self.blocks.lock().expect(NO_PANIC).stop();
+            Stop { first_line: block.first_line, error }
+        })
+    }
+
+    fn sort_blocks(&self, block: &mut Block) -> Result<()> {
+        let mut sorter = Sorter::default();
+        let cannot_read = || format!("cannot read {}", self.name);
+        while self.blocks.lock().expect(NO_PANIC).fill(block).with_context(cannot_read)? {
+            for (line, number) in block.lines().zip(block.first_line..) {
+                self.dialect.parse(line, &mut sorter).map_err(|reason| {
+                    Status::BadInput.because(format!("line {number} of {}: {reason}", self.name))
+                })?;
+            }
+            sorter.drain_into(&self.spool, block.first_line, |keyspace, run| {
+                self.runs.lock().expect(NO_PANIC).entry(keyspace).or_default().push(run);
+            })?;
+        }
+        Ok(())
+    }
+}

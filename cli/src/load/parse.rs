@@ -1,0 +1,190 @@
+//! What one line means.
+
+use std::borrow::Cow;
+use std::fmt::{self, Formatter};
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer as _, IgnoredAny, MapAccess, Visitor};
+use serde_json::error::Category;
+use serde_json::value::RawValue;
+
+use super::blocks::{MAX_LINE_BYTES, trimmed};
+use super::sort::Sorter;
+use super::spool::Row;
+use crate::arguments::{DEFAULT_KEYSPACE, Limit};
+
+const SAVE_AS_UTF8: &str = "it is not UTF-8 text; save the file as UTF-8";
+
+/// How lines become rows.
+pub struct Dialect {
+    /// The field that is each record's key. Without it, the lines are those of a dump.
+    pub key_field: Option<String>,
+    /// Overrides the keyspace that a line names.
+    pub keyspace: Option<String>,
+}
+
+impl Dialect {
+    /// Adds what `line` holds to `sorter`, or says what is wrong with it.
+    pub fn parse(&self, line: &[u8], sorter: &mut Sorter) -> Result<(), String> {
+        if line.len() > MAX_LINE_BYTES {
+            return Err(format!("it is past the limit of {MAX_LINE_BYTES} bytes"));
+        }
+        let line = trimmed(line);
+        let line = match (line.first(), str::from_utf8(line)) {
+            (None, _) => return Ok(()),
+            (Some(b'{'), Ok(line)) => line,
+            (Some(b'['), _) => {
+                return Err("it starts an array, but each line must be one object; `jq -c '.[]'` converts it".into());
+            }
+            (_, Ok(_)) => return Err("it is not a JSON object".into()),
+            (_, Err(_)) => return Err(SAVE_AS_UTF8.into()),
+        };
+        match &self.key_field {
+            Some(field) => {
+                let key = key_of_record(line, field)?;
+                self.add(
+                    sorter,
+                    None,
+                    Some(Row { key: key.as_bytes(), value: line.as_bytes(), expires_at: None }),
+                )
+            }
+            None => self.parse_dump_line(line, sorter),
+        }
+    }
+
+    fn parse_dump_line(&self, line: &str, sorter: &mut Sorter) -> Result<(), String> {
+        const RECORDS: &str = "; for records that are not a dump, give --key FIELD";
+        let line: DumpLine =
+            serde_json::from_str(line).map_err(|error| describe(&error, RECORDS))?;
+        let keyspace = line.keyspace.as_ref().map(|name| &*name.0);
+        let key = bytes_of("key", &line.key, &line.key_hex)?;
+        let value = bytes_of("value", &line.value, &line.value_hex)?;
+        let expires_at = line.expires_at.map(|time| humantime::parse_rfc3339(&time.0)).transpose();
+        let expires_at = expires_at.map_err(|error| {
+            format!("`expires_at` is not a UTC time such as 2030-01-31T12:00:00Z: {error}")
+        })?;
+        match (&key, &value) {
+            (Some(key), Some(value)) => {
+                self.add(sorter, keyspace, Some(Row { key, value, expires_at }))
+            }
+            (None, None) if keyspace.is_some() && expires_at.is_none() => {
+                self.add(sorter, keyspace, None)
+            }
+            (None, _) => Err("it has no `key` or `key_hex`".into()),
+            (_, None) => Err("it has no `value` or `value_hex`".into()),
+        }
+    }
+
+    /// Without a row, it only notes that the keyspace exists.
+    fn add(
+        &self,
+        sorter: &mut Sorter,
+        keyspace: Option<&str>,
+        row: Option<Row<'_>>,
+    ) -> Result<(), String> {
+        let keyspace = self.keyspace.as_deref().or(keyspace).unwrap_or(DEFAULT_KEYSPACE);
+        Limit::KEYSPACE_NAME.check(keyspace.as_bytes())?;
+        if let Some(row) = &row {
+            Limit::KEY.check(row.key)?;
+            Limit::VALUE.check(row.value)?;
+        }
+        sorter.add(keyspace, row);
+        Ok(())
+    }
+}
+
+/// A string that borrows from its line, unless it has escapes.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, bound(deserialize = "'de: 'a"))]
+struct DumpLine<'a> {
+    keyspace: Option<Text<'a>>,
+    key: Option<Text<'a>>,
+    key_hex: Option<Text<'a>>,
+    value: Option<Text<'a>>,
+    value_hex: Option<Text<'a>>,
+    expires_at: Option<Text<'a>>,
+}
+
+fn bytes_of<'a>(
+    name: &str,
+    text: &'a Option<Text<'_>>,
+    hex: &Option<Text<'_>>,
+) -> Result<Option<Cow<'a, [u8]>>, String> {
+    match (text, hex) {
+        (None, None) => Ok(None),
+        (Some(text), None) => Ok(Some(text.0.as_bytes().into())),
+        (None, Some(hex)) => match const_hex::decode(&*hex.0) {
+            Ok(bytes) => Ok(Some(bytes.into())),
+            Err(error) => Err(format!("`{name}_hex` is not hex: {error}")),
+        },
+        (Some(_), Some(_)) => Err(format!("it has both `{name}` and `{name}_hex`")),
+    }
+}
+
+/// A string's text, or a number as it is written. The rest of the record is checked and skipped.
+fn key_of_record<'a>(line: &'a str, field: &str) -> Result<Cow<'a, str>, String> {
+    let mut parser = serde_json::Deserializer::from_str(line);
+    let found =
+        parser.deserialize_map(FindField(field)).and_then(|found| parser.end().map(|()| found));
+    let Some(json) = found.map_err(|error| describe(&error, ""))?.map(RawValue::get) else {
+        return Err(format!("it has no field {field:?}"));
+    };
+    match json.as_bytes().first() {
+        Some(b'-' | b'0'..=b'9') => Ok(json.into()),
+        Some(b'"') => match serde_json::from_str(json) {
+            Ok(Text(text)) => Ok(text),
+            Err(error) => Err(format!("field {field:?} is not text: {}", reason_of(&error))),
+        },
+        _ => Err(format!("field {field:?} must be a string or a number, not {}", abridged(json))),
+    }
+}
+
+struct FindField<'a>(&'a str);
+
+impl<'de> Visitor<'de> for FindField<'_> {
+    type Value = Option<&'de RawValue>;
+
+    fn expecting(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        let mut found = None;
+        while let Some(Text(name)) = members.next_key()? {
+            if name != self.0 {
+                members.next_value::<IgnoredAny>()?;
+            } else if found.replace(members.next_value()?).is_some() {
+                return Err(de::Error::custom(format!("it has field {name:?} twice")));
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// `wrong_shape` is the advice for good JSON that holds the wrong things.
+fn describe(error: &serde_json::Error, wrong_shape: &str) -> String {
+    match error.classify() {
+        Category::Eof => {
+            "the object does not end on this line; `jq -c .` puts each on one line".into()
+        }
+        Category::Data => format!("{}{wrong_shape}", reason_of(error)),
+        _ => format!("{} at column {}", reason_of(error), error.column()),
+    }
+}
+
+/// The message without its position, whose line number is always 1.
+fn reason_of(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    abridged(message.rsplit_once(" at line ").map_or(&message, |(reason, _)| reason))
+}
+
+/// Messages quote the input, which may be huge.
+fn abridged(text: &str) -> String {
+    const SHOWN_BYTES: usize = 200;
+    let shown = &text[..text.floor_char_boundary(SHOWN_BYTES)];
+    format!("{shown}{}", if shown.len() < text.len() { "…" } else { "" })
+}

@@ -1,0 +1,202 @@
+//! The temporary file that holds checked rows, in sorted runs, until they are applied.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{self, Path};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+
+const WRITE_BYTES: usize = 256 << 10;
+
+/// A row whose key and value are within the library's limits.
+pub struct Row<'a> {
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+    pub expires_at: Option<SystemTime>,
+}
+
+impl Row<'_> {
+    /// Appends a header, the key and the value.
+    pub fn store(&self, out: &mut Vec<u8>) {
+        let since_epoch =
+            self.expires_at.map(|time| time.duration_since(UNIX_EPOCH).unwrap_or_default());
+        // Later times than these nanoseconds can count mean never to the library too.
+        let expiry = since_epoch.and_then(|time| u64::try_from(time.as_nanos()).ok());
+        let header = u128::from(expiry.unwrap_or(Header::NEVER)) << 64
+            | (self.value.len() as u128) << 32
+            | self.key.len() as u128;
+        out.extend_from_slice(&header.to_le_bytes());
+        out.extend_from_slice(self.key);
+        out.extend_from_slice(self.value);
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Header(u128);
+
+impl Header {
+    const BYTES: usize = 16;
+    const NEVER: u64 = u64::MAX;
+
+    fn key_bytes(self) -> usize {
+        self.0 as u32 as usize
+    }
+
+    fn value_bytes(self) -> usize {
+        (self.0 >> 32) as u32 as usize
+    }
+
+    fn expires_at(self) -> Option<SystemTime> {
+        let nanoseconds = (self.0 >> 64) as u64;
+        (nanoseconds != Self::NEVER).then(|| UNIX_EPOCH + Duration::from_nanos(nanoseconds))
+    }
+}
+
+/// A row as [`Row::store`] wrote it.
+pub struct Stored<'a> {
+    header: Header,
+    bytes: &'a [u8],
+}
+
+impl<'a> Stored<'a> {
+    /// The row with which `bytes` begin.
+    pub fn at(bytes: &'a [u8]) -> Self {
+        let header = Header(u128::from_le_bytes(*bytes.first_chunk().expect("a row starts here")));
+        Self { header, bytes: &bytes[..Header::BYTES + header.key_bytes() + header.value_bytes()] }
+    }
+
+    pub fn key(&self) -> &'a [u8] {
+        &self.bytes[Header::BYTES..][..self.header.key_bytes()]
+    }
+}
+
+/// Rows of one keyspace from one block, in key order.
+pub struct Run {
+    /// Where its block starts in the input. A later block's row replaces an earlier one's.
+    pub first_line: u64,
+    pub rows: u64,
+    extent: Range<u64>,
+}
+
+/// It has no name, so it is gone however the program ends.
+pub struct Spool {
+    file: File,
+    size_bytes: AtomicU64,
+}
+
+impl Spool {
+    /// Uses the file system of `dir`, which need not exist yet. The system's own temporary directory
+    /// is often in memory.
+    pub fn near(dir: &Path) -> Result<Self> {
+        let dir = path::absolute(dir)?;
+        let nearest = dir.ancestors().find(|ancestor| ancestor.is_dir()).unwrap_or(&dir);
+        let file = tempfile::tempfile_in(nearest)
+            .with_context(|| format!("cannot create a temporary file in {nearest:?}"))?;
+        Ok(Self { file, size_bytes: AtomicU64::new(0) })
+    }
+
+    /// Sets room aside, so that several threads can write at once.
+    pub fn reserve(&self, bytes: usize) -> RunWriter<'_> {
+        let offset = self.size_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+        RunWriter { file: &self.file, offset, buffer: Vec::new() }
+    }
+
+    pub fn read(&self, run: &Run, buffer_bytes: usize) -> RunReader<'_> {
+        let capacity = (run.extent.end - run.extent.start).min(buffer_bytes as u64) as usize;
+        let input = BufReader::with_capacity(
+            capacity,
+            ReadAt { file: &self.file, offset: run.extent.start },
+        );
+        RunReader { input, rows_left: run.rows, header: Header::default(), key: Vec::new() }
+    }
+}
+
+pub struct RunWriter<'a> {
+    file: &'a File,
+    /// Where the buffer's bytes belong.
+    offset: u64,
+    buffer: Vec<u8>,
+}
+
+impl RunWriter<'_> {
+    pub fn write_run<'r>(
+        &mut self,
+        first_line: u64,
+        rows: impl ExactSizeIterator<Item = Stored<'r>>,
+    ) -> Result<Run> {
+        let (start, count) = (self.position(), rows.len() as u64);
+        for row in rows {
+            self.buffer.extend_from_slice(row.bytes);
+            if self.buffer.len() >= WRITE_BYTES {
+                self.flush()?;
+            }
+        }
+        Ok(Run { first_line, rows: count, extent: start..self.position() })
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.file
+            .write_all_at(&self.buffer, self.offset)
+            .context("cannot write the load's temporary file")?;
+        self.offset = self.position();
+        self.buffer.clear();
+        Ok(())
+    }
+
+    fn position(&self) -> u64 {
+        self.offset + self.buffer.len() as u64
+    }
+}
+
+/// Holds one key at a time. Values stay in the file until their turn, as each may be huge.
+pub struct RunReader<'a> {
+    input: BufReader<ReadAt<'a>>,
+    rows_left: u64,
+    header: Header,
+    key: Vec<u8>,
+}
+
+impl RunReader<'_> {
+    /// Moves to the next row, if there is one. The row before must have been taken.
+    pub fn advance(&mut self) -> Result<bool> {
+        if self.rows_left == 0 {
+            return Ok(false);
+        }
+        self.rows_left -= 1;
+        let mut header = [0; Header::BYTES];
+        self.input.read_exact(&mut header).context(CANNOT_READ)?;
+        self.header = Header(u128::from_le_bytes(header));
+        self.key.resize(self.header.key_bytes(), 0);
+        self.input.read_exact(&mut self.key).context(CANNOT_READ)?;
+        Ok(true)
+    }
+
+    pub fn key(&self) -> &[u8] {
+        &self.key
+    }
+
+    /// Reads the rest of the present row into `value`.
+    pub fn take<'r>(&'r mut self, value: &'r mut Vec<u8>) -> Result<Row<'r>> {
+        value.resize(self.header.value_bytes(), 0);
+        self.input.read_exact(value).context(CANNOT_READ)?;
+        Ok(Row { key: &self.key, value, expires_at: self.header.expires_at() })
+    }
+}
+
+const CANNOT_READ: &str = "cannot read the load's temporary file";
+
+/// Reads a shared file from a position of its own.
+struct ReadAt<'a> {
+    file: &'a File,
+    offset: u64,
+}
+
+impl Read for ReadAt<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read_at(buffer, self.offset).inspect(|&read| self.offset += read as u64)
+    }
+}

@@ -1,0 +1,64 @@
+//! `keyspaces`, `stats` and `inspect`.
+
+use serde_json::{Value, json};
+
+use crate::sandbox::Sandbox;
+
+/// Two overlapping tables: even numbers in the older, and odd ones in the newer.
+fn two_tables() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let db = sandbox.open();
+    let numbers = db.keyspace("default").unwrap();
+    db.keyspace("empty").unwrap();
+    for parity in 0..2 {
+        (parity..2000).step_by(2).for_each(|n| numbers.insert(format!("{n:04}"), "v").unwrap());
+        db.flush().unwrap();
+    }
+    sandbox
+}
+
+#[test]
+fn keyspaces_and_stats_describe_the_files() {
+    let sandbox = two_tables();
+    assert_eq!(sandbox.run("keyspaces db"), "default\nempty\n");
+    assert_eq!(sandbox.json("keyspaces db"), json!(["default", "empty"]));
+    let mut tables = sandbox.files("db");
+    tables.retain(|path, _| path.extension().unwrap() == "qtable");
+    let stats = sandbox.json("stats db");
+    assert_eq!(stats["tables"], tables.len());
+    assert_eq!(stats["size_bytes"], tables.values().map(Vec::len).sum::<usize>());
+    assert!(sandbox.run("stats db").contains("keyspaces:           2\n"));
+}
+
+#[test]
+fn inspect_shows_each_table_and_its_filter() {
+    let sandbox = two_tables();
+    let tree = sandbox.json("inspect db");
+    let starts_at_one =
+        |table: &&Value| table["first"] == json!({"keyspace": "default", "key": "0001"});
+    let table = tree["tables"].as_array().unwrap().iter().find(starts_at_one).unwrap();
+    assert_eq!((&table["keys"], &table["last"]["key"]), (&json!(1000), &json!("1999")));
+    let figure = |name: &str| table["filter"][name].as_f64().unwrap();
+    assert_eq!((figure("load") * figure("slots")).round(), 1000.0);
+    assert!((8.0..40.0).contains(&figure("bits_per_key")));
+    assert!((1e-9..1e-3).contains(&figure("false_positive_rate")));
+    assert!(figure("longest_cluster") >= 2.0);
+    assert!(sandbox.run("inspect db").contains("default/0001 .. default/1999"));
+}
+
+#[test]
+fn inspect_follows_a_lookup() {
+    let sandbox = two_tables();
+    let outcomes = |key: &str| {
+        let lookup = sandbox.json(&format!("inspect db {key}"));
+        Value::from_iter(
+            lookup["steps"].as_array().unwrap().iter().map(|step| step["outcome"].clone()),
+        )
+    };
+    assert_eq!(outcomes("1001"), json!(["found"]));
+    assert_eq!(outcomes("1000"), json!(["rejected", "found"]));
+    assert_eq!(outcomes("1000x"), json!(["rejected", "rejected"]));
+    assert!(sandbox.run("inspect db 1000").contains(".qtable  rejected by the filter"));
+    sandbox.run("delete db 1000");
+    assert_eq!(sandbox.json("inspect db 1000")["found"], false);
+}

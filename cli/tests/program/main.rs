@@ -1,0 +1,8 @@
+//! The `chastka` program, as a user runs it.
+
+mod dump_and_load;
+mod looking;
+mod maintenance;
+mod manners;
+mod rows;
+mod sandbox;
