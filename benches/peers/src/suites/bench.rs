@@ -140,7 +140,8 @@ impl<'a> Bench<'a> {
             ordered && rows == records,
             "a scan gave {rows} of {records} rows, or a wrong order"
         );
-        self.gets(db, input, records, Until::Count(records.min(100_000))).map(drop)
+        self.gets(db, input, records, Until::Count(records.min(100_000)))?;
+        db.settle()
     }
 }
 
