@@ -16,7 +16,9 @@ pub fn prefetch<T>(address: *const T) {
 #[inline(always)]
 pub fn prefetch_bytes(start: *const u8, len: usize) {
     const LINE_BYTES: usize = 64;
-    for offset in (0..len).step_by(LINE_BYTES) {
-        prefetch(start.wrapping_add(offset));
+    // The count does not depend on where `start` falls in its line, so the loop is predicted.
+    for line in 0..len.div_ceil(LINE_BYTES) {
+        prefetch(start.wrapping_add(line * LINE_BYTES));
     }
+    prefetch(start.wrapping_add(len));
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 /// An immutable key or value. It is cheap to clone, and stays valid after its database closes.
 ///
-/// A slice keeps one table or buffer alive, so copy out (`to_vec`) what you mean to keep for long.
+/// A slice may keep one table or buffer alive, so copy out (`to_vec`) what you mean to keep for long.
 ///
 /// ```
 /// let slice = chastka::Slice::from(&b"1815"[..]);
@@ -18,47 +18,37 @@ use std::sync::Arc;
 /// assert_eq!(slice.to_vec(), b"1815");
 /// ```
 #[derive(Clone)]
-pub struct Slice {
-    bytes: NonNull<[u8]>,
-    keeper: Keeper,
-}
+pub struct Slice(Repr);
 
-/// What keeps a slice's memory alive.
+/// Copying this many bytes costs less than counting a reference up and down.
+const INLINE_BYTES: usize = 24;
+
 #[derive(Clone)]
-#[expect(dead_code, reason = "held only to be dropped")]
-enum Keeper {
-    /// The box makes the pointer thin, which keeps a slice at four words.
-    Foreign(Arc<Box<dyn Send + Sync>>),
+enum Repr {
+    Inline { len: u8, bytes: Words },
+    Shared(Memory),
     Heap(Arc<[u8]>),
 }
 
-// SAFETY: the bytes never change, and the keeper is `Send + Sync`.
-unsafe impl Send for Slice {}
-// SAFETY: as above.
-unsafe impl Sync for Slice {}
+/// Written and moved a word at a time, which the processor can forward from store to load.
+#[derive(Clone, Copy)]
+#[repr(align(8))]
+struct Words([[u8; 8]; INLINE_BYTES / 8]);
 
 impl Slice {
-    /// A slice over memory that `owner` keeps alive.
-    ///
-    /// # Safety
-    /// `bytes` must stay allocated until `owner` is dropped, and any part of it that has been
-    /// read through this slice, or shared from it, must never be written again.
-    pub(crate) unsafe fn foreign(bytes: NonNull<[u8]>, owner: impl Send + Sync + 'static) -> Self {
-        Self { bytes, keeper: Keeper::Foreign(Arc::new(Box::new(owner))) }
-    }
-
-    /// The memory's address, without reading it.
-    #[inline]
-    pub(crate) fn raw(&self) -> NonNull<[u8]> {
-        self.bytes
-    }
-
-    /// An owned handle on `part`, which must lie within this slice.
-    #[inline]
-    pub(crate) fn share(&self, part: &[u8]) -> Self {
-        let offset = part.as_ptr().addr().wrapping_sub(self.bytes.addr().get());
-        assert!(offset <= self.bytes.len() && part.len() <= self.bytes.len() - offset);
-        Self { bytes: NonNull::from(part), keeper: self.keeper.clone() }
+    #[inline(always)]
+    fn inline(bytes: &[u8]) -> Self {
+        let word = |index: usize| {
+            let rest = bytes.get(8 * index..).unwrap_or_default();
+            let word = match (rest.first_chunk(), bytes.last_chunk()) {
+                (Some(whole), _) => u64::from_le_bytes(*whole),
+                _ if rest.is_empty() => 0,
+                (None, Some(last)) => u64::from_le_bytes(*last) >> (64 - 8 * rest.len()),
+                (None, None) => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+            };
+            word.to_le_bytes()
+        };
+        Self(Repr::Inline { len: bytes.len() as u8, bytes: Words([word(0), word(1), word(2)]) })
     }
 }
 
@@ -67,21 +57,31 @@ impl Deref for Slice {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: every constructor ties `bytes` to the keeper.
-        unsafe { self.bytes.as_ref() }
+        match &self.0 {
+            Repr::Inline { len, bytes } => {
+                &bytes.0.as_flattened()[..usize::from(*len).min(INLINE_BYTES)]
+            }
+            Repr::Shared(memory) => memory,
+            Repr::Heap(bytes) => bytes,
+        }
     }
 }
 
 impl From<Arc<[u8]>> for Slice {
     #[inline]
     fn from(bytes: Arc<[u8]>) -> Self {
-        Self { bytes: NonNull::from(&*bytes), keeper: Keeper::Heap(bytes) }
+        Self(Repr::Heap(bytes))
     }
 }
 
 impl From<&[u8]> for Slice {
+    #[inline]
     fn from(bytes: &[u8]) -> Self {
-        Arc::<[u8]>::from(bytes).into()
+        if bytes.len() <= INLINE_BYTES {
+            Self::inline(bytes)
+        } else {
+            Arc::<[u8]>::from(bytes).into()
+        }
     }
 }
 
@@ -146,14 +146,63 @@ impl fmt::Debug for Slice {
     }
 }
 
+/// Memory that something else owns: a mapped table, or a chunk of a memtable.
+#[derive(Clone)]
+pub struct Memory {
+    bytes: NonNull<[u8]>,
+    /// The box makes the pointer thin, which keeps a slice at four words.
+    owner: Arc<Box<dyn Send + Sync>>,
+}
+
+// SAFETY: the bytes that can be read never change, and the owner is `Send + Sync`.
+unsafe impl Send for Memory {}
+// SAFETY: as above.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    /// # Safety
+    /// `bytes` must stay allocated until `owner` is dropped, and any part of it that has been
+    /// read through this, or shared from it, must never be written again.
+    pub unsafe fn new(bytes: NonNull<[u8]>, owner: impl Send + Sync + 'static) -> Self {
+        Self { bytes, owner: Arc::new(Box::new(owner)) }
+    }
+
+    /// The memory's address, without reading it.
+    #[inline]
+    pub fn raw(&self) -> NonNull<[u8]> {
+        self.bytes
+    }
+
+    /// An owned handle on `part`, which must lie within this memory.
+    #[inline(always)]
+    pub fn share(&self, part: &[u8]) -> Slice {
+        if part.len() <= INLINE_BYTES {
+            return Slice::inline(part);
+        }
+        let offset = part.as_ptr().addr().wrapping_sub(self.bytes.addr().get());
+        assert!(offset <= self.bytes.len() && part.len() <= self.bytes.len() - offset);
+        Slice(Repr::Shared(Self { bytes: NonNull::from(part), owner: self.owner.clone() }))
+    }
+}
+
+impl Deref for Memory {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: promised to `new`, or checked in `share`.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
 /// Bytes that can become a [`Slice`], but touch no reference count until they do.
 pub enum Bytes<'a> {
-    Borrowed { bytes: &'a [u8], within: &'a Slice },
+    Borrowed { bytes: &'a [u8], within: &'a Memory },
     Owned(Slice),
 }
 
 impl Bytes<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn into_slice(self) -> Slice {
         match self {
             Self::Borrowed { bytes, within } => within.share(bytes),
@@ -170,6 +219,19 @@ impl Deref for Bytes<'_> {
         match self {
             Self::Borrowed { bytes, .. } => bytes,
             Self::Owned(slice) => slice,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_short_length_is_copied_exactly() {
+        let bytes: Vec<u8> = (1..40).collect();
+        for len in 0..bytes.len() {
+            assert_eq!(Slice::from(&bytes[..len]).to_vec(), bytes[..len]);
         }
     }
 }

@@ -25,7 +25,6 @@ struct Pinned {
 /// One end, once it has been read from.
 struct End<'a> {
     scan: Scan<'a>,
-    last_key: Option<&'a [u8]>,
     read: Option<ScanId>,
 }
 
@@ -33,26 +32,39 @@ impl<'a> End<'a> {
     /// Starts at the range's own end, or going forward, at `from`.
     #[inline(never)]
     fn start(
+        end: &mut Option<Self>,
         pinned: &'a Pinned,
         direction: Direction,
         from: Option<&[u8]>,
-        reuse: Option<Self>,
-    ) -> Result<Self> {
+    ) -> Result<()> {
         let Pinned { view, own, range, moment, reads } = pinned;
-        let mut scan = reuse.map_or_else(
-            || Scan::new(view, own.as_ref(), range, *moment, direction),
-            |end| end.scan,
-        );
+        let end = end.get_or_insert_with(|| Self {
+            scan: Scan::new(view, own.as_ref(), range, *moment, direction),
+            read: None,
+        });
         match from {
-            Some(key) => scan.seek(key)?,
-            None => scan.rewind()?,
+            Some(key) => end.scan.seek(key)?,
+            None => end.scan.rewind()?,
         }
-        let read = reads.as_ref().map(|reads| {
+        end.read = reads.as_ref().map(|reads| {
             let start =
                 from.map_or(range.start.clone(), |key| Slice::from(key).max(range.start.clone()));
             reads.lock().add_scan(KeyRange { start, end: range.end.clone() }, direction)
         });
-        Ok(Self { scan, last_key: None, read })
+        Ok(())
+    }
+
+    /// Records the row as read, and says whether this end has reached it before the `far` one.
+    #[inline(never)]
+    fn claim_row(&self, pinned: &Pinned, direction: Direction, far: Option<&Self>) -> bool {
+        let row = self.scan.row();
+        if let (Some(reads), Some(read)) = (&pinned.reads, self.read) {
+            reads.lock().set_reached(read, row.map(|row| row.memory().share(row.key())));
+        }
+        let keys = row
+            .zip(far.and_then(|far| far.scan.row()))
+            .map(|(ours, theirs)| (ours.key(), theirs.key()));
+        keys.is_none_or(|(ours, theirs)| ours != theirs && direction.is_before(ours, theirs))
     }
 }
 
@@ -60,6 +72,33 @@ impl<'a> End<'a> {
 struct Ends<'a> {
     front: Option<End<'a>>,
     back: Option<End<'a>>,
+}
+
+impl<'a> Ends<'a> {
+    #[inline(always)]
+    fn near(&self, direction: Direction) -> Option<&End<'a>> {
+        if direction == Direction::Forward { &self.front } else { &self.back }.as_ref()
+    }
+
+    /// Moves one end to its next row, and says whether there is one that the other has not taken.
+    #[inline(always)]
+    fn advance(
+        &mut self,
+        pinned: &'a Pinned,
+        direction: Direction,
+        seek_to: &mut Option<Slice>,
+    ) -> Result<bool> {
+        let (near, far) = match direction {
+            Direction::Forward => (&mut self.front, &self.back),
+            Direction::Backward => (&mut self.back, &self.front),
+        };
+        if near.is_none() || seek_to.is_some() {
+            End::start(near, pinned, direction, seek_to.take().as_deref())?;
+        }
+        let Some(near) = near else { return Ok(false) };
+        near.scan.advance()?;
+        Ok(far.is_none() && near.read.is_none() || near.claim_row(pinned, direction, far.as_ref()))
+    }
 }
 
 self_cell!(
@@ -126,33 +165,15 @@ impl Rows {
             Progress::Finished => return Ok(None),
         }
         let seek_to = &mut self.seek_to;
-        let row = self.scans.with_dependent_mut(
+        let has_row = self
+            .scans
+            .with_dependent_mut(|pinned, ends| ends.advance(pinned, direction, seek_to))?;
+        let row = self.scans.with_dependent(
             #[inline(always)]
-            |pinned, ends| -> Result<Option<AnyEntry<'r>>> {
-                let (near, far) = match direction {
-                    Direction::Forward => (&mut ends.front, &ends.back),
-                    Direction::Backward => (&mut ends.back, &ends.front),
-                };
-                let end = match near {
-                    Some(end) if seek_to.is_none() => end,
-                    _ => {
-                        let end =
-                            End::start(pinned, direction, seek_to.take().as_deref(), near.take())?;
-                        near.insert(end)
-                    }
-                };
-                let row = end.scan.next_row()?;
-                end.last_key = row.map(|row| row.key());
-                if let (Some(reads), Some(read)) = (&pinned.reads, end.read) {
-                    reads.lock().set_reached(read, row.map(|row| row.memory().share(row.key())));
-                }
-                let far_key = far.as_ref().and_then(|far| far.last_key);
-                Ok(row.filter(|row| {
-                    far_key
-                        .is_none_or(|far| row.key() != far && direction.is_before(row.key(), far))
-                }))
+            |_, ends| -> Option<AnyEntry<'r>> {
+                ends.near(direction).filter(|_| has_row)?.scan.row()
             },
-        )?;
+        );
         let Some(row) = row else { return Ok(None) };
         let item = read(row.key().get(self.keyspace.prefix_len()..).unwrap_or_default(), row)?;
         self.progress = Progress::Reading;

@@ -24,7 +24,7 @@ use crate::entry::{Mark, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::memtable::MemtableWriter;
 use crate::read::CurrentView;
-use crate::sync::{Condvar, Mutex, MutexGuard};
+use crate::sync::{Condvar, Mutex, MutexGuard, lock_briefly_held};
 use crate::wal::{LogWriter, Position};
 
 /// Writers report their progress each time they have filled this much of a memtable.
@@ -235,7 +235,7 @@ impl Committer {
 
     #[inline]
     fn lock_in_turn(&self) -> Result<MutexGuard<'_, State>> {
-        let mut state = self.state.lock();
+        let mut state = lock_briefly_held(&self.state);
         loop {
             if let Some(refusal) = &state.refusal {
                 return Err(refusal.clone());

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::entry::{
-    Cursor, Entry, Layer, Merge, RangeDelete, RangeSet, Seq, Stamp, Timestamp, same_key,
-};
+use crate::entry::{Cursor, Entry, Layer, Merge, RangeDelete, RangeSet, Seq, Stamp, Timestamp};
 use crate::error::Result;
 use crate::read::Horizon;
 
@@ -52,8 +50,7 @@ impl Survival<'_> {
                 }
                 version = entry.older()?;
             }
-            merge.advance()?;
-            if !merge.entry().is_some_and(|next| same_key(next.key(), key)) {
+            if !merge.advance()? {
                 break;
             }
         }

@@ -138,6 +138,7 @@ impl Drop for Handle {
 
 impl Engine {
     fn flush_loop(&self, committer: &Committer) -> Result<()> {
+        give_way();
         loop {
             self.check_open()?;
             if !self.flush_step(committer, || true)? {
@@ -147,6 +148,7 @@ impl Engine {
     }
 
     fn compaction_loop(&self, committer: &Committer) -> Result<()> {
+        give_way();
         // The first tick is longer, to leave the disk to the application as it starts.
         let (mut next_tick, mut logged_bytes) = (Instant::now() + 3 * TICK, 0);
         loop {
@@ -182,5 +184,15 @@ impl Engine {
                 .inspect_err(|error| tracing::error!(%error, "the periodic sync failed"))?;
             spent = started.elapsed();
         }
+    }
+}
+
+/// Lets the application's threads go first when cores are short. If that leaves the work behind,
+/// back-pressure slows the writers, and they take it on themselves.
+fn give_way() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: it touches no memory. On Linux it affects only the calling thread.
+    unsafe {
+        libc::nice(10);
     }
 }

@@ -98,7 +98,7 @@ pub fn common_prefix_len(a: &[u8], b: &[u8]) -> usize {
 }
 
 /// A key's first 16 bytes as a number. Keys with different abbreviations are ordered as those are.
-#[inline]
+#[inline(always)]
 pub fn abbreviate(key: &[u8]) -> u128 {
     if let Some(head) = key.first_chunk() {
         u128::from_be_bytes(*head)

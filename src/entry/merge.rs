@@ -2,6 +2,7 @@
 
 use std::hint::select_unpredictable;
 
+use super::key::same_key;
 use super::{Entry, RangeDelete, Seq, abbreviate};
 use crate::error::Result;
 
@@ -28,7 +29,16 @@ pub trait Cursor<'a> {
     fn entry(&self) -> Option<Self::Entry>;
 
     /// Goes forward to the first key at or above `boundary`, or backward to the last key below it.
-    fn seek(&mut self, boundary: &[u8]) -> Result<()>;
+    fn seek(&mut self, boundary: &[u8]) -> Result<()> {
+        self.start_seek(boundary)?;
+        self.finish_seek(boundary)
+    }
+
+    /// The first half of a seek, which requests the memory that the second will read. A merge
+    /// starts all its seeks before it finishes any, so that their cache misses overlap.
+    fn start_seek(&mut self, boundary: &[u8]) -> Result<()>;
+
+    fn finish_seek(&mut self, boundary: &[u8]) -> Result<()>;
 
     /// Moves to the next key. The cursor must be on one.
     fn advance(&mut self) -> Result<()>;
@@ -48,6 +58,7 @@ pub struct Merge<C> {
     direction: Direction,
     /// Each source's abbreviated key, inverted when going backward so that the least always wins.
     heads: Vec<u128>,
+    inversion: u128,
     /// The overall winner at 0. Node `n` holds the loser of the match between `2n` and `2n + 1`,
     /// and source `s` enters at `sources.len() + s`.
     tree: Vec<Rank>,
@@ -63,6 +74,7 @@ impl<'a, C: Cursor<'a>> Merge<C> {
         Self {
             with_range_deletes: (0..count).filter(|&s| sources[s].has_range_deletes()).collect(),
             heads: vec![Self::EXHAUSTED; count],
+            inversion: if direction == Direction::Forward { 0 } else { u128::MAX },
             tree: vec![0; count.max(1)],
             sources,
             direction,
@@ -75,15 +87,24 @@ impl<'a, C: Cursor<'a>> Merge<C> {
         self.tree[0]
     }
 
-    #[inline]
+    /// The abbreviation of the next key.
+    #[inline(always)]
+    pub fn abbreviation(&self) -> u128 {
+        self.heads.get(self.rank()).map_or(0, |head| head ^ self.inversion)
+    }
+
+    #[inline(always)]
     pub fn entry(&self) -> Option<C::Entry> {
         self.sources.get(self.rank())?.entry()
     }
 
-    /// Moves the source that stands on the next key. There must be one.
-    #[inline]
-    pub fn advance(&mut self) -> Result<()> {
+    /// Moves the source that stands on the next key, of which there must be one. Says whether an
+    /// older source stands on the same key.
+    #[inline(always)]
+    pub fn advance(&mut self) -> Result<bool> {
         let mut winner = self.rank();
+        let passed_head = self.heads[winner];
+        let passed_key = self.sources[winner].entry().map(|entry| entry.key()).unwrap_or_default();
         self.sources[winner].advance()?;
         let mut head = self.head_of(winner);
         self.heads[winner] = head;
@@ -99,12 +120,14 @@ impl<'a, C: Cursor<'a>> Merge<C> {
             node /= 2;
         }
         self.tree[0] = winner;
-        Ok(())
+        Ok(head == passed_head && self.stands_on(passed_key))
     }
 
     /// Seeks every source.
     pub fn seek(&mut self, boundary: &[u8]) -> Result<()> {
-        self.sources.iter_mut().try_for_each(|source| source.seek(boundary))?;
+        // Memtables come last here, because walking a skiplist gives the tables' memory time to arrive.
+        self.sources.iter_mut().rev().try_for_each(|source| source.start_seek(boundary))?;
+        self.sources.iter_mut().rev().try_for_each(|source| source.finish_seek(boundary))?;
         self.replay_all();
         Ok(())
     }
@@ -144,15 +167,20 @@ impl<'a, C: Cursor<'a>> Merge<C> {
         Ok(None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn head_of(&self, source: Rank) -> u128 {
-        match (self.sources[source].entry(), self.direction) {
-            (None, _) => Self::EXHAUSTED,
-            (Some(entry), Direction::Forward) => abbreviate(entry.key()),
-            (Some(entry), Direction::Backward) => !abbreviate(entry.key()),
+        match self.sources[source].entry() {
+            Some(entry) => abbreviate(entry.key()) ^ self.inversion,
+            None => Self::EXHAUSTED,
         }
     }
 
+    #[inline(never)]
+    fn stands_on(&self, key: &[u8]) -> bool {
+        self.entry().is_some_and(|entry| same_key(entry.key(), key))
+    }
+
+    #[inline(never)]
     fn wins_tie(&self, a: Rank, b: Rank) -> bool {
         let order = match (self.sources[a].entry(), self.sources[b].entry(), self.direction) {
             (Some(a), Some(b), Direction::Forward) => a.key().cmp(b.key()),

@@ -19,13 +19,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 pub use batch::{Change, Mark, WriteBatch, check_value};
 pub use key::{
     KeyRange, KeyspaceId, MAX_KEY_BYTES, RangeSet, StoredKey, abbreviate, check_key,
-    common_prefix_len, key_after, same_key,
+    common_prefix_len, key_after,
 };
 pub use merge::{Cursor, Direction, Merge, Rank};
 pub use range_delete::{Layer, RangeDelete};
 
 use crate::error::Result;
-use crate::slice::{Bytes, Slice};
+use crate::slice::{Bytes, Memory};
 
 /// The longest value, in bytes: 1 GiB.
 pub const MAX_VALUE_BYTES: usize = 1 << 30;
@@ -108,7 +108,7 @@ pub trait Entry<'a>: Copy {
     fn value(&self) -> Result<Bytes<'a>>;
 
     /// The memory that holds the key.
-    fn memory(&self) -> &'a Slice;
+    fn memory(&self) -> &'a Memory;
 
     /// The same key's previous version in the same source.
     fn older(&self) -> Result<Option<Self>>;

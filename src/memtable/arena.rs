@@ -6,12 +6,13 @@
 use std::num::NonZeroU32;
 use std::sync::OnceLock;
 
-use super::memory::{Block, HUGE_PAGE_BYTES};
+use super::block::{ALIGNMENT, Block};
 use crate::entry::Timestamp;
-use crate::slice::Slice;
+use crate::prefetch::prefetch_bytes;
+use crate::slice::Memory;
 
-const ALIGNMENT: usize = 16;
-const OFFSET_BITS: u32 = (HUGE_PAGE_BYTES / ALIGNMENT).ilog2();
+const MAX_CHUNK_BYTES: usize = 2 << 20;
+const OFFSET_BITS: u32 = (MAX_CHUNK_BYTES / ALIGNMENT).ilog2();
 const MIN_CHUNK_BYTES: usize = 1 << 10;
 
 /// Names a node by its chunk, counted from 1, and its offset there. It means nothing in another arena.
@@ -58,12 +59,12 @@ pub struct Node<'a> {
     pub header: &'a Header,
     pub key: &'a [u8],
     pub value: &'a [u8],
-    pub chunk: &'a Slice,
+    pub chunk: &'a Memory,
 }
 
 pub struct Arena {
     /// Never read as a whole: parts of each are still to be written.
-    chunks: Box<[OnceLock<Slice>]>,
+    chunks: Box<[OnceLock<Memory>]>,
 }
 
 /// The writer's place in one [`Arena`].
@@ -87,7 +88,7 @@ impl Allocator {
 impl Arena {
     /// An arena for nodes that total at most `capacity_bytes`, itself at most 4 GiB.
     pub fn new(capacity_bytes: usize) -> (Self, Allocator) {
-        let max_chunk_bytes = (capacity_bytes / 8).clamp(MIN_CHUNK_BYTES, HUGE_PAGE_BYTES);
+        let max_chunk_bytes = (capacity_bytes / 8).clamp(MIN_CHUNK_BYTES, MAX_CHUNK_BYTES);
         // Each chunk adds a quarter to the total, or holds a quarter of the largest size.
         let growth_steps = 4 * (max_chunk_bytes / MIN_CHUNK_BYTES).ilog2() as usize + 8;
         let most_chunks = growth_steps + 4 * capacity_bytes.div_ceil(max_chunk_bytes);
@@ -123,6 +124,8 @@ impl Arena {
             key_start.copy_from_nonoverlapping(key.as_ptr(), key.len());
             key_start.add(key.len()).copy_from_nonoverlapping(value.as_ptr(), value.len());
         }
+        // The next node will go here, and would wait for these lines.
+        prefetch_bytes(start.wrapping_add(size_bytes + 64), size_bytes.min(256));
         address
     }
 
@@ -141,7 +144,7 @@ impl Arena {
     }
 
     #[inline]
-    fn locate(&self, address: Address) -> (&Slice, *mut u8) {
+    fn locate(&self, address: Address) -> (&Memory, *mut u8) {
         let bits = address.to_bits() as usize;
         let chunk = self.chunks[(bits >> OFFSET_BITS) - 1].get().expect("an address has a chunk");
         let offset = bits % (1 << OFFSET_BITS) * ALIGNMENT;
@@ -171,7 +174,7 @@ impl Arena {
     fn add_chunk(&self, allocator: &mut Allocator, size_bytes: usize) -> usize {
         let block = Block::new(size_bytes);
         // SAFETY: the block owns the memory, and only finished nodes are ever shared from it.
-        let chunk = unsafe { Slice::foreign(block.raw(), block) };
+        let chunk = unsafe { Memory::new(block.raw(), block) };
         assert!(
             self.chunks[allocator.chunk_count].set(chunk).is_ok(),
             "an arena has one allocator"

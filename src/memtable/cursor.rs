@@ -10,7 +10,7 @@ use crate::entry::{Cursor, Direction, Entry, RangeDelete, Seq, Stamp};
 use crate::error::Result;
 use crate::filter::frozen::Fingerprint;
 use crate::prefetch::prefetch_bytes;
-use crate::slice::{Bytes, Slice};
+use crate::slice::{Bytes, Memory};
 
 /// How far ahead of a long scan its memory is requested, in keys.
 const SCOUT_DISTANCE: usize = 12;
@@ -51,7 +51,7 @@ impl<'a> Entry<'a> for MemEntry<'a> {
     }
 
     #[inline]
-    fn memory(&self) -> &'a Slice {
+    fn memory(&self) -> &'a Memory {
         self.node.chunk
     }
 
@@ -69,7 +69,7 @@ pub struct MemCursor<'a> {
     range_deletes: Option<Arc<RangeDeletes>>,
     place: Option<Place<'a>>,
     entry: Option<MemEntry<'a>>,
-    /// Runs ahead to prefetch, once the scan has gone on for long enough.
+    /// Runs ahead to prefetch.
     scout: Option<Place<'a>>,
     steps_since_seek: usize,
 }
@@ -105,19 +105,23 @@ impl<'a> MemCursor<'a> {
         Ok(())
     }
 
-    /// Each backward step is a whole search, so only a forward cursor scouts.
+    /// Keeps the scout a few keys ahead, and further as the scan goes on. Each backward step is a
+    /// whole search, so only a forward cursor has one.
     #[inline]
     fn scout_ahead(&mut self) {
         self.steps_since_seek += 1;
-        let mut steps = 1;
-        if self.steps_since_seek == SCOUT_DISTANCE && self.direction == Direction::Forward {
-            (self.scout, steps) = (self.place.clone(), SCOUT_DISTANCE);
-        }
-        for _ in 0..steps {
+        for _ in 0..if self.steps_since_seek <= SCOUT_DISTANCE { 2 } else { 1 } {
             self.scout = self.scout.as_ref().and_then(|scout| scout.step(Direction::Forward));
-            let Some(key) = self.scout.as_ref().map(Place::key) else { return };
+            self.prefetch(self.scout.as_ref());
+        }
+    }
+
+    #[inline]
+    fn prefetch(&self, place: Option<&Place>) {
+        if let Some(key) = place.map(Place::key) {
             self.memtable.index.prefetch_slot(key.slot);
-            prefetch_bytes(key.bytes().as_ptr().wrapping_sub(32), 256);
+            // The key lies in its first version, just past the header. That is usually its newest too.
+            prefetch_bytes(key.bytes().as_ptr().wrapping_sub(32), 192);
         }
     }
 }
@@ -130,9 +134,18 @@ impl<'a> Cursor<'a> for MemCursor<'a> {
         self.entry
     }
 
-    fn seek(&mut self, boundary: &[u8]) -> Result<()> {
-        (self.scout, self.steps_since_seek) = (None, 0);
-        self.settle(self.memtable.order.seek(boundary, self.direction))
+    fn start_seek(&mut self, boundary: &[u8]) -> Result<()> {
+        self.place = self.memtable.order.seek(boundary, self.direction);
+        self.scout = self.place.clone().filter(|_| self.direction == Direction::Forward);
+        self.steps_since_seek = 0;
+        self.prefetch(self.place.as_ref());
+        Ok(())
+    }
+
+    fn finish_seek(&mut self, _: &[u8]) -> Result<()> {
+        self.scout_ahead();
+        let place = self.place.take();
+        self.settle(place)
     }
 
     fn advance(&mut self) -> Result<()> {

@@ -1,9 +1,9 @@
 //! Finds a key's newest version by fingerprint, so that gets and writes never walk the skiplist.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::arena::{Address, Arena};
-use super::memory::Words;
 use crate::filter::frozen::Fingerprint;
 use crate::prefetch::prefetch;
 
@@ -16,12 +16,13 @@ pub struct Probe {
 /// A fixed table with linear probing. Each slot is zero, or a fingerprint above an address.
 /// A key keeps its slot for ever.
 pub struct HashIndex {
-    slots: Words,
+    slots: Box<[AtomicU64]>,
 }
 
 impl HashIndex {
     pub fn new(max_keys: usize) -> Self {
-        Self { slots: Words::zeroed(max_keys + max_keys / 3 + 1) }
+        // SAFETY: zero is a valid `AtomicU64`. Asking for zeros spares touching the pages now.
+        Self { slots: unsafe { Box::new_zeroed_slice(max_keys + max_keys / 3 + 1).assume_init() } }
     }
 
     #[inline]

@@ -5,10 +5,10 @@
 //! ones and adds them together, which is several times cheaper than adding each as it comes.
 
 mod arena;
+mod block;
 mod cursor;
 mod gaps;
 mod index;
-mod memory;
 mod order;
 mod range_deletes;
 

@@ -1,9 +1,7 @@
 //! Scans: the live rows of a range at one moment, in one direction.
 
 use super::{AnyEntry, OwnWrites, Source, View};
-use crate::entry::{
-    Direction, Entry, KeyRange, Merge, Moment, Rank, abbreviate, key_after, same_key,
-};
+use crate::entry::{Direction, Entry, KeyRange, Merge, Moment, Rank, abbreviate, key_after};
 use crate::error::Result;
 use crate::memtable::{MemCursor, Memtable};
 
@@ -19,7 +17,14 @@ struct DeadStretch<'a> {
     steps: usize,
 }
 
+/// Where the merge stands, compared with the row that the scan has reached.
+enum Position<'a> {
+    OnRow,
+    Past(Option<AnyEntry<'a>>),
+}
+
 pub struct Scan<'a> {
+    position: Position<'a>,
     merge: Merge<Source<'a>>,
     range: &'a KeyRange,
     direction: Direction,
@@ -45,6 +50,7 @@ impl<'a> Scan<'a> {
         );
         sources.extend(view.sources(range, direction, moment.seq));
         Self {
+            position: Position::Past(None),
             merge: Merge::new(sources, direction),
             range,
             direction,
@@ -61,7 +67,7 @@ impl<'a> Scan<'a> {
 
     /// Goes to the near end of the range.
     pub fn rewind(&mut self) -> Result<()> {
-        self.merge.seek(if self.direction == Direction::Forward {
+        self.seek(if self.direction == Direction::Forward {
             &self.range.start
         } else {
             &self.range.end
@@ -70,29 +76,63 @@ impl<'a> Scan<'a> {
 
     /// Goes forward to the keys at or above `boundary`, or backward to those below it.
     pub fn seek(&mut self, boundary: &[u8]) -> Result<()> {
+        self.position = Position::Past(None);
         self.merge.seek(boundary.max(&self.range.start).min(&self.range.end))
     }
 
-    /// The next live row. After an error, the scan must be sought again.
-    #[inline(always)]
+    /// Advances, and returns the row.
     pub fn next_row(&mut self) -> Result<Option<AnyEntry<'a>>> {
-        let Some(head) = self.head() else { return Ok(None) };
-        match self.resolve(head)? {
-            Some(row) => Ok(Some(row)),
-            None => self.cross_dead_keys(head.key()),
+        self.advance().map(|()| self.row())
+    }
+
+    /// The row that the scan has reached. `None` before the first and after the last.
+    #[inline(always)]
+    pub fn row(&self) -> Option<AnyEntry<'a>> {
+        match &self.position {
+            Position::OnRow => self.merge.entry(),
+            Position::Past(row) => *row,
         }
+    }
+
+    /// Goes to the next live row. After an error, the scan must be sought again.
+    #[inline(never)]
+    pub fn advance(&mut self) -> Result<()> {
+        if matches!(self.position, Position::OnRow) {
+            while self.merge.advance()? {}
+        }
+        if let Some(head) = self.head()
+            && head.stamp().seq <= self.moment.seq
+            && head.stamp().is_live(self.moment.now)
+            && !self.merge.has_range_deletes()
+        {
+            self.position = Position::OnRow;
+            return Ok(());
+        }
+        self.advance_with_care()
+    }
+
+    /// Deals with newer versions, dead keys and range deletes.
+    #[inline(never)]
+    fn advance_with_care(&mut self) -> Result<()> {
+        let row = match self.head() {
+            Some(head) => self
+                .resolve(head)?
+                .map_or_else(|| self.cross_dead_keys(head.key()), |row| Ok(Some(row)))?,
+            None => None,
+        };
+        self.position = Position::Past(row);
+        Ok(())
     }
 
     /// The newest version of the next key within the range.
     #[inline(always)]
     fn head(&self) -> Option<AnyEntry<'a>> {
-        self.merge.entry().filter(|head| {
-            let (key, abbreviation) = (head.key(), abbreviate(head.key()));
-            match self.direction {
-                Direction::Forward => abbreviation < self.far_end || *key < *self.range.end,
-                Direction::Backward => abbreviation > self.far_end || *key >= *self.range.start,
-            }
-        })
+        let (head, abbreviation) = (self.merge.entry()?, self.merge.abbreviation());
+        let is_within = match self.direction {
+            Direction::Forward => abbreviation < self.far_end || *head.key() < *self.range.end,
+            Direction::Backward => abbreviation > self.far_end || *head.key() >= *self.range.start,
+        };
+        if is_within { Some(head) } else { None }
     }
 
     /// Moves every source past the key of `head`, and returns its row if it has one.
@@ -100,12 +140,10 @@ impl<'a> Scan<'a> {
     fn resolve(&mut self, head: AnyEntry<'a>) -> Result<Option<AnyEntry<'a>>> {
         let mut rank = self.merge.rank();
         let mut visible = self.visible(head)?;
-        self.merge.advance()?;
-        while let Some(older) = self.merge.entry().filter(|next| same_key(next.key(), head.key())) {
-            if visible.is_none() {
+        while self.merge.advance()? {
+            if let (None, Some(older)) = (visible, self.merge.entry()) {
                 (rank, visible) = (self.merge.rank(), self.visible(older)?);
             }
-            self.merge.advance()?;
         }
         let Some(entry) = visible else { return Ok(None) };
         if self.merge.has_range_deletes() && self.skip_range_deleted(entry, rank)? {

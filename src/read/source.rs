@@ -6,7 +6,7 @@ use super::View;
 use crate::entry::{Cursor, Direction, Entry, KeyRange, RangeDelete, Seq, Stamp};
 use crate::error::Result;
 use crate::memtable::{MemCursor, MemEntry, Memtable};
-use crate::slice::{Bytes, Slice};
+use crate::slice::{Bytes, Memory};
 use crate::sstable::{RunCursor, TableEntry};
 
 /// Runs `$body` on whichever kind `$value` holds.
@@ -43,7 +43,7 @@ impl<'a> Entry<'a> for AnyEntry<'a> {
     }
 
     #[inline(always)]
-    fn memory(&self) -> &'a Slice {
+    fn memory(&self) -> &'a Memory {
         either!(self, entry => entry.memory())
     }
 
@@ -96,8 +96,12 @@ impl<'a> Cursor<'a> for Source<'a> {
         }
     }
 
-    fn seek(&mut self, boundary: &[u8]) -> Result<()> {
-        either!(self, cursor => cursor.seek(boundary))
+    fn start_seek(&mut self, boundary: &[u8]) -> Result<()> {
+        either!(self, cursor => cursor.start_seek(boundary))
+    }
+
+    fn finish_seek(&mut self, boundary: &[u8]) -> Result<()> {
+        either!(self, cursor => cursor.finish_seek(boundary))
     }
 
     #[inline(always)]

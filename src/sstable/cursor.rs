@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::footer::Part;
+use super::offsets::Offsets;
 use super::record::TableEntry;
 use super::table::Table;
 use crate::entry::{Cursor, Direction, Entry, RangeDelete, Seq};
@@ -15,20 +16,22 @@ use crate::prefetch::prefetch_bytes;
 const FIRST_READ_AHEAD_BYTES: usize = 32 << 10;
 const MAX_READ_AHEAD_BYTES: usize = 4 << 20;
 /// How far ahead of a scan its records are brought into the processor's cache.
-const PREFETCH_DISTANCE_BYTES: usize = 768;
+const PREFETCH_DISTANCE_BYTES: usize = 1024;
+/// How many records past its candidates a seek requests, for the scan that follows.
+const RECORDS_AFTER_SEEK: Ordinal = 7;
 
 /// A table's records, by ordinal.
 #[derive(Clone, Copy)]
 pub struct Records<'a> {
     table: &'a Table,
     data: &'a [u8],
-    offsets: &'a [[u8; 4]],
+    offsets: Offsets<'a>,
 }
 
 impl<'a> Records<'a> {
     #[inline(always)]
-    pub(super) fn new(table: &'a Table, data: &'a [u8], offsets: &'a [u8]) -> Self {
-        Self { table, data, offsets: offsets.as_chunks().0 }
+    pub(super) fn new(table: &'a Table, data: &'a [u8], offsets: Offsets<'a>) -> Self {
+        Self { table, data, offsets }
     }
 
     /// The newest version of the key with this ordinal.
@@ -39,36 +42,46 @@ impl<'a> Records<'a> {
 
     /// The ordinal of the record that holds the byte at `offset`.
     pub fn ordinal_at(&self, offset: u64) -> Ordinal {
-        let after =
-            self.offsets.partition_point(|start| u64::from(u32::from_le_bytes(*start)) <= offset);
-        after.saturating_sub(1) as Ordinal
+        self.offsets.ordinal_at(offset as usize)
+    }
+
+    /// Requests some records and their offsets.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, ordinals: Range<Ordinal>) {
+        self.offsets.prefetch(self.data.as_ptr(), ordinals);
     }
 
     #[inline(always)]
     fn bytes(&self, ordinals: Range<Ordinal>) -> Result<&'a [u8]> {
-        let offset =
-            |ordinal| self.offsets.get(ordinal as usize).map(|at| u32::from_le_bytes(*at) as usize);
-        let end = offset(ordinals.end).unwrap_or(self.data.len());
-        let bytes = offset(ordinals.start).and_then(|start| self.data.get(start..end));
-        bytes.ok_or_else(|| self.table.damage_in(Part::Offsets, "a record lies outside the table"))
+        let end = self.offsets.start(ordinals.end).unwrap_or(self.data.len());
+        match self.offsets.start(ordinals.start).and_then(|start| self.data.get(start..end)) {
+            Some(bytes) => Ok(bytes),
+            None => Err(self.table.damage_in(Part::Offsets, "a record lies outside the table")),
+        }
     }
 
-    /// The number of keys that are less than `key`.
-    fn count_below(&self, key: &[u8]) -> Result<Ordinal> {
+    /// The records below the result are less than `key`, and those from its end on are not.
+    fn narrow(&self, key: &[u8]) -> Result<Range<Ordinal>> {
         let summary = self.table.summary();
-        if *key <= *summary.range.start {
-            return Ok(0);
+        Ok(if *key <= *summary.range.start {
+            0..0
         } else if *key >= *summary.range.end {
-            return Ok(summary.keys);
-        }
-        let Range { mut start, mut end } = self.table.seek_index()?.narrow(key);
-        if start < end {
-            let candidates = self.bytes(start..end)?;
-            prefetch_bytes(candidates.as_ptr(), candidates.len().min(1024));
-        }
+            summary.keys..summary.keys
+        } else {
+            self.table.seek_index()?.narrow(key)
+        })
+    }
+
+    /// The number of keys that are less than `key`, given what [`Self::narrow`] said.
+    fn count_below(
+        &self,
+        key: &[u8],
+        Range { mut start, mut end }: Range<Ordinal>,
+    ) -> Result<Ordinal> {
         while start < end {
             let middle = start.midpoint(end);
-            if self.entry(middle)?.key() < key { start = middle + 1 } else { end = middle }
+            let is_less = self.entry(middle)?.key() < key;
+            (start, end) = if is_less { (middle + 1, end) } else { (start, middle) };
         }
         Ok(start)
     }
@@ -101,19 +114,14 @@ impl<'a> RunCursor<'a> {
         }
     }
 
-    /// Enters a table, at `boundary` or else at its near end. Past the last table, the cursor ends.
-    fn enter(&mut self, table_index: usize, boundary: Option<&[u8]>) -> Result<()> {
+    /// Enters a table at its near end. Past the last table, the cursor ends.
+    fn enter(&mut self, table_index: usize) -> Result<()> {
         (self.table_index, self.records, self.upcoming) = (table_index, None, 0..0);
         self.read_ahead_bytes = FIRST_READ_AHEAD_BYTES;
         self.bytes_until_read_ahead = FIRST_READ_AHEAD_BYTES;
-        let Some(table) = self.tables.get(table_index) else { return Ok(()) };
-        let (records, keys) = (table.records()?, table.summary().keys);
-        self.upcoming = match (boundary, self.direction) {
-            (None, _) => 0..keys,
-            (Some(boundary), Direction::Forward) => records.count_below(boundary)?..keys,
-            (Some(boundary), Direction::Backward) => 0..records.count_below(boundary)?,
-        };
-        self.records = Some(records);
+        if let Some(table) = self.tables.get(table_index) {
+            (self.records, self.upcoming) = (Some(table.records()?), 0..table.summary().keys);
+        }
         Ok(())
     }
 
@@ -122,7 +130,7 @@ impl<'a> RunCursor<'a> {
         self.entry = None;
         while self.records.is_some() && self.upcoming.is_empty() {
             let step = if self.direction == Direction::Forward { 1 } else { -1 };
-            self.enter(self.table_index.wrapping_add_signed(step), None)?;
+            self.enter(self.table_index.wrapping_add_signed(step))?;
         }
         if self.records.is_some() { self.advance() } else { Ok(()) }
     }
@@ -152,7 +160,7 @@ impl<'a> Cursor<'a> for RunCursor<'a> {
         self.entry
     }
 
-    fn seek(&mut self, boundary: &[u8]) -> Result<()> {
+    fn start_seek(&mut self, boundary: &[u8]) -> Result<()> {
         let table_index = match self.direction {
             Direction::Forward => {
                 self.tables.partition_point(|table| *table.summary().range.end <= *boundary)
@@ -162,7 +170,23 @@ impl<'a> Cursor<'a> for RunCursor<'a> {
                 .partition_point(|table| *table.summary().range.start < *boundary)
                 .wrapping_sub(1),
         };
-        self.enter(table_index, Some(boundary))?;
+        self.enter(table_index)?;
+        if let Some(records) = self.records {
+            // Until the seek is finished, this holds the candidates.
+            self.upcoming = records.narrow(boundary)?;
+            records.prefetch(self.upcoming.start..self.upcoming.end + RECORDS_AFTER_SEEK);
+        }
+        Ok(())
+    }
+
+    fn finish_seek(&mut self, boundary: &[u8]) -> Result<()> {
+        if let Some(records) = self.records {
+            let below = records.count_below(boundary, self.upcoming.clone())?;
+            self.upcoming = match self.direction {
+                Direction::Forward => below..records.table.summary().keys,
+                Direction::Backward => 0..below,
+            };
+        }
         self.advance_to_next_table()
     }
 
@@ -178,7 +202,7 @@ impl<'a> Cursor<'a> for RunCursor<'a> {
             return self.advance_to_next_table();
         };
         let bytes = records.bytes(ordinal..ordinal + 1)?;
-        prefetch_bytes(bytes.as_ptr().wrapping_add(ahead), 192);
+        prefetch_bytes(bytes.as_ptr().wrapping_add(ahead), 128);
         self.entry = Some(TableEntry::decode(records.table, ordinal, bytes)?);
         // A long value is read ahead when it is asked for, so it counts as little here.
         match self.bytes_until_read_ahead.checked_sub(bytes.len().min(FIRST_READ_AHEAD_BYTES / 2)) {

@@ -186,7 +186,7 @@ impl Footer {
             let len = |part: Part| extents[part as usize].range.len();
             let shape = Shape::new(summary.keys, len(Part::Gate), len(Part::Locators)).ok()?;
             let fits = summary.data_bytes <= file.len() as u64
-                && len(Part::Offsets) == 4 * summary.keys as usize
+                && len(Part::Offsets) == super::offsets::size_bytes(summary.keys)
                 && len(Part::SeekIndex) == super::seek_index::size_bytes(summary.keys);
             fits.then_some((Self { summary, hash_seed, extents }, shape))
         })

@@ -5,6 +5,7 @@
 
 mod cursor;
 mod footer;
+mod offsets;
 mod pack;
 mod record;
 mod salvage;

@@ -13,7 +13,7 @@ use crate::codec::{Decoder, Encode, checksum};
 use crate::entry::{Entry, Seq, Stamp, Timestamp};
 use crate::error::{Error, Result};
 use crate::filter::frozen::Ordinal;
-use crate::slice::{Bytes, Slice};
+use crate::slice::{Bytes, Memory};
 
 const DELETE: u8 = 1;
 const HAS_SEQ: u8 = 1 << 1;
@@ -249,7 +249,7 @@ impl<'a> Entry<'a> for TableEntry<'a> {
     }
 
     #[inline]
-    fn memory(&self) -> &'a Slice {
+    fn memory(&self) -> &'a Memory {
         self.table.file()
     }
 

@@ -5,9 +5,9 @@
 
 use super::footer::{Extent, Footer, Part, Summary};
 use super::record::TableEntry;
-use super::seek_index;
 use super::table::Table;
 use super::writer::PART_ALIGNMENT;
+use super::{offsets, seek_index};
 use crate::codec::{Decoder, checksum};
 use crate::entry::{Layer, RangeDelete};
 use crate::error::{Error, Result};
@@ -110,7 +110,7 @@ fn find_parts(table: &Table, keys: u32, data_bytes: usize) {
             (checksum(salt, file.get(range.clone())?) == crc).then_some(Extent { range, crc })
         })
     };
-    let offsets_end = data_bytes.next_multiple_of(PART_ALIGNMENT) + 4 * keys as usize;
+    let offsets_end = data_bytes.next_multiple_of(PART_ALIGNMENT) + offsets::size_bytes(keys);
     let index_end = offsets_end.next_multiple_of(PART_ALIGNMENT) + seek_index::size_bytes(keys);
     let dictionary = extent_after(index_end);
     let range_deletes = dictionary.as_ref().and_then(|extent| extent_after(extent.range.end));

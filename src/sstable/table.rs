@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::cursor::Records;
 use super::footer::{Extent, Footer, Part, Summary, decode_layers};
+use super::offsets::Offsets;
 use super::record::TableEntry;
 use super::seek_index::{self, SeekIndex};
 use crate::codec::checksum;
@@ -14,15 +15,12 @@ use crate::entry::{Entry, Layer, RangeDelete, Seq};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{Cpu, Fingerprint, FrozenFilter, Ordinal, Shape};
 use crate::fs::{Directory, FileId, FileName, Mapping, OpenFile};
-use crate::prefetch::{prefetch, prefetch_bytes};
-use crate::slice::Slice;
+use crate::slice::Memory;
 
 /// What the footer said, in the form that reads want.
 struct Layout {
     shape: Shape,
     extents: [Extent; Part::ALL.len()],
-    /// A record's mean size, in 1/65536 bytes.
-    stride: u64,
     shared_len: usize,
 }
 
@@ -37,7 +35,7 @@ pub enum Probe<'a> {
 
 /// A mapped table. Opening it reads nothing; each part is checked when it is first needed.
 pub struct Table {
-    file: Slice,
+    file: Memory,
     layout: OnceLock<Layout>,
     /// One bit for each [`Part`] that has passed its checksum.
     checked: AtomicU8,
@@ -78,7 +76,7 @@ impl Table {
         let mapping = file.map()?;
         Ok(Self {
             // SAFETY: a mapping's bytes neither move nor change while it lives.
-            file: unsafe { Slice::foreign(NonNull::from(mapping.bytes()), mapping.clone()) },
+            file: unsafe { Memory::new(NonNull::from(mapping.bytes()), mapping.clone()) },
             layout: OnceLock::new(),
             checked: AtomicU8::new(0),
             salt: summary.id.salt(hash_seed),
@@ -126,7 +124,7 @@ impl Table {
 
     /// The whole file, unchecked.
     #[inline]
-    pub fn file(&self) -> &Slice {
+    pub fn file(&self) -> &Memory {
         &self.file
     }
 
@@ -151,16 +149,10 @@ impl Table {
         let Some(layout) = self.layout.get() else { return false };
         let filter = self.unchecked_filter(layout);
         let Some(slot) = filter.find_with(cpu, fingerprint).next() else { return false };
-        self.prefetch_ordinal(layout, filter.ordinal(slot));
+        let ordinal = filter.ordinal(slot);
+        let offsets = Offsets::new(self.unchecked_part(layout, Part::Offsets), self.summary.keys);
+        offsets.prefetch(self.file.as_ptr(), ordinal..ordinal.saturating_add(1));
         true
-    }
-
-    /// Requests a record's offset, and the place where the record is if all are of one size.
-    #[inline(always)]
-    fn prefetch_ordinal(&self, layout: &Layout, ordinal: Ordinal) {
-        let at = |offset: usize| self.file.as_ptr().wrapping_add(offset);
-        prefetch(at(layout.extents[Part::Offsets as usize].range.start + 4 * ordinal as usize));
-        prefetch_bytes(at((u64::from(ordinal).wrapping_mul(layout.stride) >> 16) as usize), 192);
     }
 
     /// Asks the filter for `key`, and follows its locators to the record.
@@ -177,7 +169,7 @@ impl Table {
         let records = self.records()?;
         for slot in slots {
             let ordinal = filter.ordinal(slot);
-            self.prefetch_ordinal(layout, ordinal);
+            records.prefetch(ordinal..ordinal.saturating_add(1));
             let entry = records.entry(ordinal)?;
             if entry.key() == key {
                 return Ok(Probe::Found(entry));
@@ -203,7 +195,7 @@ impl Table {
 
     #[inline(always)]
     pub fn records(&self) -> Result<Records<'_>> {
-        let offsets = self.part(Part::Offsets)?;
+        let offsets = Offsets::new(self.part(Part::Offsets)?, self.summary.keys);
         Ok(Records::new(self, &self.file[..self.summary.data_bytes as usize], offsets))
     }
 
@@ -306,9 +298,8 @@ impl Table {
 
     /// Reads the table as `footer` lays it out.
     pub(super) fn adopt(&self, Footer { summary, extents, .. }: Footer, shape: Shape) {
-        let stride = (summary.data_bytes << 16) / u64::from(summary.keys.max(1));
         let shared_len = seek_index::shared_len(&summary.range);
-        self.layout.get_or_init(|| Layout { shape, extents, stride, shared_len });
+        self.layout.get_or_init(|| Layout { shape, extents, shared_len });
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Writes a table in two steps: its records first, and its filter once that can be built.
 
 use super::footer::{Extent, Footer, Origin, Part, Summary, encode_layers};
+use super::offsets;
 use super::pack::{Compression, Packer};
 use super::record::Unit;
 use super::seek_index::SeekIndexBuilder;
@@ -68,7 +69,7 @@ pub struct TableWriter {
     salt: u32,
     summary: Summary,
     packer: Packer,
-    offsets: Vec<u8>,
+    starts: Vec<u32>,
     seek_index: SeekIndexBuilder,
     first_key: Vec<u8>,
     last_key: Vec<u8>,
@@ -88,7 +89,7 @@ impl TableWriter {
             salt: id.salt(hash_seed),
             summary: Summary::empty(id),
             packer: Packer::new(compression),
-            offsets: Vec::new(),
+            starts: Vec::new(),
             seek_index: SeekIndexBuilder::default(),
             first_key: Vec::new(),
             last_key: Vec::new(),
@@ -111,7 +112,7 @@ impl TableWriter {
     #[inline]
     pub fn add(&mut self, key: &[u8], stamp: Stamp, value: &[u8], has_older: bool) -> Result<()> {
         let offset = u32::try_from(self.out.position()).expect("a table is cut before 4 GiB");
-        self.offsets.extend_from_slice(&offset.to_le_bytes());
+        self.starts.push(offset);
         if self.summary.keys == 0 {
             self.first_key = key.to_vec();
         }
@@ -162,7 +163,7 @@ impl TableWriter {
         let seek_index = self.seek_index.finish(&self.first_key, &summary.range);
         let mut footer = Footer { summary, hash_seed: self.hash_seed, extents: Default::default() };
         for (part, bytes) in [
-            (Part::Offsets, &self.offsets[..]),
+            (Part::Offsets, &offsets::encode(&self.starts, footer.summary.data_bytes)[..]),
             (Part::SeekIndex, &seek_index),
             (Part::Dictionary, self.packer.dictionary()),
             (Part::RangeDeletes, &encode_layers(range_deletes)),
