@@ -146,6 +146,33 @@ impl Error {
     }
 }
 
+/// For traits that speak [`io::Error`]. The kind is the nearest one, and
+/// [`downcast`](io::Error::downcast) gives the original back.
+///
+/// ```
+/// use std::io;
+/// # let dir = tempfile::tempdir()?;
+/// let opened = chastka::Database::builder(&dir).create_if_missing(false).open();
+/// let error = io::Error::from(opened.unwrap_err());
+/// assert_eq!(error.kind(), io::ErrorKind::NotFound);
+/// assert!(matches!(error.downcast(), Ok(chastka::Error::NotFound { .. })));
+/// # Ok::<(), io::Error>(())
+/// ```
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::Io { source, .. } => source.kind(),
+            Error::Corruption { .. } | Error::NewerFormat { .. } => io::ErrorKind::InvalidData,
+            Error::NotFound { .. } | Error::NoSuchKeyspace { .. } => io::ErrorKind::NotFound,
+            Error::Locked { .. } => io::ErrorKind::ResourceBusy,
+            Error::ReadOnly => io::ErrorKind::PermissionDenied,
+            Error::InvalidInput { .. } => io::ErrorKind::InvalidInput,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
 /// One failure may have to be reported to many callers. A copy of an I/O error keeps its kind,
 /// code and message.
 impl Clone for Error {
