@@ -176,6 +176,24 @@ impl Keyspace {
         writes.commit(|_| Ok(()))
     }
 
+    /// Removes every key that begins with `prefix`, as [`remove_range`](Self::remove_range) does.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let mail = db.keyspace("mail")?;
+    /// mail.insert("ada/1", "Dear Ada")?;
+    /// mail.insert("adam/1", "Dear Adam")?;
+    /// mail.remove_prefix("ada/")?;
+    /// assert_eq!(mail.first()?.unwrap().0, "adam/1");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn remove_prefix(&self, prefix: impl AsRef<[u8]>) -> Result<()> {
+        let mut writes = Writes::new(self.handle.clone());
+        writes.remove_prefix(self, prefix.as_ref());
+        writes.commit(|_| Ok(()))
+    }
+
     /// Atomically sets `key` to `new` if its value is `expected`, and says whether it did.
     /// `None` stands for no row. The new row has no expiry.
     ///

@@ -54,4 +54,9 @@ pub trait Writable: HasWrites {
     fn remove_range(&mut self, keyspace: &Keyspace, range: impl KeyBounds) {
         self.writes().remove_range(keyspace, &range);
     }
+
+    /// Removes every key that begins with `prefix`.
+    fn remove_prefix(&mut self, keyspace: &Keyspace, prefix: impl AsRef<[u8]>) {
+        self.writes().remove_prefix(keyspace, prefix.as_ref());
+    }
 }

@@ -44,6 +44,13 @@ impl Writes {
         });
     }
 
+    pub fn remove_prefix(&mut self, keyspace: &Keyspace, prefix: &[u8]) {
+        self.add(keyspace, |batch, id| {
+            check_key(prefix)?;
+            batch.remove_range(&id.prefix_range(prefix))
+        });
+    }
+
     /// Commits, if `validate` accepts the history up to the number given.
     pub fn commit(&self, validate: impl Fn(Seq) -> Result<()>) -> Result<()> {
         self.refusal.clone().map_or(Ok(()), Err)?;
