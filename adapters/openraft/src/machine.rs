@@ -1,0 +1,143 @@
+//! The state machine: applies entries, and builds and installs Raft snapshots.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use chastka::{Database, Keyspace, Readable, Snapshot, Transaction};
+use futures_util::{Stream, TryStreamExt};
+use openraft::alias::{EntryOf, LogIdOf, ROf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::entry::RaftEntry;
+use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
+use openraft::{OptionalSend, RaftTypeConfig, StoredMembership};
+
+use crate::blocking::durably;
+use crate::snapshot::SnapshotRows;
+use crate::state::{State, View};
+
+/// Your application: what a committed entry does to the rows of the keyspace, and its response.
+///
+/// It is called for every entry, blank and membership ones too, and sees the writes of all earlier
+/// ones. It must give the same result on every node, so it must not depend on a clock, nor on
+/// whether a row has expired. An error stops the node; refuse a request through its response.
+pub type Apply<C> = fn(&EntryOf<C>, &mut Transaction, &Keyspace) -> io::Result<ROf<C>>;
+
+/// One node's application state, in the keyspaces whose names begin with `raft/state`.
+///
+/// Rows and the position in the log change in one transaction, which is synced before any response
+/// is sent. Keep a clone to read from.
+#[derive(Clone, Debug)]
+pub struct StateMachine<C: RaftTypeConfig> {
+    state: State,
+    apply: Apply<C>,
+    /// Raft's current snapshot. It is only a held moment, so a restart forgets it, and openraft
+    /// then asks for another.
+    current: Arc<Mutex<Option<View<C>>>>,
+}
+
+impl<C: RaftTypeConfig> StateMachine<C> {
+    /// Opens the state machine of `db`, creating it if need be.
+    pub fn open(db: &Database, apply: Apply<C>) -> chastka::Result<Self> {
+        Ok(Self { state: State::open(db)?, apply, current: Arc::default() })
+    }
+
+    /// What this node has applied so far. For a read that is never stale, first await
+    /// [`Raft::ensure_linearizable`](openraft::Raft::ensure_linearizable).
+    pub fn view(&self) -> io::Result<View<C>> {
+        self.state.view(self.state.db.snapshot())
+    }
+
+    fn apply_all(&self, entries: &[C::Entry]) -> io::Result<Vec<C::R>> {
+        let View { rows, mut applied, .. } = self.view()?;
+        let mut tx = self.state.db.transaction();
+        let mut responses = Vec::with_capacity(entries.len());
+        for entry in entries {
+            responses.push((self.apply)(entry, &mut tx, &rows)?);
+            applied.last_log_id = Some(entry.log_id());
+            if let Some(membership) = entry.get_membership() {
+                applied.last_membership = StoredMembership::new(Some(entry.log_id()), membership);
+            }
+        }
+        self.state.mark_applied::<C>(&mut tx, &applied)?;
+        tx.commit()?;
+        Ok(responses)
+    }
+
+    fn current(&self) -> MutexGuard<'_, Option<View<C>>> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A builder may finish after a later snapshot has been installed, and must not displace it.
+    fn keep_if_newest(&self, view: View<C>) {
+        let mut current = self.current();
+        if current.as_ref().is_none_or(|old| old.applied.last_log_id <= view.applied.last_log_id) {
+            *current = Some(view);
+        }
+    }
+}
+
+impl<C: RaftTypeConfig> RaftStateMachine<C> for StateMachine<C> {
+    type SnapshotData = SnapshotRows;
+    type SnapshotBuilder = SnapshotBuilder<C>;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<C>>, StoredMembershipOf<C>)> {
+        let applied = self.view()?.applied;
+        Ok((applied.last_log_id, applied.last_membership))
+    }
+
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<C>>> + Unpin + OptionalSend,
+    {
+        let (entries, responders): (Vec<_>, Vec<_>) = entries.try_collect().await?;
+        let (db, machine) = (self.state.db.clone(), self.clone());
+        let responses = durably(db, move || machine.apply_all(&entries)).await?;
+        for (responder, response) in responders.into_iter().zip(responses) {
+            if let Some(responder) = responder {
+                responder.send(response);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder<C> {
+        SnapshotBuilder { machine: self.clone(), moment: self.state.db.snapshot() }
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMetaOf<C>,
+        rows: SnapshotRows,
+    ) -> io::Result<()> {
+        let (state, meta) = (self.state.clone(), meta.clone());
+        durably(state.db.clone(), move || state.replace::<C>(&meta, rows)).await?;
+        self.keep_if_newest(self.view()?);
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<C, SnapshotRows>>> {
+        Ok(self.current().as_ref().map(raft_snapshot))
+    }
+}
+
+/// Makes a Raft snapshot of the moment at which openraft asked for it. It copies no row.
+#[derive(Debug)]
+pub struct SnapshotBuilder<C: RaftTypeConfig> {
+    machine: StateMachine<C>,
+    moment: Snapshot,
+}
+
+impl<C: RaftTypeConfig> RaftSnapshotBuilder<C> for SnapshotBuilder<C> {
+    type SnapshotData = SnapshotRows;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<C, SnapshotRows>> {
+        let view = self.machine.state.view(self.moment.clone())?;
+        let snapshot = raft_snapshot(&view);
+        self.machine.keep_if_newest(view);
+        Ok(snapshot)
+    }
+}
+
+fn raft_snapshot<C: RaftTypeConfig>(view: &View<C>) -> SnapshotOf<C, SnapshotRows> {
+    let rows = SnapshotRows::read_from(view.snapshot.cursor(&view.rows, ..));
+    openraft::Snapshot { meta: view.applied.clone(), snapshot: rows }
+}

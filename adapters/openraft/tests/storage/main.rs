@@ -1,0 +1,6 @@
+//! openraft's own suites, and what they leave to a store: power loss, and snapshots with rows.
+
+mod fixture;
+mod power_loss;
+mod snapshots;
+mod suites;
