@@ -28,7 +28,7 @@ struct Queue {
     claimed: Keyspace,
     /// Job id → result.
     done: Keyspace,
-    /// A row for each live worker.
+    /// A row for each live worker. One that restarts takes a new name, so that its old session ends.
     sessions: Keyspace,
     counters: Keyspace,
 }

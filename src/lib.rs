@@ -48,6 +48,9 @@ mod engine;
 
 mod api;
 
+#[cfg(any(test, doctest))]
+mod docs;
+
 pub use api::{
     Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keyspace,
     LookupOutcome, LookupStep, Readable, ReverseCursor, Row, Snapshot, TableInfo, Transaction,
