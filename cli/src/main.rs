@@ -21,7 +21,7 @@ use chastka_cli::ycsb;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use crate::commands::{dump, inspect, maintain, row, scan, stats};
+use crate::commands::{dump, inspect, maintain, repair, row, scan, stats};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -62,6 +62,8 @@ enum Command {
     Compact(maintain::Compact),
     /// Read everything, and check it for damage
     Verify(maintain::Verify),
+    /// Copy all that can be read of a damaged database into a new one
+    Repair(repair::Repair),
     /// Make a copy of the present moment that is a database of its own
     Checkpoint(maintain::Checkpoint),
     /// Run YCSB workloads on a scratch database, and check every read
@@ -88,6 +90,7 @@ impl Command {
             Self::Load(command) => command.run(),
             Self::Compact(command) => command.run(),
             Self::Verify(command) => command.run(),
+            Self::Repair(command) => command.run(),
             Self::Checkpoint(command) => command.run(),
             Self::Ycsb(options) => ycsb::command::run(&options),
             Self::Completions { shell } => {

@@ -4,6 +4,7 @@ pub mod dump;
 pub mod inspect;
 pub mod load;
 pub mod maintain;
+pub mod repair;
 pub mod row;
 pub mod scan;
 pub mod stats;

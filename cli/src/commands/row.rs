@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use chastka::Readable;
 use clap::Args;
+use jiff::{Span, SpanRelativeTo};
 
 use crate::arguments::{Encoding, KeyspaceName, Limit, Location};
 use crate::exit::Status;
@@ -92,7 +93,7 @@ pub struct Put {
     #[arg(long, conflicts_with = "value")]
     file: Option<PathBuf>,
     /// Let the row expire after this long, such as 90s, 15m, 12h or 7d
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_ttl)]
     ttl: Option<Duration>,
 }
 
@@ -112,6 +113,13 @@ impl Put {
         }
         Ok(db.close()?)
     }
+}
+
+fn parse_ttl(text: &str) -> Result<Duration, &'static str> {
+    text.parse::<Span>()
+        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+        .and_then(Duration::try_from)
+        .map_err(|_| "expected a number and a unit from ms to weeks, such as 90s, 1h30m or 7d")
 }
 
 fn read_value(path: &Path) -> Result<Vec<u8>> {

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Formatter};
+use std::time::SystemTime;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::{self, Deserializer as _, IgnoredAny, MapAccess, Visitor};
 use serde_json::error::Category;
@@ -12,8 +14,6 @@ use super::blocks::{MAX_LINE_BYTES, trimmed};
 use super::sort::Sorter;
 use super::spool::Row;
 use crate::arguments::{DEFAULT_KEYSPACE, Limit};
-
-const SAVE_AS_UTF8: &str = "it is not UTF-8 text; save the file as UTF-8";
 
 /// How lines become rows.
 pub struct Dialect {
@@ -37,7 +37,7 @@ impl Dialect {
                 return Err("it starts an array, but each line must be one object; `jq -c '.[]'` converts it".into());
             }
             (_, Ok(_)) => return Err("it is not a JSON object".into()),
-            (_, Err(_)) => return Err(SAVE_AS_UTF8.into()),
+            (_, Err(_)) => return Err("it is not UTF-8 text; save the file as UTF-8".into()),
         };
         match &self.key_field {
             Some(field) => {
@@ -55,14 +55,11 @@ impl Dialect {
     fn parse_dump_line(&self, line: &str, sorter: &mut Sorter) -> Result<(), String> {
         const RECORDS: &str = "; for records that are not a dump, give --key FIELD";
         let line: DumpLine =
-            serde_json::from_str(line).map_err(|error| describe(&error, RECORDS))?;
+            serde_json::from_str(line).map_err(|error| describe(line, &error, RECORDS))?;
         let keyspace = line.keyspace.as_ref().map(|name| &*name.0);
         let key = bytes_of("key", &line.key, &line.key_hex)?;
         let value = bytes_of("value", &line.value, &line.value_hex)?;
-        let expires_at = line.expires_at.map(|time| humantime::parse_rfc3339(&time.0)).transpose();
-        let expires_at = expires_at.map_err(|error| {
-            format!("`expires_at` is not a UTC time such as 2030-01-31T12:00:00Z: {error}")
-        })?;
+        let expires_at = line.expires_at.map(|time| expiry_of(&time.0)).transpose()?;
         match (&key, &value) {
             (Some(key), Some(value)) => {
                 self.add(sorter, keyspace, Some(Row { key, value, expires_at }))
@@ -125,12 +122,19 @@ fn bytes_of<'a>(
     }
 }
 
+fn expiry_of(text: &str) -> Result<SystemTime, String> {
+    text.parse::<Timestamp>().and_then(SystemTime::try_from).map_err(|error| {
+        let error = abridged(&error.to_string());
+        format!("`expires_at` is not a time with its offset, such as 2030-01-31T12:00:00Z: {error}")
+    })
+}
+
 /// A string's text, or a number as it is written. The rest of the record is checked and skipped.
 fn key_of_record<'a>(line: &'a str, field: &str) -> Result<Cow<'a, str>, String> {
     let mut parser = serde_json::Deserializer::from_str(line);
     let found =
         parser.deserialize_map(FindField(field)).and_then(|found| parser.end().map(|()| found));
-    let Some(json) = found.map_err(|error| describe(&error, ""))?.map(RawValue::get) else {
+    let Some(json) = found.map_err(|error| describe(line, &error, ""))?.map(RawValue::get) else {
         return Err(format!("it has no field {field:?}"));
     };
     match json.as_bytes().first() {
@@ -166,13 +170,19 @@ impl<'de> Visitor<'de> for FindField<'_> {
 }
 
 /// `wrong_shape` is the advice for good JSON that holds the wrong things.
-fn describe(error: &serde_json::Error, wrong_shape: &str) -> String {
+fn describe(line: &str, error: &serde_json::Error, wrong_shape: &str) -> String {
+    const NEAR_BYTES: usize = 12;
     match error.classify() {
         Category::Eof => {
             "the object does not end on this line; `jq -c .` puts each on one line".into()
         }
         Category::Data => format!("{}{wrong_shape}", reason_of(error)),
-        _ => format!("{} at column {}", reason_of(error), error.column()),
+        _ => {
+            let at = error.column();
+            let near = line.floor_char_boundary(at.saturating_sub(NEAR_BYTES))
+                ..line.floor_char_boundary(at + NEAR_BYTES);
+            format!("{} near `{}`", reason_of(error), &line[near])
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::time::SystemTime;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::ser::SerializeMap;
 use serde_json::ser::{Formatter, Serializer};
@@ -107,10 +108,8 @@ impl<'a> JsonLine<'a> {
     pub fn expiry(&mut self, expires_at: Option<SystemTime>) {
         if let Some(time) = expires_at {
             self.name("expires_at", "");
-            self.quoted(|out| {
-                write!(out, "{}", humantime::format_rfc3339(time))
-                    .expect("rows expire before 2555");
-            });
+            let time = Timestamp::try_from(time).expect("rows expire before 2555");
+            self.quoted(|out| write!(out, "{time}").expect("memory takes any write"));
         }
     }
 

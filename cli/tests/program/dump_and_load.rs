@@ -90,6 +90,16 @@ fn files_read_the_same_however_they_were_saved() {
 }
 
 #[test]
+fn an_expiry_may_have_any_offset_and_may_have_passed() {
+    let sandbox = Sandbox::new();
+    let row = |time: &str| json!({"key": "a", "value": "1", "expires_at": time}).to_string();
+    sandbox.run_on("load db", row("2400-01-31 17:30:00.5+05:30"));
+    assert_eq!(sandbox.json("get db a")["expires_at"], "2400-01-31T12:00:00.5Z");
+    sandbox.run_on("load db", row("1960-01-01T00:00:00Z"));
+    sandbox.fails("get db a", 1, "no key");
+}
+
+#[test]
 fn a_bad_line_is_named_and_nothing_is_changed() {
     let sandbox = Sandbox::new();
     sandbox.run("put db a old");
@@ -108,14 +118,14 @@ fn a_bad_line_is_named_and_nothing_is_changed() {
         (br#"{"id":1}"#, "", "--key"),
         (br#"{"key_hex":"0","value":""}"#, "", "not hex"),
         (br#"{"key":"","key_hex":"","value":""}"#, "", "both"),
-        (br#"{"key":"","value":"","expires_at":"soon"}"#, "", "UTC time"),
+        (br#"{"key":"","value":"","expires_at":"soon"}"#, "", "not a time"),
         (long_key.as_bytes(), "", "limit of 65535"),
         (long_name.as_bytes(), "", "limit of 255"),
         (long_key.as_bytes(), " --key key", "limit of 65535"),
         (br#"{"Key":1}"#, " --key key", "no field \"key\""),
         (br#"{"key":null}"#, " --key key", "string or a number"),
         (br#"{"key":1,"key":2}"#, " --key key", "twice"),
-        (br#"{"key":1,"rest":[1,]}"#, " --key key", "column"),
+        (br#"{"key":1,"rest":[1,]}"#, " --key key", r#"near `,"rest":[1,]}`"#),
     ];
     for (line, options, cause) in cases {
         sandbox.write("in", [GOOD.as_bytes(), b"\n\n", line, b"\nalso bad\n"].concat());

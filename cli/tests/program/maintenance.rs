@@ -53,3 +53,27 @@ fn a_checkpoint_beside_a_writer_has_its_unflushed_rows() {
     assert_eq!(sandbox.run("get backups/monday in -k new"), "the log\n");
     sandbox.fails("checkpoint db backups/monday", 2, "not empty");
 }
+
+#[test]
+fn repair_copies_the_readable_rows_and_names_the_rest() {
+    let sandbox = filled();
+    assert_eq!(sandbox.run("repair db whole"), "copied 1,000 rows\nno row was lost\n");
+    let table = damage(&sandbox);
+    let before = sandbox.files("db");
+    let text = sandbox.run("repair db mended");
+    assert!(text.contains(&table) && text.contains("keyspace \"default\", from"), "{text}");
+    assert!(sandbox.files("db") == before);
+    sandbox.run("verify mended");
+
+    let report = sandbox.json("repair db again");
+    let mut lost = sandbox.contents("whole").remove("default").unwrap();
+    let saved = &sandbox.contents("again")["default"];
+    lost.retain(|key, row| saved.get(key) != Some(row));
+    assert_eq!((lost.len(), &report["rows"]), (1, &999.into()));
+    let range = &report["suspect_ranges"][0];
+    let bound = |name: &str| match range[name].as_str() {
+        Some(text) => text.as_bytes().to_vec(),
+        None => const_hex::decode(range[format!("{name}_hex")].as_str().unwrap()).unwrap(),
+    };
+    assert_eq!(lost.range(bound("from")..bound("to")).count(), 1);
+}

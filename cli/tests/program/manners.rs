@@ -26,7 +26,7 @@ fn readers_work_beside_a_writer_and_writers_are_refused() {
         assert_ne!(sandbox.run(command), "");
     }
     assert_eq!(sandbox.run("get db k"), "only in the log\n");
-    for command in ["put db k v", "delete db k", "compact db", "load db"] {
+    for command in ["put db k v", "delete db k", "compact db", "load db", "repair db copy"] {
         sandbox.fails(command, 4, "already open");
     }
     assert!(sandbox.files("db") == before);
@@ -35,8 +35,14 @@ fn readers_work_beside_a_writer_and_writers_are_refused() {
 #[test]
 fn a_mistyped_path_or_keyspace_creates_nothing() {
     let sandbox = Sandbox::new();
-    let commands =
-        || READERS.into_iter().chain(["delete db k", "compact db", "checkpoint db copy"]);
+    let commands = || {
+        READERS.into_iter().chain([
+            "delete db k",
+            "compact db",
+            "checkpoint db copy",
+            "repair db copy",
+        ])
+    };
     commands().for_each(|command| drop(sandbox.fails(command, 3, "no database")));
     assert!(sandbox.files("").is_empty());
     fs::create_dir(sandbox.path("db")).unwrap();

@@ -38,12 +38,12 @@ fn binary_goes_in_as_hex_and_comes_out_escaped() {
 #[test]
 fn a_row_expires_after_its_ttl() {
     let sandbox = Sandbox::new();
-    let (before, ttl) = (SystemTime::now(), Duration::from_secs(90 * 60));
-    sandbox.run("put db session ada --ttl 1h30m");
+    let (before, ttl) = (SystemTime::now(), Duration::from_secs(24 * 3600 + 1800));
+    sandbox.run("put db session ada --ttl 1d30m");
     for command in ["get db session", "scan db", "scan db --reverse"] {
-        let expires_at =
-            humantime::parse_rfc3339(sandbox.json(command)["expires_at"].as_str().unwrap());
-        assert!((before + ttl..=SystemTime::now() + ttl).contains(&expires_at.unwrap()));
+        let expires_at: jiff::Timestamp =
+            sandbox.json(command)["expires_at"].as_str().unwrap().parse().unwrap();
+        assert!((before + ttl..=SystemTime::now() + ttl).contains(&expires_at.try_into().unwrap()));
     }
     sandbox.run("put db session ada --ttl 0s");
     sandbox.fails("get db session", 1, "no key");
