@@ -55,15 +55,16 @@ pub fn survey(view: &View, at: Seq, horizon: &Horizon) -> Result<Survey> {
     for record in records {
         keys.seek(record.key())?;
         survival.next_key(&mut keys, &mut kept)?;
-        let live =
-            kept.iter().filter(|survivor| !survivor.stamp.is_delete()).map(
-                |survivor| match survivor.entry {
-                    AnyEntry::Disk(entry) if entry.table().id() == record.table().id() => {
-                        entry.stored_bytes()
-                    }
-                    _ => 0,
-                },
-            );
+        // An expired row survives only as a delete, but a delete that a snapshot needs stays whole.
+        let live = kept.iter().map(|survivor| match survivor.entry {
+            AnyEntry::Disk(entry)
+                if entry.table().id() == record.table().id()
+                    && entry.stamp().is_delete() == survivor.stamp.is_delete() =>
+            {
+                entry.stored_bytes()
+            }
+            _ => 0,
+        });
         let live_share = live.sum::<usize>() as f64 / stored_bytes(record)? as f64;
         samples.push(Sample { key: record.key(), dead_share: 1.0 - live_share });
     }

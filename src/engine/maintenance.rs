@@ -34,12 +34,10 @@ impl Engine {
     pub fn wait_idle(&self) -> Result<()> {
         self.check_open()?;
         let Some(committer) = &self.committer else { return Ok(()) };
-        loop {
-            self.run_due_work(committer)?;
-            if !self.reclaim_when_idle(committer)? {
-                return Ok(());
-            }
-        }
+        self.run_due_work(committer)?;
+        // Only once: dead space is an estimate, which a sweep need not bring below the threshold.
+        self.reclaim_when_idle(committer)?;
+        self.run_due_work(committer)
     }
 
     pub(super) fn run_due_work(&self, committer: &Committer) -> Result<()> {
