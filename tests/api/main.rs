@@ -1,5 +1,16 @@
 //! The public interface, used as applications use it. Each fault that other stores have shipped is
 //! a case here, judged by counts and bytes rather than by time.
 
+mod copies;
+mod edges;
+mod events;
+mod expiry;
+mod filters;
+mod growth;
+mod processes;
+mod races;
+mod reads;
 mod repair;
+mod shapes;
 mod support;
+mod transactions;

@@ -1,0 +1,97 @@
+//! Checkpoints, bulk loads and read-only views.
+
+use std::os::unix::fs::MetadataExt;
+
+use chastka::Error;
+use chastka::prelude::*;
+use chastka::sim::{Disk, Fault, OperationKind};
+
+use crate::support::*;
+
+#[test]
+fn a_checkpoint_shares_tables_by_hard_links_and_then_goes_its_own_way() {
+    let dir = tempfile::tempdir().unwrap();
+    let (db, rows) =
+        open(Database::builder(dir.path().join("db")).durability(Durability::Buffered));
+    let mut expected = fill(&rows, 0..100, 0, 100);
+    db.flush().unwrap();
+    expected.extend(fill(&rows, 50..150, 1, 100));
+    db.checkpoint(dir.path().join("copy")).unwrap();
+    assert_eq!(db.tables().unwrap()[0].file.metadata().unwrap().nlink(), 2);
+    assert!(matches!(db.checkpoint(dir.path().join("copy")), Err(Error::InvalidInput { .. })));
+    rows.remove_range(..).unwrap();
+    db.compact().unwrap();
+    let (copy, rows) = open(Database::builder(dir.path().join("copy")));
+    assert_reads(&copy.snapshot(), &rows, &expected, []);
+}
+
+#[test]
+fn a_checkpoint_copies_where_it_cannot_link() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(tiny(&disk));
+    let expected = fill(&rows, shuffled(500), 0, 100);
+    disk.intercept(|_, operation| (operation.kind == OperationKind::Link).then_some(Fault::Fail));
+    db.checkpoint("/copy").unwrap();
+    disk.lose_power();
+    let (copy, rows) = open(Database::builder("/copy").simulated(&disk));
+    assert_reads(&copy.snapshot(), &rows, &expected, []);
+}
+
+#[test]
+fn a_bulk_load_is_one_commit_that_bypasses_the_log() {
+    let (db, rows) = open(tiny(&Disk::new(1)));
+    let other = db.keyspace("other").unwrap();
+    let mut load = db.bulk_load();
+    let loaded: Rows = (50..1000).map(|number| (key(number), noise(number, 100))).collect();
+    load.insert(&other, "key", "value").unwrap();
+    loaded.iter().for_each(|(key, value)| load.insert(&rows, key, value).unwrap());
+    let mut expected = fill(&rows, 0..100, 1, 10);
+    let (before, logged) = (db.snapshot(), db.stats().written.log_bytes);
+    load.commit().unwrap();
+    assert_eq!(db.stats().written.log_bytes, logged);
+    db.compact().unwrap();
+    assert_reads(&before, &rows, &expected, loaded.keys().cloned());
+    expected.extend(loaded);
+    assert_reads(&db.snapshot(), &rows, &expected, []);
+    assert!(other.contains_key("key").unwrap() && !before.contains_key(&other, "key").unwrap());
+}
+
+#[test]
+fn a_bulk_load_that_is_unsorted_or_dropped_leaves_nothing_behind() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(tiny(&disk));
+    let before = files(&disk);
+    for stray in [Some(3), Some(499), None] {
+        let mut load = db.bulk_load();
+        (0..500).for_each(|number| load.insert(&rows, key(number), noise(number, 100)).unwrap());
+        assert!(files(&disk).len() > before.len());
+        match stray.map(|number| load.insert(&rows, key(number), "")) {
+            Some(refusal) => assert!(refusal.is_err() && load.commit().is_err()),
+            None => drop(load),
+        }
+        assert_eq!(files(&disk), before);
+    }
+    assert!(rows.first().unwrap().is_none());
+}
+
+#[test]
+fn a_read_only_database_never_asks_to_change_the_disk() {
+    let disk = Disk::new(1);
+    let (_db, rows) = open(tiny(&disk));
+    let expected = fill(&rows, shuffled(500), 0, 100);
+    disk.kill_process();
+    disk.intercept(|_, operation| {
+        assert!(!operation.kind.changes_disk() && operation.kind != OperationKind::LockDir);
+        None
+    });
+    let (db, rows) = open(threaded(&disk).read_only(true));
+    assert_reads(&db.snapshot(), &rows, &expected, []);
+    for write in [rows.insert("a", ""), db.flush(), db.compact(), db.delete_keyspace("rows")] {
+        assert!(matches!(write, Err(Error::ReadOnly)));
+    }
+    assert!(matches!(db.keyspace("new"), Err(Error::NoSuchKeyspace { .. })));
+    db.verify().unwrap();
+    db.close().unwrap();
+    let elsewhere = Database::builder("/mistyped").simulated(&disk).read_only(true).open();
+    assert!(matches!(elsewhere, Err(Error::NotFound { .. })));
+}

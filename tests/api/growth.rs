@@ -1,0 +1,157 @@
+//! Logs, dead space and the cost of reads stay bounded, however long the history.
+
+use std::time::Instant;
+
+use chastka::prelude::*;
+use chastka::sim::Disk;
+
+use crate::support::*;
+
+const MEMTABLE_BYTES: usize = 64 << 10;
+
+fn log_bytes(disk: &Disk) -> usize {
+    let logs = files(disk).into_iter().filter(|(path, _)| path.extension().unwrap() == "qlog");
+    logs.map(|(_, bytes)| bytes.len()).sum()
+}
+
+#[test]
+fn a_keyspace_that_is_written_once_pins_no_log_so_replay_stays_short() {
+    let disk = Disk::new(1);
+    let (db, busy) = open(tiny(&disk));
+    db.keyspace("quiet").unwrap().insert("once", "").unwrap();
+    for round in 0..100 {
+        fill(&busy, 0..37, round, 100);
+        assert!(log_bytes(&disk) <= 4 * TINY_BYTES);
+    }
+    assert!(db.stats().written.log_bytes > 100 * TINY_BYTES as u64);
+    disk.kill_process();
+    assert!(tiny(&disk).open().unwrap().keyspace("quiet").unwrap().contains_key("once").unwrap());
+}
+
+#[test]
+fn after_a_clean_close_open_replays_nothing_and_reads_no_filter() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(tiny(&disk).durability(Durability::Buffered));
+    fill(&rows, 0..2000, 0, 100);
+    db.close().unwrap();
+    assert_eq!(log_bytes(&disk), 0);
+
+    let tables = tiny(&disk).read_only(true).open().unwrap().tables().unwrap();
+    let of_rows: Vec<_> = tables.iter().filter(|table| table.first.keyspace.is_some()).collect();
+    assert!(of_rows.len() > 20 && of_rows.len() + 1 == tables.len());
+    of_rows.iter().for_each(|table| destroy(&disk, &table.file, 0..table.size_bytes));
+    let (_db, rows) = open(tiny(&disk));
+    assert!(matches!(rows.get(key(1999)), Err(chastka::Error::Corruption { .. })));
+}
+
+/// Keeps `backlog` jobs queued. A read that crossed every removed key would never get through.
+fn run_queue(jobs: usize, backlog: usize, memtable_bytes: usize) {
+    watchdog(move || {
+        let (_db, queue) =
+            open(threaded(&Disk::new(1)).memtable_size(memtable_bytes).table_size(8 << 20));
+        fill(&queue, 0..backlog, 0, 10);
+        for tenth in 0..10 {
+            let started = Instant::now();
+            for job in tenth * jobs / 10..(tenth + 1) * jobs / 10 {
+                queue.insert(key(job + backlog), "job").unwrap();
+                assert_eq!(queue.first().unwrap().unwrap().0, key(job));
+                queue.remove(key(job)).unwrap();
+            }
+            println!("tenth {tenth}: {:?} a job", started.elapsed() / (jobs / 10) as u32);
+        }
+    });
+}
+
+#[test]
+fn a_queue_does_not_slow_down() {
+    run_queue(200_000, 10, 64 << 20);
+    run_queue(30_000, 5000, 256 << 10);
+}
+
+#[test]
+#[ignore = "prints what a job costs as a million go by"]
+fn a_queue_of_a_million_does_not_slow_down() {
+    run_queue(1_000_000, 10, 64 << 20);
+    run_queue(1_000_000, 500_000, 64 << 20);
+}
+
+#[test]
+fn when_everything_is_deleted_the_space_comes_back_unasked() {
+    let removals: [fn(&Database, &Keyspace); 3] = [
+        |_, rows| (0..600).for_each(|number| rows.remove(key(number)).unwrap()),
+        |_, rows| rows.remove_range(..).unwrap(),
+        |db, _| db.delete_keyspace("rows").unwrap(),
+    ];
+    let idle = removals.map(|remove_all| {
+        let disk = Disk::new(1);
+        let (db, rows) = open(threaded(&disk).memtable_size(1 << 20).table_size(1 << 20));
+        fill(&rows, 0..597, 0, 1000);
+        fill(&rows, 597..600, 0, 2 << 20);
+        remove_all(&db, &rows);
+        (disk, db)
+    });
+    idle.iter().for_each(|(disk, _)| eventually(|| disk.used_bytes() < 100_000));
+}
+
+#[test]
+fn an_idle_store_settles_near_its_compacted_size() {
+    // Each history makes dead space differently: evenly, in one corner, and in a few large values.
+    let histories: [fn(&Keyspace); 4] = [
+        |rows| (1..4).for_each(|version| drop(fill(rows, shuffled(4000), version, 200))),
+        |rows| (1..9).for_each(|version| drop(fill(rows, shuffled(500), version, 200))),
+        |rows| (0..4000).step_by(2).for_each(|number| rows.remove(key(number)).unwrap()),
+        |rows| {
+            [50_000, 0].into_iter().for_each(|len| drop(fill(rows, (0..4000).step_by(200), 1, len)))
+        },
+    ];
+    for (index, history) in histories.into_iter().enumerate() {
+        let disk = Disk::new(1);
+        let builder = |disk| tiny(disk).memtable_size(MEMTABLE_BYTES).table_size(MEMTABLE_BYTES);
+        let (db, rows) = open(builder(&disk).durability(Durability::Buffered));
+        fill(&rows, shuffled(4000), 0, 200);
+        history(&rows);
+        db.wait_idle().unwrap();
+        let settled = disk.used_bytes();
+        db.compact().unwrap();
+        let least = disk.used_bytes();
+        assert!(settled <= least * 13 / 10 + MEMTABLE_BYTES, "history {index}: {settled}, {least}");
+    }
+}
+
+#[test]
+fn tables_that_a_range_delete_covers_are_dropped_unread() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(tiny(&disk));
+    fill(&rows, shuffled(2000), 0, 100);
+    db.compact().unwrap();
+    let mut covered = db.tables().unwrap();
+    covered.retain(|table| table.first.key >= key(100) && table.last.key < key(1900));
+    covered.retain(|table| table.first.keyspace.is_some());
+    assert!(covered.len() > 10);
+    db.close().unwrap();
+    covered.iter().for_each(|table| destroy(&disk, &table.file, 0..table.size_bytes));
+
+    let (db, rows) = open(tiny(&disk));
+    rows.remove_range(key(100)..key(1900)).unwrap();
+    db.flush().unwrap();
+    assert!(covered.iter().all(|table| disk.read(&table.file).is_err()));
+    db.verify().unwrap();
+    assert_eq!(collect(rows.iter()).len(), 200);
+}
+
+#[test]
+fn stats_show_what_snapshots_and_iterators_pin() {
+    let (db, rows) = open(tiny(&Disk::new(1)));
+    fill(&rows, shuffled(500), 0, 100);
+    let (snapshot, iter, before) = (db.snapshot(), rows.iter(), table_bytes(&db));
+    fill(&rows, shuffled(500), 1, 100);
+    db.compact().unwrap();
+    let pinned = db.stats().pinned;
+    assert!(pinned.snapshots == 1 && pinned.old_version_bytes >= 500 * 100, "{pinned:?}");
+    assert!(pinned.table_bytes > before / 2 && pinned.memtable_bytes > 0, "{pinned:?}");
+    drop((snapshot, iter));
+    db.wait_idle().unwrap();
+    let pinned = db.stats().pinned;
+    assert_eq!(pinned.snapshots + pinned.table_bytes + pinned.memtable_bytes, 0);
+    assert!(pinned.old_version_bytes < 500 * 100 / 10, "{pinned:?}");
+}

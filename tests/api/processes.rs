@@ -1,0 +1,140 @@
+//! What takes a second process: the lock, a reader beside a writer, and a limit on descriptors.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use chastka::Error;
+use chastka::prelude::*;
+
+use crate::support::*;
+
+const DIR_VARIABLE: &str = "CHASTKA_TEST_CHILD_DIR";
+
+/// The directory to work in, if this process is a child.
+fn child_dir() -> Option<PathBuf> {
+    std::env::var_os(DIR_VARIABLE).map(PathBuf::from)
+}
+
+/// The running test again, as a child with at most 256 descriptors. It is killed when dropped.
+struct Twin(Child);
+
+impl Twin {
+    fn start(dir: &Path) -> Self {
+        let mut command = Command::new("sh");
+        command.args([
+            "-c",
+            r#"ulimit -n 256 && exec "$0" --exact "$1" --nocapture --include-ignored"#,
+        ]);
+        command.arg(std::env::current_exe().unwrap()).arg(std::thread::current().name().unwrap());
+        Self(command.env(DIR_VARIABLE, dir).stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    fn wait_for_word(&mut self, word: &str) {
+        let mut lines = BufReader::new(self.0.stdout.as_mut().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().ends_with(word)), "the child failed");
+    }
+}
+
+impl Drop for Twin {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}
+
+#[test]
+fn a_second_writer_is_refused_by_name_until_the_owner_dies() {
+    let assert_refused = |dir: &Path| {
+        let error = Database::open(dir).unwrap_err();
+        assert!(matches!(&error, Error::Locked { path } if path == dir), "{error}");
+    };
+    if let Some(dir) = child_dir() {
+        let _db = Database::open(&dir).unwrap();
+        assert_refused(&dir);
+        println!("ready");
+        return std::thread::sleep(std::time::Duration::from_secs(120));
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let mut owner = Twin::start(dir.path());
+    owner.wait_for_word("ready");
+    assert_refused(dir.path());
+    drop(owner);
+    Database::open(&dir).unwrap();
+}
+
+#[test]
+fn a_reader_beside_a_live_writer_sees_one_moment() {
+    const SLOTS: u64 = 200;
+    if let Some(dir) = child_dir() {
+        let builder = Database::builder(dir).durability(Durability::Buffered);
+        let (db, rows) = open(builder.memtable_size(16 << 10));
+        for commit in 0..10_000_000_u64 {
+            let mut batch = db.batch();
+            batch.insert(&rows, key((commit % SLOTS) as usize), commit.to_be_bytes());
+            batch.insert(&rows, "last", commit.to_be_bytes());
+            batch.commit().unwrap();
+            if commit == SLOTS {
+                println!("ready");
+            }
+        }
+        return;
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = Twin::start(dir.path());
+    writer.wait_for_word("ready");
+    let view = || open(Database::builder(&dir).read_only(true).memory_budget(1 << 20)).1;
+    // One moment holds the latest commit of each slot, and so the last 200 commits.
+    let last_commit = |rows: &Keyspace| {
+        let last = number(&rows.get("last").unwrap().unwrap());
+        let mut commits: Vec<_> = rows.prefix("key").map(|row| number(&row.unwrap().1)).collect();
+        commits.sort();
+        assert!(commits.into_iter().eq(last + 1 - SLOTS..=last));
+        last
+    };
+    let early = view();
+    let (first, mut latest) = (last_commit(&early), 0);
+    eventually(|| {
+        let earlier = std::mem::replace(&mut latest, last_commit(&view()));
+        assert!(earlier <= latest);
+        latest > first + 20_000
+    });
+    assert_eq!(last_commit(&early), first);
+}
+
+fn fit_256_descriptors(tables_per_keyspace: usize) {
+    let Some(dir) = child_dir() else {
+        let dir = tempfile::tempdir().unwrap();
+        return Twin::start(dir.path()).wait_for_word("done");
+    };
+    let builder = Database::builder(dir).durability(Durability::Buffered).table_size(TINY_BYTES);
+    let keyspaces =
+        |db: &Database| Vec::from_iter((0..1000).map(|n| db.keyspace(&n.to_string()).unwrap()));
+    let db = builder.clone().open().unwrap();
+    let mut load = db.bulk_load();
+    for keyspace in keyspaces(&db) {
+        (0..tables_per_keyspace)
+            .for_each(|n| load.insert(&keyspace, key(n), noise(n, TINY_BYTES)).unwrap());
+    }
+    load.commit().unwrap();
+    db.close().unwrap();
+
+    let db = builder.open().unwrap();
+    assert!(db.tables().unwrap().len() >= 1000 * tables_per_keyspace);
+    keyspaces(&db).iter().step_by(50).for_each(|rows| rows.insert(key(0), "new").unwrap());
+    db.compact().unwrap();
+    let open_scans: Vec<_> = keyspaces(&db).iter().map(Keyspace::iter).collect();
+    assert!(open_scans.into_iter().all(|scan| collect(scan).len() == tables_per_keyspace));
+    db.verify().unwrap();
+    println!("done");
+}
+
+#[test]
+fn a_thousand_keyspaces_and_tables_fit_256_descriptors() {
+    fit_256_descriptors(1);
+}
+
+#[test]
+#[ignore = "syncs five thousand files"]
+fn a_thousand_keyspaces_and_five_thousand_tables_fit_256_descriptors() {
+    fit_256_descriptors(5);
+}

@@ -1,0 +1,191 @@
+//! The heap stays within the budget. This is its own program, because it counts every allocation.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use chastka::prelude::*;
+use chastka::sim::Disk;
+
+const MIB: usize = 1 << 20;
+
+static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
+static TOTAL_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn count_growth(bytes: usize) {
+    TOTAL_BYTES.fetch_add(bytes, Relaxed);
+    PEAK_BYTES.fetch_max(LIVE_BYTES.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+}
+
+// SAFETY: every call is passed on unchanged to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count_growth(layout.size());
+        // SAFETY: the caller's promises are the ones that this needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: as above.
+        unsafe { System.dealloc(start, layout) }
+    }
+
+    unsafe fn realloc(&self, start: *mut u8, layout: Layout, size_bytes: usize) -> *mut u8 {
+        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
+        count_growth(size_bytes);
+        // SAFETY: as above.
+        unsafe { System.realloc(start, layout, size_bytes) }
+    }
+}
+
+/// What some work did to the heap.
+#[derive(Debug)]
+struct Heap {
+    peak_bytes: usize,
+    /// Every allocation together, freed or not.
+    total_bytes: usize,
+}
+
+fn measure(work: impl FnOnce()) -> Heap {
+    let (live, total) = (LIVE_BYTES.load(Relaxed), TOTAL_BYTES.load(Relaxed));
+    PEAK_BYTES.store(live, Relaxed);
+    work();
+    Heap {
+        peak_bytes: PEAK_BYTES.load(Relaxed) - live,
+        total_bytes: TOTAL_BYTES.load(Relaxed) - total,
+    }
+}
+
+/// Keeps the other cases from allocating meanwhile.
+fn alone() -> impl Sized {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+#[track_caller]
+fn assert_within_budget(name: &str, budget_bytes: usize, work: impl FnOnce()) {
+    let share = measure(work).peak_bytes as f64 / budget_bytes as f64;
+    println!("{name}: {share:.2} of the budget");
+    assert!(share <= 1.25, "{name} took {share:.2} of the budget");
+}
+
+/// Loads, scans, compacts and repairs `data_bytes` of random rows.
+fn check_budget(budget_bytes: usize, data_bytes: usize, keyspaces: usize, value_bytes: usize) {
+    let _alone = alone();
+    let dir = tempfile::tempdir().unwrap();
+    let builder = Database::builder(dir.path().join("db")).memory_budget(budget_bytes);
+    let rows = data_bytes / (24 + value_bytes);
+    assert_within_budget(&format!("{rows} rows in {keyspaces} keyspaces"), budget_bytes, || {
+        let db = builder.clone().durability(Durability::Buffered).open().unwrap();
+        let keyspaces =
+            Vec::from_iter((0..keyspaces).map(|n| db.keyspace(&n.to_string()).unwrap()));
+        let (mut random, mut row) = (fastrand::Rng::with_seed(1), vec![0; 24 + value_bytes]);
+        for keyspace in keyspaces.iter().cycle().take(rows) {
+            random.fill(&mut row);
+            keyspace.insert(&row[..24], &row[24..]).unwrap();
+        }
+        let count = || keyspaces.iter().flat_map(Keyspace::iter).map(Result::unwrap).count();
+        assert_eq!(count(), rows);
+        db.compact().unwrap();
+        assert_eq!(count(), rows);
+    });
+    assert_within_budget("their repair", budget_bytes, || {
+        assert_eq!(builder.repair(dir.path().join("saved")).unwrap().rows, rows as u64);
+    });
+}
+
+#[test]
+fn ten_budgets_of_data_fit_in_one() {
+    check_budget(16 * MIB, 160 * MIB, 1, 400);
+}
+
+#[test]
+fn a_thousand_keyspaces_share_one_budget() {
+    check_budget(16 * MIB, 40 * MIB, 1000, 100);
+}
+
+#[test]
+#[ignore = "needs 5 GiB of disk"]
+fn two_gibibytes_in_one_keyspace_fit_in_64_mebibytes() {
+    check_budget(64 * MIB, 2048 * MIB, 1, 100);
+}
+
+#[test]
+#[ignore = "needs 5 GiB of disk"]
+fn two_gibibytes_in_a_thousand_keyspaces_fit_in_64_mebibytes() {
+    check_budget(64 * MIB, 2048 * MIB, 1000, 1000);
+}
+
+#[test]
+fn a_bulk_load_and_a_replay_of_a_larger_budgets_log_fit_too() {
+    let _alone = alone();
+    let dir = tempfile::tempdir().unwrap();
+    let (source, killed) = (dir.path().join("db"), dir.path().join("killed"));
+    let db = Database::builder(&source).durability(Durability::Buffered).open().unwrap();
+    let (rows, mut value) = (db.keyspace("rows").unwrap(), [0; 1000]);
+    fastrand::Rng::with_seed(1).fill(&mut value);
+    (0..40_000_u32).for_each(|key| rows.insert(key.to_le_bytes(), value).unwrap());
+    std::fs::create_dir(&killed).unwrap();
+    for file in source.read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), killed.join(file.file_name())).unwrap();
+    }
+    db.close().unwrap();
+    assert_within_budget("replay and load", 16 * MIB, || {
+        let db = Database::builder(&killed).memory_budget(16 * MIB).open().unwrap();
+        let (rows, mut load) = (db.keyspace("rows").unwrap(), db.bulk_load());
+        (0..500_000_u64).for_each(|key| load.insert(&rows, key.to_be_bytes(), [0; 30]).unwrap());
+        load.commit().unwrap();
+        assert_eq!(rows.iter().count(), 540_000);
+    });
+}
+
+#[test]
+fn overlapping_range_deletes_with_reads_between_cost_near_linear_memory() {
+    let _alone = alone();
+    let run = |deletes: u32| {
+        let builder = Database::builder("/db").simulated(&Disk::new(1));
+        let rows =
+            builder.durability(Durability::Buffered).open().unwrap().keyspace("rows").unwrap();
+        let (mut random, started) = (fastrand::Rng::with_seed(1), std::time::Instant::now());
+        let heap = measure(|| {
+            for _ in 0..deletes {
+                let start = random.u32(..1 << 30);
+                let (key, end) =
+                    (start.to_be_bytes(), (start + random.u32(1..1 << 28)).to_be_bytes());
+                rows.insert(key, "").unwrap();
+                rows.remove_range(key..end).unwrap();
+                assert!(!rows.contains_key(key).unwrap());
+                assert!(rows.range(key..=key).next().is_none());
+            }
+        });
+        println!("{deletes} range deletes: {:?}, {heap:?}", started.elapsed());
+        heap
+    };
+    let (few, many) = (run(10_000), run(100_000));
+    assert!(many.total_bytes < 20 * few.total_bytes && many.peak_bytes < 256 * MIB);
+}
+
+#[test]
+fn a_cursor_and_a_get_copy_nothing() {
+    let _alone = alone();
+    let db = Database::builder("/db").simulated(&Disk::new(1)).open().unwrap();
+    let rows = db.keyspace("rows").unwrap();
+    (0..10_000_u32).for_each(|key| rows.insert(key.to_be_bytes(), [7; 20]).unwrap());
+    db.flush().unwrap();
+    let heap = measure(|| {
+        let (mut cursor, mut count) = (rows.cursor(..), 0);
+        while let Some(row) = cursor.next_row().unwrap() {
+            assert_eq!(rows.get(row.key()).unwrap().unwrap(), row.value());
+            count += 1;
+        }
+        assert_eq!(count, 10_000);
+    });
+    assert!(heap.total_bytes < 10_000, "{heap:?}");
+}
