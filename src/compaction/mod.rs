@@ -12,6 +12,8 @@ mod stack;
 mod survey;
 mod survive;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 pub use flush::flush;
 pub use limits::{Limits, STACK_DEPTH};
