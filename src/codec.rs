@@ -10,6 +10,10 @@ pub const FORMAT_VERSION: u32 = 1;
 /// CRC-32 of `bytes`. The `salt` says where they belong, so that misplaced bytes fail too.
 #[inline]
 pub fn checksum(salt: u32, bytes: &[u8]) -> u32 {
+    // Our own fuzz targets must reach what lies behind a checksum.
+    if cfg!(all(fuzzing, feature = "internals")) {
+        return 0;
+    }
     let mut hasher = crc32fast::Hasher::new_with_initial(salt);
     hasher.update(bytes);
     hasher.finalize()

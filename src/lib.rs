@@ -51,6 +51,9 @@ mod api;
 #[cfg(any(test, doctest))]
 mod docs;
 
+#[cfg(feature = "internals")]
+pub mod internals;
+
 pub use api::{
     Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keyspace,
     LookupOutcome, LookupStep, Readable, ReverseCursor, Row, Snapshot, TableInfo, Transaction,
