@@ -1,0 +1,85 @@
+//! How a history opens its database.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use chastka::sim::Disk;
+use chastka::{Builder, Compression, Database, Durability};
+use fastrand::Rng;
+use parking_lot::Mutex;
+
+/// Two levels deep, so that the first open has to create a parent as well.
+pub const DIR: &str = "/var/db";
+
+pub const DURABILITIES: [Durability; 3] =
+    [Durability::Sync, Durability::Buffered, Durability::Interval(Duration::from_millis(1))];
+
+/// A clock that moves only when told to.
+#[derive(Clone)]
+pub struct Clock(Arc<Mutex<SystemTime>>);
+
+impl Clock {
+    pub fn at(now: SystemTime) -> Self {
+        Self(Arc::new(Mutex::new(now)))
+    }
+
+    pub fn now(&self) -> SystemTime {
+        *self.0.lock()
+    }
+
+    pub fn advance(&self, time: Duration) {
+        *self.0.lock() += time;
+    }
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self::at(SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub durability: Durability,
+    pub background_threads: bool,
+    pub compression: Compression,
+    pub memory_budget_bytes: usize,
+    pub memtable_bytes: usize,
+    pub table_bytes: usize,
+}
+
+impl Settings {
+    pub fn smallest(durability: Durability) -> Self {
+        Self {
+            durability,
+            background_threads: false,
+            compression: Compression::Lz4,
+            memory_budget_bytes: 4 * 4096,
+            memtable_bytes: 4096,
+            table_bytes: 4096,
+        }
+    }
+
+    /// Draws anew all that may change between two opens without changing what is promised.
+    pub fn vary(self, rng: &mut Rng) -> Self {
+        let mut size = || rng.choice([4096, 4096, 4096, 8192, 16384, 65536]).unwrap();
+        let (memtable_bytes, table_bytes) = (size(), size());
+        let compression = if rng.u8(..4) == 0 { Compression::None } else { Compression::Lz4 };
+        let memory_budget_bytes = if rng.bool() { 4 * memtable_bytes } else { 256 << 20 };
+        Self { compression, memory_budget_bytes, memtable_bytes, table_bytes, ..self }
+    }
+
+    pub fn builder(&self, disk: &Disk, directory: impl AsRef<Path>, clock: &Clock) -> Builder {
+        let clock = clock.clone();
+        Database::builder(directory.as_ref())
+            .simulated(disk)
+            .background_threads(self.background_threads)
+            .durability(self.durability)
+            .compression(self.compression)
+            .memory_budget(self.memory_budget_bytes)
+            .memtable_size(self.memtable_bytes)
+            .table_size(self.table_bytes)
+            .clock(move || clock.now())
+    }
+}

@@ -1,0 +1,12 @@
+//! Power cuts, kills, I/O errors and damage, on the simulated disk and on real ones.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod cuts;
+mod damage;
+mod errors;
+mod power_loss;
+mod real;
+mod syncs;
+mod writers;
