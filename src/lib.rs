@@ -54,6 +54,9 @@ mod docs;
 #[cfg(feature = "internals")]
 pub mod internals;
 
+#[cfg(all(test, feature = "shuttle"))]
+mod interleavings;
+
 pub use api::{
     Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keyspace,
     LookupOutcome, LookupStep, Readable, ReverseCursor, Row, Snapshot, TableInfo, Transaction,

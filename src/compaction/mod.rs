@@ -12,7 +12,7 @@ mod stack;
 mod survey;
 mod survive;
 mod sweep;
-#[cfg(test)]
+#[cfg(all(test, not(feature = "shuttle")))]
 mod tests;
 
 pub use flush::flush;

@@ -1,15 +1,25 @@
 //! The locks and atomics that order commits, named once so that a model checker can stand in.
 
-pub use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-pub use std::thread;
+#[cfg(all(test, feature = "shuttle"))]
+#[path = "checked.rs"]
+mod primitives;
 
-pub use parking_lot::{Condvar, FairMutex, Mutex, MutexGuard, RwLock};
+#[cfg(not(all(test, feature = "shuttle")))]
+mod primitives {
+    pub use std::sync::atomic;
+    pub use std::thread;
+
+    pub use parking_lot::{Condvar, FairMutex, Mutex, MutexGuard, RwLock};
+}
+
+pub use primitives::atomic::{AtomicBool, AtomicU64, Ordering};
+pub use primitives::*;
 
 /// Takes a lock that is held for about one system call. Spinning that long costs far less than
 /// the sleep and the wake-up that `lock` would soon resort to.
 #[inline]
 pub fn lock_briefly_held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    const SPINS: usize = 200;
+    const SPINS: usize = if cfg!(all(test, feature = "shuttle")) { 1 } else { 200 };
     for _ in 0..SPINS {
         if let Some(guard) = mutex.try_lock() {
             return guard;
