@@ -69,12 +69,17 @@ async fn writes_survive_wherever_the_power_is_cut() -> Result<()> {
 
 #[tokio::test(start_paused = true)]
 async fn the_check_notices_disks_that_only_pretend_to_sync() -> Result<()> {
-    let mut cluster = Cluster::form(1).await?;
-    cluster.write(4).await?;
-    for id in NODES {
-        cluster.node(id).disk.fail_from(0, Fault::SkipSync);
+    // Unsynced writes may survive by luck, so one seed is not enough.
+    for seed in 0..20 {
+        let mut cluster = Cluster::form(seed).await?;
+        cluster.write(4).await?;
+        for id in NODES {
+            cluster.node(id).disk.fail_from(0, Fault::SkipSync);
+        }
+        let outcome = cut_every_node(&mut cluster).await;
+        if outcome.is_err_and(|error| error.to_string().contains("has lost")) {
+            return Ok(());
+        }
     }
-    let error = cut_every_node(&mut cluster).await.unwrap_err().to_string();
-    assert!(error.contains("has lost") || error.contains("is damaged"), "{error}");
-    Ok(())
+    Err("no run noticed a lost write".into())
 }
