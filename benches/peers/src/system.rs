@@ -39,6 +39,13 @@ pub fn pages_read() -> Result<u64> {
     Ok(proc_field("/proc/self/io", "read_bytes")?.parse::<u64>()? / 4096)
 }
 
+/// MiB that the kernel has taken out of the page cache unasked, since the machine started.
+pub fn cache_reclaimed_mib() -> Result<u64> {
+    let counters = fs::read_to_string("/proc/vmstat")?;
+    let pages = counters.lines().find_map(|line| line.strip_prefix("pgsteal_file "));
+    Ok(pages.unwrap_or("0").parse::<u64>()? / 256)
+}
+
 fn files_under(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {

@@ -15,7 +15,7 @@ const BAR_HEIGHT: f64 = 11.0;
 /// The axis runs between these powers of two. A longer bar is cut off, but labelled in full.
 const LEAST_POWER: i32 = -2;
 const MOST_POWER: i32 = 4;
-const SERIES: [(Baseline, &str); 2] = [(Baseline::BestLsm, "#2166ac"), (Baseline::Lmdb, "#e08214")];
+const SERIES: [(Baseline, &str); 2] = [(Baseline::BestLsm, "#2166ac"), (Baseline::Lmdb, "#c25e00")];
 
 pub struct Chart<'a> {
     pub results: &'a Results,
@@ -64,11 +64,17 @@ impl Display for Chart<'_> {
 
 impl Chart<'_> {
     fn row(&self, out: &mut Formatter<'_>, row: &Row, middle: f64) -> fmt::Result {
+        writeln!(
+            out,
+            r##"<path d="M16 {}H{}" stroke="#eee"/>"##,
+            middle + ROW_HEIGHT / 2.0,
+            WIDTH - 12.0
+        )?;
         writeln!(out, r#"<text x="16" y="{}">{}</text>"#, middle + 4.0, row.title)?;
         for ((baseline, colour), top) in SERIES.iter().zip([middle - BAR_HEIGHT, middle + 1.0]) {
             let Some(ratio) = ratio(self.results, row, baseline) else { continue };
             let lead = advantage(row, ratio);
-            let (left, mut right) = (x_of(lead.min(1.0)), x_of(lead.max(1.0)));
+            let (left, right) = (x_of(lead.min(1.0)), x_of(lead.max(1.0)));
             let width = right - left;
             writeln!(
                 out,
@@ -80,13 +86,11 @@ impl Chart<'_> {
                     out,
                     r##"<path d="M{x} {top}v{BAR_HEIGHT}" stroke="#000" stroke-width="3"/>"##
                 )?;
-                right = right.max(x);
             }
+            let (x, y) = (WIDTH - 12.0, top + 10.0);
             writeln!(
                 out,
-                r#"<text x="{}" y="{}" font-size="11">{lead:.2}x</text>"#,
-                right + 5.0,
-                top + 9.0
+                r#"<text x="{x}" y="{y}" text-anchor="end" fill="{colour}">{lead:.2}x</text>"#
             )?;
         }
         Ok(())
