@@ -25,3 +25,40 @@ pub fn list_tables(disk: &Disk, path: impl AsRef<Path>) -> Result<()> {
     manifest.set_tables(&Version::new(vec![tables]));
     manifest.write(&directory)
 }
+
+/// What the fuzzers have found, with the checksums made right.
+#[cfg(all(test, not(feature = "shuttle")))]
+mod tests {
+    use super::*;
+    use crate::entry::{Seq, Stamp, Timestamp};
+    use crate::filter::frozen::{self, KeyHasher};
+    use crate::sstable::{Compression, Origin, TableWriter};
+    use crate::{Database, Error};
+
+    /// A database with the keyspace `rows`, and a table of these stored keys in this order.
+    fn forge(keys: &[&[u8]]) -> Result<Database> {
+        let disk = Disk::new(1);
+        let builder = Database::builder("/db").simulated(&disk);
+        builder.clone().open()?.keyspace("rows")?;
+        let directory = Directory::new(disk.file_system(), "/db".into());
+        directory.lock()?;
+        let id = crate::fs::FileId(100);
+        let mut writer = TableWriter::create(&directory, id, disk.seed(), Compression::None)?;
+        let stamp = Stamp { seq: Seq::ZERO, expires_at: Timestamp::NEVER };
+        keys.iter().try_for_each(|key| writer.add(key, stamp, b"value", false))?;
+        let hasher = KeyHasher::new(disk.seed());
+        let filter = frozen::build(&Vec::from_iter(keys.iter().map(|key| hasher.fingerprint(key))));
+        writer.finish(&[])?.seal(&directory, &filter, Seq::ZERO, Origin::TOP)?;
+        directory.unlock();
+        list_tables(&disk, "/db")?;
+        builder.open()
+    }
+
+    #[test]
+    fn a_stored_key_too_short_for_its_keyspace_is_damage_and_no_panic() -> Result<()> {
+        let db = forge(&[b"\x01a", b"", b"\x01c"])?;
+        assert!(db.keyspace("rows")?.iter().count() > 0);
+        assert!(matches!(db.verify(), Err(Error::Corruption { .. })));
+        Ok(())
+    }
+}

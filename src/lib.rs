@@ -51,7 +51,7 @@ mod api;
 #[cfg(any(test, doctest))]
 mod docs;
 
-#[cfg(feature = "internals")]
+#[cfg(any(test, feature = "internals"))]
 pub mod internals;
 
 #[cfg(all(test, feature = "shuttle"))]
