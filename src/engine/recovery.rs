@@ -46,11 +46,14 @@ fn recover_for_writing(options: &Options, directory: Arc<Directory>) -> Result<R
     let mut manifest = match read_manifest(&directory, &found)? {
         Some(manifest) => manifest,
         None if options.create_if_missing => {
-            directory.sync_ancestors()?;
             Manifest::new(options.hash_seed.unwrap_or_else(|| RandomState::new().hash_one(())))
         }
         None => return Err(Error::NotFound { path: directory.path().to_owned() }),
     };
+    // Never yet opened for writing: new, or a copy whose maker may have died before syncing it.
+    if manifest.logs.is_empty() {
+        directory.sync_ancestors()?;
+    }
     directory.skip_ids_to(manifest.next_id);
     found.iter().filter_map(|name| name.id()).for_each(|id| directory.skip_ids_past(id));
     let factory = options.table_factory(directory.clone(), manifest.hash_seed);

@@ -75,11 +75,12 @@ impl Ledger {
         }
     }
 
-    /// A reopen found `found`, so history goes on from there. It need not be durable yet.
+    /// A reopen found `found`, and made it durable, so history goes on from there.
     #[track_caller]
     pub fn resume(&mut self, found: &Model, loss: Loss, now: SystemTime) {
         let place = self.assert_allows(found, loss, now);
         self.states.append(&mut self.doubtful);
         self.states.truncate(place + 1);
+        self.mark_synced();
     }
 }

@@ -165,17 +165,16 @@ fn flipped(bytes: &[u8], offset: usize, seed: u64) -> Vec<u8> {
 fn a_flip_of_any_byte_of_a_closed_database_is_noticed_or_harmless() {
     for_each_seed(0..8, |seed| {
         let driver = closed_database(seed);
-        let (mut flips, mut noticed) = (0, 0);
         for (file, bytes) in files(&driver.disk) {
             for offset in 0..bytes.len() {
                 let _context = OnFailure(|| format!("with byte {offset} of {file:?} flipped"));
                 let damaged = Damaged::new(&driver, &file, Some(&flipped(&bytes, offset, seed)));
-                flips += 1;
-                noticed += u32::from(damaged.check(offset % 3 == 0));
+                assert!(
+                    damaged.check(offset % 3 == 0) || bytes[offset] == 0,
+                    "only padding is unchecked"
+                );
             }
         }
-        println!("{flips} flips, {noticed} noticed");
-        assert!(noticed > 500);
     });
 }
 

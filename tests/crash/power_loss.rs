@@ -21,11 +21,12 @@ fn a_cut_at_every_step_leaves_a_prefix() {
     for_each_seed(0..48, |seed| {
         let mut driver = seeded_driver(seed);
         // Some histories start from a tree of several levels, which is far slower to check.
-        if seed % 32 == 31 {
+        if seed % 64 == 31 {
             driver.settings = Settings::smallest(driver.settings.durability);
-            driver.inputs.distinct_keys = 4000;
+            let usual_keys = std::mem::replace(&mut driver.inputs.distinct_keys, 4000);
             driver.open(Loss::Unacknowledged).unwrap();
             driver.fill(800).unwrap();
+            driver.inputs.distinct_keys = usual_keys;
             driver.close().unwrap();
         }
         crashes += Cuts::new(driver).run_history();
@@ -130,6 +131,23 @@ fn a_cut_during_the_very_first_open_leaves_an_empty_writable_database() {
                 driver.open(Loss::Unacknowledged).unwrap();
             }
         }
+    });
+}
+
+#[test]
+fn a_checkpoint_that_a_kill_left_behind_keeps_what_is_then_written_to_it() {
+    for_each_seed(0..20, |seed| {
+        let mut driver = seeded_driver(seed);
+        driver.open(Loss::Unacknowledged).unwrap();
+        driver.disk.intercept(|disk, _| disk.list("/copy").is_ok().then_some(Fault::Kill));
+        driver.db().checkpoint("/copy").unwrap_err();
+        driver.disk.heal();
+        let open = || driver.settings.builder(&driver.disk, "/copy", &driver.clock).open().unwrap();
+        let copy = open();
+        copy.keyspace("new").unwrap();
+        copy.close().unwrap();
+        driver.disk.lose_power();
+        assert!(open().contains_keyspace("new"));
     });
 }
 

@@ -4,7 +4,8 @@
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 use chastka::{Builder, Database, Durability, Error};
 
@@ -36,7 +37,7 @@ fn writer() {
     let durability = match env::var("CHASTKA_DURABILITY").as_deref() {
         Ok("sync") => Durability::Sync,
         Ok("buffered") => Durability::Buffered,
-        Ok("interval") => Durability::Interval(std::time::Duration::from_millis(5)),
+        Ok("interval") => Durability::Interval(Duration::from_millis(5)),
         other => panic!("CHASTKA_DURABILITY is sync, buffered or interval, not {other:?}"),
     };
     let db = &builder(&given_directory()).durability(durability).open().unwrap();
@@ -73,7 +74,7 @@ fn kill_nine_loses_no_acknowledged_write() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let directory = tempfile::tempdir().unwrap();
         let mut written = Progress::default();
-        for round in 0..6 {
+        for round in 0..12 {
             let mut child = Command::new(env::current_exe().unwrap())
                 .args(["--exact", "real::writer", "--ignored", "--nocapture", "--quiet"])
                 .env("CHASTKA_DIR", directory.path())
@@ -82,10 +83,13 @@ fn kill_nine_loses_no_acknowledged_write() {
                 .spawn()
                 .unwrap();
             let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-            let (before, wanted) = (written.iter().sum::<u64>(), rng.u64(1..600));
+            // Some kills come within milliseconds, to catch the writer as it opens and recovers.
+            let wanted = if round % 3 == 2 { 0 } else { rng.u64(1..600) };
+            let before = written.iter().sum::<u64>();
             while written.iter().sum::<u64>() < before + wanted {
                 note(&mut written, "written", &lines.next().expect("the writer died").unwrap());
             }
+            thread::sleep(Duration::from_micros(rng.u64(..8000)));
             child.kill().unwrap();
             lines.for_each(|line| note(&mut written, "written", &line.unwrap()));
             assert_eq!(child.wait().unwrap().code(), None, "the writer ended before the kill");

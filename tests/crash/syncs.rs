@@ -44,7 +44,7 @@ fn run(seed: u64, tamper: Tamper) {
 
 #[test]
 fn the_cuts_miss_each_sync_that_is_left_out() {
-    const SEEDS: std::ops::Range<u64> = 0..3;
+    const SEEDS: std::ops::Range<u64> = 0..24;
     let mut sites = BTreeSet::new();
     find_sync_calls(Path::new("src"), &mut sites);
 
