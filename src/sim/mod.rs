@@ -11,6 +11,10 @@
 //! - closing a file has synced nothing, and syncing a file has not synced its name.
 //!
 //! Every choice comes from the disk's seed, so a run on one thread repeats exactly.
+//!
+//! # Example
+//!
+#![doc = concat!("```\n", include_str!("../../examples/crash_test.rs"), "```")]
 
 mod contents;
 mod disk;
