@@ -43,7 +43,7 @@ mod tests {
         let directory = Directory::new(disk.file_system(), "/db".into());
         directory.lock()?;
         let id = crate::fs::FileId(100);
-        let mut writer = TableWriter::create(&directory, id, disk.seed(), Compression::None)?;
+        let mut writer = TableWriter::create(&directory, id, disk.seed(), Compression::None, 4096)?;
         let stamp = Stamp { seq: Seq::ZERO, expires_at: Timestamp::NEVER };
         keys.iter().try_for_each(|key| writer.add(key, stamp, b"value", false))?;
         let hasher = KeyHasher::new(disk.seed());

@@ -104,6 +104,7 @@ fn check_budget(budget_bytes: usize, data_bytes: usize, keyspaces: usize, value_
 #[test]
 fn ten_budgets_of_data_fit_in_one() {
     check_budget(16 * MIB, 160 * MIB, 1, 400);
+    check_budget(4 * MIB, 40 * MIB, 1, 100);
 }
 
 #[test]

@@ -10,6 +10,10 @@ const JOB_BYTES_PER_KEY: usize = 9;
 /// A stack can outgrow its limit by this factor before its turn comes.
 const OVERSHOOT: usize = 3;
 
+/// Writes of this size and alignment let the kernel cache, and then map, a table in huge pages.
+const MAX_WRITE_BYTES: usize = 2 << 20;
+const MIN_WRITE_BYTES: usize = 16 << 10;
+
 /// An amount of table, in both of the measures that bound a job.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bulk {
@@ -43,6 +47,8 @@ pub struct Limits {
     /// A table is cut here, or at twice this if it would otherwise leave a small remainder.
     pub table: Bulk,
     pub job: Bulk,
+    /// The buffer of each table that is being written. A power of two.
+    pub write_bytes: usize,
 }
 
 impl Limits {
@@ -50,7 +56,9 @@ impl Limits {
         let job_keys = (job_memory_bytes / JOB_BYTES_PER_KEY / OVERSHOOT).max(4096) as u64;
         let table_keys = (job_keys / STACK_DEPTH as u64).min(u64::from(MAX_KEYS) / 2);
         let job_bytes = STACK_DEPTH as u64 * table_bytes.max(memtable_bytes) as u64;
+        let write_bytes = (job_memory_bytes / 8).min(table_bytes);
         Self {
+            write_bytes: 1 << write_bytes.clamp(MIN_WRITE_BYTES, MAX_WRITE_BYTES).ilog2(),
             table: Bulk { size_bytes: table_bytes as u64, keys: table_keys },
             job: Bulk { size_bytes: job_bytes, keys: job_keys },
         }

@@ -216,9 +216,10 @@ impl Outputs {
 
     #[cold]
     fn create(&mut self) -> Result<TableWriter> {
-        let TableFactory { directory, hash_seed, compression, .. } = &self.factory;
+        let TableFactory { directory, hash_seed, compression, limits } = &self.factory;
         let id = directory.new_id();
-        let writer = TableWriter::create(directory, id, *hash_seed, *compression)?;
+        let writer =
+            TableWriter::create(directory, id, *hash_seed, *compression, limits.write_bytes)?;
         self.sealed.ids.push(id);
         Ok(writer)
     }

@@ -81,6 +81,8 @@ impl Packer {
     fn try_to_pack(&mut self, value: &[u8]) -> bool {
         let pays = |packed: &[u8]| packed.len() <= value.len() - value.len() / 8;
         if value.len() > SHORT_VALUE_BYTES {
+            // Otherwise the last value's buffer would live on beside this one's.
+            self.output = Vec::new();
             self.output = lz4_flex::block::compress(value);
         } else {
             let matcher = self.matcher.get_or_insert_with(Matcher::new);

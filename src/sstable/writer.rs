@@ -13,18 +13,25 @@ use crate::filter::frozen::FilterBytes;
 use crate::fs::{Directory, FileId, FileName, OpenFile};
 use crate::slice::Slice;
 
-/// Writes of this size and alignment let the kernel cache, and then map, a table in huge pages.
-const WRITE_BYTES: usize = 2 << 20;
+/// Room for the record that fills the buffer, so that the buffer need not double for it.
+const OVERFLOW_BYTES: usize = 8 << 10;
 pub const PART_ALIGNMENT: usize = 64;
 
 /// Appends to a file through a buffer.
 struct Appender {
     file: OpenFile,
     buffer: Vec<u8>,
+    /// The size and alignment of each write.
+    piece_bytes: usize,
     written_bytes: usize,
 }
 
 impl Appender {
+    fn new(file: OpenFile, piece_bytes: usize, written_bytes: usize) -> Self {
+        let buffer = Vec::with_capacity(piece_bytes + OVERFLOW_BYTES);
+        Self { file, buffer, piece_bytes, written_bytes }
+    }
+
     fn position(&self) -> usize {
         self.written_bytes + self.buffer.len()
     }
@@ -33,7 +40,7 @@ impl Appender {
     #[inline]
     fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
         loop {
-            let until_boundary = WRITE_BYTES - self.written_bytes % WRITE_BYTES;
+            let until_boundary = self.piece_bytes - (self.written_bytes & (self.piece_bytes - 1));
             let taken = bytes.len().min(until_boundary.saturating_sub(self.buffer.len()));
             self.buffer.extend_from_slice(&bytes[..taken]);
             bytes = &bytes[taken..];
@@ -76,15 +83,17 @@ pub struct TableWriter {
 }
 
 impl TableWriter {
+    /// It writes `piece_bytes`, a power of two, at a time.
     pub fn create(
         directory: &Directory,
         id: FileId,
         hash_seed: u64,
         compression: Compression,
+        piece_bytes: usize,
     ) -> Result<Self> {
         let file = directory.create(FileName::Table(id))?;
         Ok(Self {
-            out: Appender { file, buffer: Vec::new(), written_bytes: 0 },
+            out: Appender::new(file, piece_bytes, 0),
             hash_seed,
             salt: id.salt(hash_seed),
             summary: Summary::empty(id),
@@ -171,13 +180,15 @@ impl TableWriter {
             footer.extents[part as usize] = self.out.append_part(self.salt, bytes)?;
         }
         self.out.write(self.out.buffer.len())?;
-        Ok(UnsealedTable { footer, written_bytes: self.out.written_bytes })
+        let Appender { piece_bytes, written_bytes, .. } = self.out;
+        Ok(UnsealedTable { footer, piece_bytes, written_bytes })
     }
 }
 
 /// A table that lacks only its filter. It holds no descriptor, since a job may have very many.
 pub struct UnsealedTable {
     footer: Footer,
+    piece_bytes: usize,
     written_bytes: usize,
 }
 
@@ -194,11 +205,11 @@ impl UnsealedTable {
         oldest_write: Seq,
         origin: Origin,
     ) -> Result<Table> {
-        let Self { mut footer, written_bytes } = self;
+        let Self { mut footer, piece_bytes, written_bytes } = self;
         footer.summary = Summary { oldest_write, origin, ..footer.summary };
         let id = footer.summary.id;
         let file = directory.reopen_for_writing(FileName::Table(id))?;
-        let mut out = Appender { file, buffer: Vec::new(), written_bytes };
+        let mut out = Appender::new(file, piece_bytes, written_bytes);
         for (part, bytes) in [(Part::Locators, &filter.locators), (Part::Gate, &filter.gate)] {
             footer.extents[part as usize] = out.append_part(id.salt(footer.hash_seed), bytes)?;
         }
