@@ -16,8 +16,9 @@ use tempfile::TempDir;
 const ROWS: usize = 5_000_000;
 const KEY_BYTES: usize = 24;
 const VALUE_BYTES: usize = 100;
-/// A case is repeated until it has taken this long, or has run [`MOST_RUNS`] times.
-const PATIENCE: Duration = Duration::from_millis(800);
+/// Between its least and most runs, a case is repeated until it has taken this long.
+const PATIENCE: Duration = Duration::from_secs(1);
+const LEAST_RUNS: usize = 2;
 const MOST_RUNS: usize = 9;
 
 type Row = [u8; KEY_BYTES + VALUE_BYTES];
@@ -129,14 +130,16 @@ impl Bench {
         Ok(())
     }
 
-    /// Prints the median.
+    /// Prints the best time: a run is often slowed by the first touch of memory, or by cold files.
     fn time(&self, name: &str, work: impl Fn() -> Result<()>) -> Result<()> {
         let mut times = Vec::new();
-        while times.len() < MOST_RUNS && times.iter().sum::<Duration>() < PATIENCE {
+        while times.len() < LEAST_RUNS
+            || (times.len() < MOST_RUNS && times.iter().sum::<Duration>() < PATIENCE)
+        {
             times.push(self.once(&work)?);
         }
         times.sort();
-        print_time(name, times[times.len() / 2]);
+        print_time(name, times[0]);
         Ok(())
     }
 

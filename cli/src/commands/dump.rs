@@ -41,11 +41,12 @@ impl Dump {
         let mut rows = 0;
         for name in self.keyspace.map_or_else(|| db.keyspace_names(), |name| vec![name]) {
             let mut cursor = moment.cursor(&existing_keyspace(&db, &name)?, ..);
+            let mut opening = Vec::new();
+            JsonLine::new(&mut opening).text("keyspace", &name);
             let rows_before = rows;
             while let Some(row) = cursor.next_row()? {
                 output.push(|out| {
-                    let mut line = JsonLine::new(out);
-                    line.text("keyspace", &name);
+                    let mut line = JsonLine::continuing(out, &opening);
                     line.bytes("key", row.key());
                     line.bytes("value", row.value());
                     line.expiry(row.expires_at());
@@ -57,11 +58,7 @@ impl Dump {
                 }
             }
             if rows == rows_before {
-                output.push(|out| {
-                    let mut line = JsonLine::new(out);
-                    line.text("keyspace", &name);
-                    line.end();
-                })?;
+                output.push(|out| JsonLine::continuing(out, &opening).end())?;
             }
         }
         output.flush()

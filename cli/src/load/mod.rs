@@ -1,7 +1,7 @@
 //! Loading JSON Lines, all or nothing, in bounded memory.
 //!
 //! It is an external sort. The first pass cuts the input into blocks, and checks and sorts each
-//! into runs in a temporary file. Only then is the database opened, and the second pass merges the
+//! into runs in temporary files. Only then is the database opened, and the second pass merges the
 //! runs into one bulk load. So input in any order skips the log and the memtable.
 
 mod blocks;
@@ -11,7 +11,7 @@ mod sort;
 mod spool;
 
 use std::collections::BTreeMap;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Read};
 use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
@@ -34,7 +34,6 @@ const ROWS_PER_TICK: u64 = 4096;
 
 /// The rows of an input in which every line was good.
 pub struct CheckedInput {
-    spool: Spool,
     runs: BTreeMap<String, Vec<Run>>,
 }
 
@@ -48,7 +47,7 @@ impl CheckedInput {
         let pass = FirstPass {
             name: &input.name,
             dialect,
-            spool: Spool::near(dir)?,
+            dir,
             blocks: Mutex::new(Blocks::new(bar.wrap_read(input.file))),
             runs: Mutex::default(),
         };
@@ -60,7 +59,7 @@ impl CheckedInput {
         // Blocks are handed out in order and always finished, so this is the first bad line of all.
         match stops.into_iter().min_by_key(|stop| stop.first_line) {
             Some(stop) => Err(stop.error),
-            None => Ok(Self { spool: pass.spool, runs: pass.runs.into_inner().expect(NO_PANIC) }),
+            None => Ok(Self { runs: pass.runs.into_inner().expect(NO_PANIC) }),
         }
     }
 
@@ -76,12 +75,11 @@ impl CheckedInput {
     /// Commits the last row of each key, and returns how many those were.
     pub fn apply(&self, db: &Database) -> Result<u64> {
         let bar = progress::bar("loading", Unit::Items, Some(self.rows()));
-        // Creating them all first puts no write between the load's start and its commit.
         let keyspaces =
             self.runs.keys().map(|name| db.keyspace(name)).collect::<Result<Vec<_>, _>>()?;
         let (mut load, mut rows) = (db.bulk_load(), 0);
         for (keyspace, runs) in keyspaces.iter().zip(self.runs.values()) {
-            merge::for_each_row(&self.spool, runs, |row| {
+            merge::for_each_row(runs, |row| {
                 match row.expires_at {
                     Some(time) => load.insert_until(keyspace, row.key, row.value, time)?,
                     None => load.insert(keyspace, row.key, row.value)?,
@@ -103,7 +101,7 @@ const NO_PANIC: &str = "no worker panics";
 struct FirstPass<'a, R> {
     name: &'a str,
     dialect: &'a Dialect,
-    spool: Spool,
+    dir: &'a Path,
     blocks: Mutex<Blocks<R>>,
     runs: Mutex<BTreeMap<String, Vec<Run>>>,
 }
@@ -114,7 +112,7 @@ struct Stop {
     error: anyhow::Error,
 }
 
-impl<R: std::io::Read> FirstPass<'_, R> {
+impl<R: Read> FirstPass<'_, R> {
     fn work(&self) -> Result<(), Stop> {
         let mut block = Block::default();
         self.sort_blocks(&mut block).map_err(|error| {
@@ -124,7 +122,7 @@ impl<R: std::io::Read> FirstPass<'_, R> {
     }
 
     fn sort_blocks(&self, block: &mut Block) -> Result<()> {
-        let mut sorter = Sorter::default();
+        let (mut sorter, mut spool) = (Sorter::default(), Spool::near(self.dir)?);
         let cannot_read = || format!("cannot read {}", self.name);
         while self.blocks.lock().expect(NO_PANIC).fill(block).with_context(cannot_read)? {
             for (line, number) in block.lines().zip(block.first_line..) {
@@ -132,7 +130,7 @@ impl<R: std::io::Read> FirstPass<'_, R> {
                     Status::BadInput.because(format!("line {number} of {}: {reason}", self.name))
                 })?;
             }
-            sorter.drain_into(&self.spool, block.first_line, |keyspace, run| {
+            sorter.drain_into(&mut spool, block.first_line, |keyspace, run| {
                 self.runs.lock().expect(NO_PANIC).entry(keyspace).or_default().push(run);
             })?;
         }

@@ -36,12 +36,11 @@ impl Sorter {
     /// Writes the runs, in which a key's latest row comes first, and tells `written` of each.
     pub fn drain_into(
         &mut self,
-        spool: &Spool,
+        spool: &mut Spool,
         first_line: u64,
         mut written: impl FnMut(String, Run),
     ) -> Result<()> {
         let row_at = |place: &Place| Stored::at(&self.stored[place.start..]);
-        let mut writer = spool.reserve(self.stored.len());
         for (keyspace, mut places) in std::mem::take(&mut self.by_keyspace) {
             let shared = places.iter().map(|place| row_at(place).key()).reduce(common_prefix);
             let shared_bytes = shared.map_or(0, <[u8]>::len);
@@ -52,10 +51,10 @@ impl Sorter {
                 let by_key = || row_at(a).key().cmp(row_at(b).key()).then(b.start.cmp(&a.start));
                 a.abbreviation.cmp(&b.abbreviation).then_with(by_key)
             });
-            written(keyspace, writer.write_run(first_line, places.iter().map(row_at))?);
+            written(keyspace, spool.write_run(first_line, places.iter().map(row_at))?);
         }
         self.stored.clear();
-        writer.flush()
+        spool.flush()
     }
 }
 

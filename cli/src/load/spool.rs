@@ -1,11 +1,11 @@
-//! The temporary file that holds checked rows, in sorted runs, until they are applied.
+//! The temporary files that hold checked rows, in sorted runs, until they are applied.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{self, Path};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -69,8 +69,22 @@ impl<'a> Stored<'a> {
         Self { header, bytes: &bytes[..Header::BYTES + header.key_bytes() + header.value_bytes()] }
     }
 
+    /// The rows that lie end to end in `bytes`.
+    pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let row = (!bytes.is_empty()).then(|| Self::at(bytes))?;
+            bytes = &bytes[row.bytes.len()..];
+            Some(row)
+        })
+    }
+
     pub fn key(&self) -> &'a [u8] {
         &self.bytes[Header::BYTES..][..self.header.key_bytes()]
+    }
+
+    pub fn row(&self) -> Row<'a> {
+        let (key, value) = self.bytes[Header::BYTES..].split_at(self.header.key_bytes());
+        Row { key, value, expires_at: self.header.expires_at() }
     }
 }
 
@@ -79,13 +93,28 @@ pub struct Run {
     /// Where its block starts in the input. A later block's row replaces an earlier one's.
     pub first_line: u64,
     pub rows: u64,
+    file: Arc<File>,
     extent: Range<u64>,
 }
 
-/// It has no name, so it is gone however the program ends.
+impl Run {
+    /// The run's spool must have been flushed.
+    pub fn read(&self, buffer_bytes: usize) -> RunReader<'_> {
+        let capacity = (self.extent.end - self.extent.start).min(buffer_bytes as u64) as usize;
+        let input = BufReader::with_capacity(
+            capacity,
+            ReadAt { file: &self.file, offset: self.extent.start },
+        );
+        RunReader { input, rows_left: self.rows, header: Header::default(), key: Vec::new() }
+    }
+}
+
+/// Writes runs to a file that has no name, and so is gone however the program ends.
 pub struct Spool {
-    file: File,
-    size_bytes: AtomicU64,
+    file: Arc<File>,
+    /// Where the buffer's bytes belong.
+    offset: u64,
+    buffer: Vec<u8>,
 }
 
 impl Spool {
@@ -96,33 +125,9 @@ impl Spool {
         let nearest = dir.ancestors().find(|ancestor| ancestor.is_dir()).unwrap_or(&dir);
         let file = tempfile::tempfile_in(nearest)
             .with_context(|| format!("cannot create a temporary file in {nearest:?}"))?;
-        Ok(Self { file, size_bytes: AtomicU64::new(0) })
+        Ok(Self { file: Arc::new(file), offset: 0, buffer: Vec::new() })
     }
 
-    /// Sets room aside, so that several threads can write at once.
-    pub fn reserve(&self, bytes: usize) -> RunWriter<'_> {
-        let offset = self.size_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
-        RunWriter { file: &self.file, offset, buffer: Vec::new() }
-    }
-
-    pub fn read(&self, run: &Run, buffer_bytes: usize) -> RunReader<'_> {
-        let capacity = (run.extent.end - run.extent.start).min(buffer_bytes as u64) as usize;
-        let input = BufReader::with_capacity(
-            capacity,
-            ReadAt { file: &self.file, offset: run.extent.start },
-        );
-        RunReader { input, rows_left: run.rows, header: Header::default(), key: Vec::new() }
-    }
-}
-
-pub struct RunWriter<'a> {
-    file: &'a File,
-    /// Where the buffer's bytes belong.
-    offset: u64,
-    buffer: Vec<u8>,
-}
-
-impl RunWriter<'_> {
     pub fn write_run<'r>(
         &mut self,
         first_line: u64,
@@ -135,7 +140,7 @@ impl RunWriter<'_> {
                 self.flush()?;
             }
         }
-        Ok(Run { first_line, rows: count, extent: start..self.position() })
+        Ok(Run { first_line, rows: count, file: self.file.clone(), extent: start..self.position() })
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -179,11 +184,13 @@ impl RunReader<'_> {
         &self.key
     }
 
-    /// Reads the rest of the present row into `value`.
-    pub fn take<'r>(&'r mut self, value: &'r mut Vec<u8>) -> Result<Row<'r>> {
-        value.resize(self.header.value_bytes(), 0);
-        self.input.read_exact(value).context(CANNOT_READ)?;
-        Ok(Row { key: &self.key, value, expires_at: self.header.expires_at() })
+    /// Appends the present row, as [`Row::store`] would.
+    pub fn take(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        out.extend_from_slice(&self.header.0.to_le_bytes());
+        out.extend_from_slice(&self.key);
+        let value_start = out.len();
+        out.resize(value_start + self.header.value_bytes(), 0);
+        self.input.read_exact(&mut out[value_start..]).context(CANNOT_READ)
     }
 }
 

@@ -76,19 +76,28 @@ impl<'a> JsonLine<'a> {
         Self { out, separator: b'{' }
     }
 
-    #[inline]
+    /// Starts with members that many lines share: what an earlier line wrote before it was dropped.
+    pub fn continuing(out: &'a mut Vec<u8>, opening: &[u8]) -> Self {
+        out.extend_from_slice(opening);
+        Self { out, separator: b',' }
+    }
+
     pub fn text(&mut self, name: &str, text: &str) {
-        if !self.try_plain(name, text.as_bytes()) {
+        self.name(name, "");
+        push_json(self.out, &text);
+    }
+
+    #[inline(always)]
+    pub fn bytes(&mut self, name: &str, bytes: &[u8]) {
+        if is_plain(bytes, [b'"', b'\\']) {
             self.name(name, "");
-            push_json(self.out, &text);
+            self.quoted(|out| out.extend_from_slice(bytes));
+        } else {
+            self.encoded(name, bytes);
         }
     }
 
-    #[inline]
-    pub fn bytes(&mut self, name: &str, bytes: &[u8]) {
-        if self.try_plain(name, bytes) {
-            return;
-        }
+    fn encoded(&mut self, name: &str, bytes: &[u8]) {
         match Field::of(bytes) {
             Field::Text(text) => self.text(name, text),
             Field::Binary(bytes) => {
@@ -104,7 +113,7 @@ impl<'a> JsonLine<'a> {
     }
 
     /// Adds `expires_at`, for a row that expires.
-    #[inline]
+    #[inline(always)]
     pub fn expiry(&mut self, expires_at: Option<SystemTime>) {
         if let Some(time) = expires_at {
             self.name("expires_at", "");
@@ -114,22 +123,12 @@ impl<'a> JsonLine<'a> {
     }
 
     /// Ends the object, which has at least one member.
-    #[inline]
+    #[inline(always)]
     pub fn end(self) {
         self.out.extend_from_slice(b"}\n");
     }
 
-    #[inline]
-    fn try_plain(&mut self, name: &str, bytes: &[u8]) -> bool {
-        let plain = is_plain(bytes, [b'"', b'\\']);
-        if plain {
-            self.name(name, "");
-            self.quoted(|out| out.extend_from_slice(bytes));
-        }
-        plain
-    }
-
-    #[inline]
+    #[inline(always)]
     fn name(&mut self, name: &str, suffix: &str) {
         self.out.push(std::mem::replace(&mut self.separator, b','));
         self.quoted(|out| {
@@ -139,7 +138,7 @@ impl<'a> JsonLine<'a> {
         self.out.push(b':');
     }
 
-    #[inline]
+    #[inline(always)]
     fn quoted(&mut self, content: impl FnOnce(&mut Vec<u8>)) {
         self.out.push(b'"');
         content(self.out);

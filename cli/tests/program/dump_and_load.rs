@@ -154,7 +154,7 @@ fn the_last_line_for_each_key_wins_in_a_large_unsorted_input() {
     let (mut input, mut random) = (String::new(), fastrand::Rng::with_seed(2));
     for line in 0..LINES {
         let keyspace = ["even", "odd"][line % 2];
-        let key = format!("{}{}", ["", "a shared start "][random.usize(..2)], random.u32(..1000));
+        let key = format!("{}{}", ["", "a shared start "][random.usize(..2)], random.u32(..2000));
         let value = format!("{line}{}", ".".repeat(if line == 20_000 { 17 << 20 } else { 800 }));
         let key = if line == 20_000 { "long".to_owned() } else { key };
         writeln!(input, r#"{{"keyspace":"{keyspace}","key":"{key}","value":"{value}"}}"#).unwrap();
