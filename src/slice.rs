@@ -24,8 +24,9 @@ pub struct Slice(Repr);
 const INLINE_BYTES: usize = 24;
 
 #[derive(Clone)]
+#[repr(u32)]
 enum Repr {
-    Inline { len: u8, bytes: Words },
+    Inline { len: u32, bytes: Words },
     Shared(Memory),
     Heap(Arc<[u8]>),
 }
@@ -38,7 +39,8 @@ struct Words([[u8; 8]; INLINE_BYTES / 8]);
 impl Slice {
     #[inline(always)]
     fn inline(bytes: &[u8]) -> Self {
-        let word = |index: usize| {
+        #[inline(always)]
+        fn word(bytes: &[u8], index: usize) -> [u8; 8] {
             let rest = bytes.get(8 * index..).unwrap_or_default();
             let word = match (rest.first_chunk(), bytes.last_chunk()) {
                 (Some(whole), _) => u64::from_le_bytes(*whole),
@@ -47,8 +49,11 @@ impl Slice {
                 (None, None) => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
             };
             word.to_le_bytes()
-        };
-        Self(Repr::Inline { len: bytes.len() as u8, bytes: Words([word(0), word(1), word(2)]) })
+        }
+        Self(Repr::Inline {
+            len: bytes.len() as u32,
+            bytes: Words([word(bytes, 0), word(bytes, 1), word(bytes, 2)]),
+        })
     }
 }
 
@@ -59,7 +64,7 @@ impl Deref for Slice {
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Repr::Inline { len, bytes } => {
-                &bytes.0.as_flattened()[..usize::from(*len).min(INLINE_BYTES)]
+                &bytes.0.as_flattened()[..(*len as usize).min(INLINE_BYTES)]
             }
             Repr::Shared(memory) => memory,
             Repr::Heap(bytes) => bytes,

@@ -42,6 +42,7 @@ impl Iter {
 impl Iterator for Iter {
     type Item = Result<(Slice, Slice)>;
 
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.next_from(Direction::Forward)
     }
@@ -52,6 +53,7 @@ impl Iterator for Iter {
 }
 
 impl DoubleEndedIterator for Iter {
+    #[inline(always)]
     fn next_back(&mut self) -> Option<Self::Item> {
         self.next_from(Direction::Backward)
     }
@@ -92,6 +94,7 @@ impl Cursor {
     }
 
     /// The next row, or `None` at the end of the range.
+    #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         Row::next_of(&mut self.0, Direction::Forward)
     }
@@ -119,6 +122,7 @@ pub struct ReverseCursor(pub(super) Rows);
 
 impl ReverseCursor {
     /// The next row down, or `None` at the start of the range.
+    #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         Row::next_of(&mut self.0, Direction::Backward)
     }

@@ -159,24 +159,30 @@ impl Rows {
         direction: Direction,
         read: impl FnOnce(&'r [u8], AnyEntry<'r>) -> Result<T>,
     ) -> Result<Option<T>> {
-        match std::mem::replace(&mut self.progress, Progress::Finished) {
-            Progress::Reading => self.handle.check_open()?,
-            Progress::Failed(error) => return Err(*error),
-            Progress::Finished => return Ok(None),
+        if !self.advance(direction)? {
+            return Ok(None);
         }
-        let seek_to = &mut self.seek_to;
-        let has_row = self
-            .scans
-            .with_dependent_mut(|pinned, ends| ends.advance(pinned, direction, seek_to))?;
         let row = self.scans.with_dependent(
             #[inline(always)]
-            |_, ends| -> Option<AnyEntry<'r>> {
-                ends.near(direction).filter(|_| has_row)?.scan.row()
-            },
+            |_, ends| -> Option<AnyEntry<'r>> { ends.near(direction)?.scan.row() },
         );
         let Some(row) = row else { return Ok(None) };
         let item = read(row.key().get(self.keyspace.prefix_len()..).unwrap_or_default(), row)?;
         self.progress = Progress::Reading;
         Ok(Some(item))
+    }
+
+    /// Says whether the end has a row. The rows count as finished until that row has been read.
+    #[inline(never)]
+    fn advance(&mut self, direction: Direction) -> Result<bool> {
+        match std::mem::replace(&mut self.progress, Progress::Finished) {
+            Progress::Reading => self.handle.check_open()?,
+            Progress::Failed(error) => return Err(*error),
+            Progress::Finished => return Ok(false),
+        }
+        self.scans.with_dependent_mut(
+            #[inline(always)]
+            |pinned, ends| ends.advance(pinned, direction, &mut self.seek_to),
+        )
     }
 }

@@ -15,6 +15,9 @@ use crate::sync::{Condvar, Mutex, Ordering};
 const TICK: Duration = Duration::from_millis(500);
 /// A database is idle if it logs less than this in a tick.
 const IDLE_BYTES: u64 = 64 << 10;
+/// Writers wait for a flush sooner than for a compaction.
+const FLUSH_NICENESS: i32 = 6;
+const COMPACTION_NICENESS: i32 = 12;
 const SHORTEST_SYNC_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Wakes one thread. Raising it while that thread is awake is not lost.
@@ -105,6 +108,8 @@ impl Handle {
             self.flush_all(committer).inspect_err(|_| drop(committer.sync()))
         });
         let (_flushing, _compacting) = (self.flushing.lock(), self.compacting.lock());
+        let outcome = outcome
+            .and_then(|()| if self.options.read_only { Ok(()) } else { self.tree.confirm() });
         self.committer.iter().for_each(Committer::release);
         self.tree.release();
         self.factory.directory.unlock();
@@ -138,7 +143,7 @@ impl Drop for Handle {
 
 impl Engine {
     fn flush_loop(&self, committer: &Committer) -> Result<()> {
-        give_way();
+        give_way(FLUSH_NICENESS);
         loop {
             self.check_open()?;
             if !self.flush_step(committer, || true)? {
@@ -148,7 +153,7 @@ impl Engine {
     }
 
     fn compaction_loop(&self, committer: &Committer) -> Result<()> {
-        give_way();
+        give_way(COMPACTION_NICENESS);
         // The first tick is longer, to leave the disk to the application as it starts.
         let (mut next_tick, mut logged_bytes) = (Instant::now() + 3 * TICK, 0);
         loop {
@@ -189,10 +194,10 @@ impl Engine {
 
 /// Lets the application's threads go first when cores are short. If that leaves the work behind,
 /// back-pressure slows the writers, and they take it on themselves.
-fn give_way() {
+fn give_way(#[cfg_attr(not(target_os = "linux"), expect(unused))] niceness: i32) {
     #[cfg(target_os = "linux")]
     // SAFETY: it touches no memory. On Linux it affects only the calling thread.
     unsafe {
-        libc::nice(10);
+        libc::nice(niceness);
     }
 }

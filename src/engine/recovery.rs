@@ -35,8 +35,7 @@ pub fn recover(options: &Options) -> Result<Recovered> {
     }
 }
 
-/// What the logs hold may exist only in the page cache, so it is written anew as tables, and new
-/// logs replace the old. Nothing is deleted until a manifest that says so is durable.
+/// Nothing is deleted until a manifest that does not need it is durable.
 fn recover_for_writing(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     if options.create_if_missing {
         directory.create_all()?;
@@ -58,28 +57,17 @@ fn recover_for_writing(options: &Options, directory: Arc<Directory>) -> Result<R
     found.iter().filter_map(|name| name.id()).for_each(|id| directory.skip_ids_past(id));
     let factory = options.table_factory(directory.clone(), manifest.hash_seed);
 
-    let mut old_logs = open_logs(&directory, &manifest)?;
+    let old_logs = open_logs(&directory, &manifest)?;
     let mut version = open_tables(&directory, &manifest, &mut HashMap::new())?;
-    let mut replayed: Vec<NewTables> = Vec::new();
-    let last_seq = replay(&mut old_logs, manifest.flushed, options.memtable_bytes(), |memtable| {
-        let tables =
-            compaction::flush(&factory, &memtable, Seq::LATEST, &version, &Horizon::timeless())?;
-        version = version.edited(Edit::add_newest(tables.tables().to_vec()));
-        replayed.push(tables);
-        Ok(())
-    })?;
-    drop(old_logs);
-
-    let logs = (0..MEMTABLES).map(|_| LogWriter::create(&directory, manifest.hash_seed));
-    let logs = logs.collect::<Result<Vec<_>>>()?;
-    manifest.flushed = last_seq;
-    manifest.logs = logs.iter().map(LogWriter::id).collect();
-    manifest.set_tables(&version);
     if found.contains(&FileName::NextManifest) {
         directory.remove(FileName::NextManifest)?;
     }
-    replayed.into_iter().for_each(|tables| drop(tables.keep()));
-    manifest.write(&directory)?;
+    let logs = match logs_of_clean_close(&directory, &manifest)? {
+        Some(logs) => logs,
+        None => {
+            renew_logs(old_logs, &mut manifest, &mut version, &factory, options.memtable_bytes())?
+        }
+    };
 
     let needed: HashSet<_> = manifest.files().chain([FileName::NextManifest]).collect();
     found
@@ -87,7 +75,49 @@ fn recover_for_writing(options: &Options, directory: Arc<Directory>) -> Result<R
         .filter(|name| !needed.contains(name))
         .for_each(|name| directory.discard(name));
     let view = View { memtables: Vec::new(), version: Arc::new(version) };
-    Ok(Recovered { factory, manifest, view, last_seq, logs })
+    Ok(Recovered { factory, last_seq: manifest.flushed, manifest, view, logs })
+}
+
+/// The manifest's own logs, if nothing has been written since a clean close.
+fn logs_of_clean_close(
+    directory: &Directory,
+    manifest: &Manifest,
+) -> Result<Option<Vec<LogWriter>>> {
+    if !manifest.is_confirmed || manifest.logs.len() != MEMTABLES {
+        return Ok(None);
+    }
+    manifest
+        .logs
+        .iter()
+        .map(|&id| LogWriter::open_if_empty(directory, id, manifest.hash_seed))
+        .collect()
+}
+
+/// What the logs hold may exist only in the page cache, so it is written anew as tables, and a new
+/// manifest names new logs.
+fn renew_logs(
+    mut old_logs: Vec<LogReader>,
+    manifest: &mut Manifest,
+    version: &mut Version,
+    factory: &TableFactory,
+    memtable_bytes: usize,
+) -> Result<Vec<LogWriter>> {
+    let mut replayed: Vec<NewTables> = Vec::new();
+    manifest.flushed = replay(&mut old_logs, manifest.flushed, memtable_bytes, |memtable| {
+        let tables =
+            compaction::flush(factory, &memtable, Seq::LATEST, version, &Horizon::timeless())?;
+        *version = version.edited(Edit::add_newest(tables.tables().to_vec()));
+        replayed.push(tables);
+        Ok(())
+    })?;
+    let logs = (0..MEMTABLES).map(|_| LogWriter::create(&factory.directory, manifest.hash_seed));
+    let logs = logs.collect::<Result<Vec<_>>>()?;
+    manifest.logs = logs.iter().map(LogWriter::id).collect();
+    manifest.is_confirmed = false;
+    manifest.set_tables(version);
+    replayed.into_iter().for_each(|tables| drop(tables.keep()));
+    manifest.write(&factory.directory)?;
+    Ok(logs)
 }
 
 /// Takes no lock. A live writer may delete a file before we have opened it, but only after it has

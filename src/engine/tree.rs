@@ -78,6 +78,7 @@ impl Tree {
             replaced.iter().map(|table| FileName::Table(table.id())).collect();
         let version = Arc::new(old.edited(edit));
         manifest.set_tables(&version);
+        manifest.is_confirmed = false;
         match cause {
             Cause::Compaction => {}
             Cause::Load(seq) => manifest.flushed = seq,
@@ -102,6 +103,16 @@ impl Tree {
         retired.tables.extend(replaced);
         retired.memtables.extend(flushed);
         Ok(())
+    }
+
+    /// Writes the manifest once more, marked so that the next open need not write anything.
+    pub fn confirm(&self) -> Result<()> {
+        let mut on_disk = self.manifest.lock();
+        let manifest = on_disk.as_mut().map_err(|error| error.clone())?;
+        if std::mem::replace(&mut manifest.is_confirmed, true) {
+            return Ok(());
+        }
+        manifest.replace_lazily(&self.directory).inspect_err(|error| *on_disk = Err(error.clone()))
     }
 
     /// Checks that the manifest is as it was written, that its tables are there, and that its logs

@@ -51,10 +51,20 @@ impl<'a> Records<'a> {
         self.offsets.prefetch(self.data.as_ptr(), ordinals);
     }
 
+    /// Where a record starts, or for the ordinal after the last, where that one ends.
+    #[inline(always)]
+    fn edge(&self, ordinal: Ordinal) -> usize {
+        self.offsets.start(ordinal).unwrap_or(self.data.len())
+    }
+
     #[inline(always)]
     fn bytes(&self, ordinals: Range<Ordinal>) -> Result<&'a [u8]> {
-        let end = self.offsets.start(ordinals.end).unwrap_or(self.data.len());
-        match self.offsets.start(ordinals.start).and_then(|start| self.data.get(start..end)) {
+        self.between(self.edge(ordinals.start)..self.edge(ordinals.end))
+    }
+
+    #[inline(always)]
+    fn between(&self, edges: Range<usize>) -> Result<&'a [u8]> {
+        match self.data.get(edges) {
             Some(bytes) => Ok(bytes),
             None => Err(self.table.damage_in(Part::Offsets, "a record lies outside the table")),
         }
@@ -95,6 +105,8 @@ pub struct RunCursor<'a> {
     records: Option<Records<'a>>,
     /// The ordinals of the current table that are still to come.
     upcoming: Range<Ordinal>,
+    /// The near edge of the next record.
+    edge: usize,
     entry: Option<TableEntry<'a>>,
     read_ahead_bytes: usize,
     bytes_until_read_ahead: usize,
@@ -108,6 +120,7 @@ impl<'a> RunCursor<'a> {
             table_index: 0,
             records: None,
             upcoming: 0..0,
+            edge: 0,
             entry: None,
             read_ahead_bytes: 0,
             bytes_until_read_ahead: 0,
@@ -132,7 +145,10 @@ impl<'a> RunCursor<'a> {
             let step = if self.direction == Direction::Forward { 1 } else { -1 };
             self.enter(self.table_index.wrapping_add_signed(step))?;
         }
-        if self.records.is_some() { self.advance() } else { Ok(()) }
+        let Some(records) = self.records else { return Ok(()) };
+        let Range { start, end } = self.upcoming;
+        self.edge = records.edge(if self.direction == Direction::Forward { start } else { end });
+        self.advance()
     }
 
     /// Asks the disk for a little more than the scan will read before it asks again.
@@ -192,22 +208,29 @@ impl<'a> Cursor<'a> for RunCursor<'a> {
 
     #[inline(always)]
     fn advance(&mut self) -> Result<()> {
-        let (ordinal, ahead) = match self.direction {
-            Direction::Forward => (self.upcoming.next(), PREFETCH_DISTANCE_BYTES),
-            Direction::Backward => {
-                (self.upcoming.next_back(), PREFETCH_DISTANCE_BYTES.wrapping_neg())
-            }
-        };
-        let (Some(ordinal), Some(records)) = (ordinal, self.records) else {
+        let Some(records) = self.records.as_ref().filter(|_| !self.upcoming.is_empty()) else {
             return self.advance_to_next_table();
         };
-        let bytes = records.bytes(ordinal..ordinal + 1)?;
+        let near = self.edge;
+        let (ordinal, edges, ahead) = match self.direction {
+            Direction::Forward => {
+                self.upcoming.start += 1;
+                self.edge = records.edge(self.upcoming.start);
+                (self.upcoming.start - 1, near..self.edge, PREFETCH_DISTANCE_BYTES)
+            }
+            Direction::Backward => {
+                self.upcoming.end -= 1;
+                self.edge = records.edge(self.upcoming.end);
+                (self.upcoming.end, self.edge..near, PREFETCH_DISTANCE_BYTES.wrapping_neg())
+            }
+        };
+        let bytes = records.between(edges)?;
         prefetch_bytes(bytes.as_ptr().wrapping_add(ahead), 128);
         self.entry = Some(TableEntry::decode(records.table, ordinal, bytes)?);
         // A long value is read ahead when it is asked for, so it counts as little here.
         match self.bytes_until_read_ahead.checked_sub(bytes.len().min(FIRST_READ_AHEAD_BYTES / 2)) {
             Some(left) => self.bytes_until_read_ahead = left,
-            None => self.read_ahead(records)?,
+            None => self.read_ahead(*records)?,
         }
         Ok(())
     }

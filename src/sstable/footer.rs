@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
+use super::offsets::OffsetsShape;
 use crate::codec::{Decoder, Encode, Envelope};
 use crate::entry::{KeyRange, Layer, RangeDelete, Seq, Timestamp};
 use crate::error::Result;
@@ -186,7 +187,7 @@ impl Footer {
             let len = |part: Part| extents[part as usize].range.len();
             let shape = Shape::new(summary.keys, len(Part::Gate), len(Part::Locators)).ok()?;
             let fits = summary.data_bytes <= file.len() as u64
-                && len(Part::Offsets) == super::offsets::size_bytes(summary.keys)
+                && OffsetsShape::new(summary.keys, len(Part::Offsets)).is_some()
                 && len(Part::SeekIndex) == super::seek_index::size_bytes(summary.keys);
             fits.then_some((Self { summary, hash_seed, extents }, shape))
         })

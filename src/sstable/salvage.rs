@@ -84,7 +84,7 @@ fn walk(table: &Table) -> (Vec<usize>, bool) {
         end += len;
         bounds.push(end);
     }
-    // Zeros pad the records, and the first offset is zero too.
+    // Zeros pad the records, and the first landmark is zero too.
     let padding = file.get(end..end.next_multiple_of(PART_ALIGNMENT) + size_of::<u32>());
     let is_whole = match table.summary() {
         summary if summary.data_bytes > 0 => end as u64 == summary.data_bytes,
@@ -110,9 +110,10 @@ fn find_parts(table: &Table, keys: u32, data_bytes: usize) {
             (checksum(salt, file.get(range.clone())?) == crc).then_some(Extent { range, crc })
         })
     };
-    let offsets_end = data_bytes.next_multiple_of(PART_ALIGNMENT) + offsets::size_bytes(keys);
-    let index_end = offsets_end.next_multiple_of(PART_ALIGNMENT) + seek_index::size_bytes(keys);
-    let dictionary = extent_after(index_end);
+    let dictionary = offsets::possible_sizes(keys).find_map(|offsets_bytes| {
+        let offsets_end = data_bytes.next_multiple_of(PART_ALIGNMENT) + offsets_bytes;
+        extent_after(offsets_end.next_multiple_of(PART_ALIGNMENT) + seek_index::size_bytes(keys))
+    });
     let range_deletes = dictionary.as_ref().and_then(|extent| extent_after(extent.range.end));
 
     let lost = Extent { range: 0..0, crc: !checksum(salt, &[]) };

@@ -1,17 +1,21 @@
 //! Narrows an ordered seek to a few records without touching any.
 //!
 //! For every eighth key, the index holds the eight bytes that follow the prefix which the table's
-//! whole key range shares.
+//! whole key range shares. Every 64th of those samples is repeated at the end, where it stays in
+//! the cache, so a search waits for memory only once.
 
 use std::ops::Range;
 
 use crate::entry::{KeyRange, abbreviate, common_prefix_len};
 use crate::filter::frozen::Ordinal;
+use crate::prefetch::prefetch_bytes;
 
 const INTERVAL: u32 = 8;
+const GROUP: usize = 64;
 
 pub fn size_bytes(keys: u32) -> usize {
-    keys.div_ceil(INTERVAL) as usize * size_of::<u64>()
+    let samples = keys.div_ceil(INTERVAL) as usize;
+    (samples + samples.div_ceil(GROUP)) * size_of::<u64>()
 }
 
 pub fn shared_len(range: &KeyRange) -> usize {
@@ -51,20 +55,28 @@ impl SeekIndexBuilder {
                 first_key[shared_len..difference.at as usize].iter().chain(&difference.bytes);
             u64::from_be_bytes(std::array::from_fn(|_| *bytes.next().unwrap_or(&0))).to_le_bytes()
         };
-        self.differences.iter().flat_map(encode).collect()
+        self.differences
+            .iter()
+            .chain(self.differences.iter().step_by(GROUP))
+            .map(encode)
+            .collect::<Vec<_>>()
+            .into_flattened()
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct SeekIndex<'a> {
     samples: &'a [[u8; 8]],
+    /// The first sample of each group.
+    leaders: &'a [[u8; 8]],
     keys: u32,
     shared_len: usize,
 }
 
 impl<'a> SeekIndex<'a> {
     pub fn new(bytes: &'a [u8], keys: u32, shared_len: usize) -> Self {
-        Self { samples: bytes.as_chunks().0, keys, shared_len }
+        let (samples, leaders) = bytes.as_chunks().0.split_at(keys.div_ceil(INTERVAL) as usize);
+        Self { samples, leaders, keys, shared_len }
     }
 
     /// The records below the result are less than `key`, and those from its end on are greater.
@@ -73,10 +85,18 @@ impl<'a> SeekIndex<'a> {
     pub fn narrow(&self, key: &[u8]) -> Range<Ordinal> {
         let target = sample(&key[self.shared_len..]);
         let value = |sample: &[u8; 8]| u64::from_le_bytes(*sample);
-        let less = self.samples.partition_point(|sample| value(sample) < target);
+        let first =
+            GROUP * self.leaders.partition_point(|leader| value(leader) < target).saturating_sub(1);
+        let group = &self.samples[first..self.samples.len().min(first + GROUP)];
+        prefetch_bytes(group.as_ptr().cast(), GROUP * size_of::<u64>());
+        let less = first + group.partition_point(|sample| value(sample) < target);
         let mut not_greater = less;
         if self.samples.get(less).map(value) == Some(target) {
-            not_greater += self.samples[less..].partition_point(|sample| value(sample) == target);
+            let rest = &self.samples[less + 1..];
+            not_greater += 1;
+            if rest.first().map(value) == Some(target) {
+                not_greater += rest.partition_point(|sample| value(sample) == target);
+            }
         }
         let start = (less as u32 * INTERVAL).saturating_sub(INTERVAL - 1);
         start..(not_greater as u32 * INTERVAL).min(self.keys)

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::cursor::Records;
 use super::footer::{Extent, Footer, Part, Summary, decode_layers};
-use super::offsets::Offsets;
+use super::offsets::{Offsets, OffsetsShape};
 use super::record::TableEntry;
 use super::seek_index::{self, SeekIndex};
 use crate::codec::checksum;
@@ -21,6 +21,7 @@ use crate::slice::Memory;
 struct Layout {
     shape: Shape,
     extents: [Extent; Part::ALL.len()],
+    offsets: OffsetsShape,
     shared_len: usize,
 }
 
@@ -150,7 +151,7 @@ impl Table {
         let filter = self.unchecked_filter(layout);
         let Some(slot) = filter.find_with(cpu, fingerprint).next() else { return false };
         let ordinal = filter.ordinal(slot);
-        let offsets = Offsets::new(self.unchecked_part(layout, Part::Offsets), self.summary.keys);
+        let offsets = Offsets::new(self.unchecked_part(layout, Part::Offsets), layout.offsets);
         offsets.prefetch(self.file.as_ptr(), ordinal..ordinal.saturating_add(1));
         true
     }
@@ -195,7 +196,7 @@ impl Table {
 
     #[inline(always)]
     pub fn records(&self) -> Result<Records<'_>> {
-        let offsets = Offsets::new(self.part(Part::Offsets)?, self.summary.keys);
+        let offsets = Offsets::new(self.part(Part::Offsets)?, self.layout()?.offsets);
         Ok(Records::new(self, &self.file[..self.summary.data_bytes as usize], offsets))
     }
 
@@ -299,7 +300,10 @@ impl Table {
     /// Reads the table as `footer` lays it out.
     pub(super) fn adopt(&self, Footer { summary, extents, .. }: Footer, shape: Shape) {
         let shared_len = seek_index::shared_len(&summary.range);
-        self.layout.get_or_init(|| Layout { shape, extents, shared_len });
+        // A footer that passed its checks has offsets of a possible size.
+        let offsets = OffsetsShape::new(summary.keys, extents[Part::Offsets as usize].range.len())
+            .unwrap_or_default();
+        self.layout.get_or_init(|| Layout { shape, extents, offsets, shared_len });
     }
 
     #[inline(always)]

@@ -38,6 +38,9 @@ pub struct Manifest {
     pub flushed: Seq,
     /// Oldest first. The last ones are empty, made ready for the memtables to come.
     pub logs: Vec<FileId>,
+    /// Whether this only repeats a manifest that was already durable, as a clean close writes it.
+    /// An open can then rely on it without making it durable itself.
+    pub is_confirmed: bool,
     /// Level 0 first, each oldest first.
     pub levels: Vec<Vec<TableListing>>,
 }
@@ -49,6 +52,7 @@ impl Manifest {
             next_id: FileId(1),
             flushed: Seq::ZERO,
             logs: Vec::new(),
+            is_confirmed: false,
             levels: Vec::new(),
         }
     }
@@ -80,13 +84,23 @@ impl Manifest {
     /// After an error, either manifest may be the one that a later open finds.
     pub fn write(&mut self, directory: &Directory) -> Result<()> {
         self.next_id = directory.next_id();
-        let file = directory.create(FileName::NextManifest)?;
-        file.write_at(&self.encode(), 0)?;
-        file.sync()?;
+        self.write_next(directory)?;
         // Names reach the disk in any order, and those that the manifest lists must get there first.
         directory.sync()?;
         directory.rename(FileName::NextManifest, FileName::Manifest)?;
         directory.sync()
+    }
+
+    /// Replaces a durable manifest that names the same files, so either may survive a power cut.
+    pub fn replace_lazily(&self, directory: &Directory) -> Result<()> {
+        self.write_next(directory)?;
+        directory.rename(FileName::NextManifest, FileName::Manifest)
+    }
+
+    fn write_next(&self, directory: &Directory) -> Result<()> {
+        let file = directory.create(FileName::NextManifest)?;
+        file.write_at(&self.encode(), 0)?;
+        file.sync()
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -95,6 +109,7 @@ impl Manifest {
         body.put_varint(self.flushed.0);
         body.put_varint(self.logs.len() as u64);
         self.logs.iter().for_each(|id| body.put_varint(id.0));
+        body.put_u8(self.is_confirmed.into());
         body.put_varint(self.levels.len() as u64);
         for level in &self.levels {
             body.put_varint(level.len() as u64);
@@ -121,6 +136,7 @@ impl Manifest {
                 next_id: FileId(body.below(FileId::LIMIT)?),
                 flushed: Seq(body.below(Seq::LIMIT)?),
                 logs: body.list(|body| body.below(FileId::LIMIT).map(FileId))?,
+                is_confirmed: body.below(2)? == 1,
                 levels: body.list(|body| body.list(table))?,
             })
         })?;

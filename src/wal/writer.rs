@@ -10,6 +10,7 @@ use crate::fs::{Directory, FileId, FileName, OpenFile};
 /// Payloads this long go straight to the file, without a copy.
 const LARGE_PAYLOAD_BYTES: usize = 64 << 10;
 const MAX_ZERO_FILL_BYTES: u64 = 256 << 10;
+static ZEROS: [u8; 4 << 10] = [0; _];
 
 /// Appends records to one log file. After any error, it must not be used again.
 pub struct LogWriter {
@@ -26,14 +27,28 @@ impl LogWriter {
     /// Creates an empty log. Its name is durable once the directory is synced.
     pub fn create(directory: &Directory, hash_seed: u64) -> Result<Self> {
         let id = directory.new_id();
-        Ok(Self {
+        Ok(Self::new(id, directory.create(FileName::Log(id))?, hash_seed))
+    }
+
+    /// Opens a log that exists, unless something has been written to it.
+    pub fn open_if_empty(
+        directory: &Directory,
+        id: FileId,
+        hash_seed: u64,
+    ) -> Result<Option<Self>> {
+        let file = directory.reopen_for_writing(FileName::Log(id))?;
+        Ok((file.size_bytes()? == 0).then(|| Self::new(id, file, hash_seed)))
+    }
+
+    fn new(id: FileId, file: OpenFile, hash_seed: u64) -> Self {
+        Self {
             id,
             salt: id.salt(hash_seed),
-            file: Arc::new(directory.create(FileName::Log(id))?),
+            file: Arc::new(file),
             buffer: Vec::new(),
             written_bytes: 0,
             zero_filled_bytes: 0,
-        })
+        }
     }
 
     pub fn id(&self) -> FileId {
@@ -83,7 +98,11 @@ impl LogWriter {
         let ahead_bytes = self.written_bytes.min(MAX_ZERO_FILL_BYTES);
         let pays = pending_bytes > 0 && pending_bytes * 8 <= ahead_bytes;
         if pays && self.written_bytes >= self.zero_filled_bytes {
-            self.file.write_at(&vec![0; ahead_bytes as usize], self.written_bytes)?;
+            // A page at a time: the kernel would cache a larger write as one unit, which each sync must then walk.
+            for offset in (0..ahead_bytes).step_by(ZEROS.len()) {
+                let len = ZEROS.len().min((ahead_bytes - offset) as usize);
+                self.file.write_at(&ZEROS[..len], self.written_bytes + offset)?;
+            }
             self.zero_filled_bytes = self.written_bytes + ahead_bytes;
         }
         Ok(())
