@@ -3,6 +3,7 @@
 mod engines;
 mod inputs;
 mod report;
+mod resident;
 mod results;
 mod rows;
 mod suites;
@@ -109,13 +110,9 @@ fn measure(options: &Options, results: &mut Results) -> Result<()> {
     for (done, job) in jobs.iter().enumerate() {
         let name = format!("{:?} on {}", job.suite, job.engine.title());
         eprint!("[{}/{}] {name}", done + 1, jobs.len());
-        let (began, reclaimed_before) = (Instant::now(), system::cache_reclaimed_mib()?);
+        let began = Instant::now();
         let figures = if options.in_process { job.measure() } else { measure_in_child(job) };
         eprintln!(": {:.1} s", began.elapsed().as_secs_f64());
-        let reclaimed = system::cache_reclaimed_mib()? - reclaimed_before;
-        if reclaimed > 0 {
-            eprintln!("  may be disturbed: the kernel reclaimed {reclaimed} MiB of page cache");
-        }
         results.figures.extend(figures.with_context(|| format!("{name} failed"))?);
         if let Some(path) = &options.save {
             results.write(path)?;

@@ -14,6 +14,9 @@ pub struct Figure {
     pub engine: EngineName,
     pub row: String,
     pub value: f64,
+    /// The row should have been served from memory, but read the disk.
+    #[serde(default)]
+    pub disturbed: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,11 +55,20 @@ impl Results {
         }
     }
 
-    /// One value a round, ascending.
+    fn rounds(&self, engine: EngineName, row: &str) -> impl Iterator<Item = &Figure> {
+        self.figures.iter().filter(move |figure| figure.engine == engine && figure.row == row)
+    }
+
+    /// Whether every round was disturbed.
+    pub fn is_disturbed(&self, engine: EngineName, row: &str) -> bool {
+        self.rounds(engine, row).map(|figure| figure.disturbed).min() == Some(true)
+    }
+
+    /// One value a round, ascending. Disturbed rounds count only if there is no other.
     pub fn values(&self, engine: EngineName, row: &str) -> Vec<f64> {
-        let figures =
-            self.figures.iter().filter(|figure| figure.engine == engine && figure.row == row);
-        let mut values: Vec<f64> = figures.map(|figure| figure.value).collect();
+        let disturbed = self.is_disturbed(engine, row);
+        let counted = self.rounds(engine, row).filter(|figure| figure.disturbed == disturbed);
+        let mut values: Vec<f64> = counted.map(|figure| figure.value).collect();
         values.sort_by(f64::total_cmp);
         values
     }

@@ -39,13 +39,6 @@ pub fn pages_read() -> Result<u64> {
     Ok(proc_field("/proc/self/io", "read_bytes")?.parse::<u64>()? / 4096)
 }
 
-/// MiB that the kernel has taken out of the page cache unasked, since the machine started.
-pub fn cache_reclaimed_mib() -> Result<u64> {
-    let counters = fs::read_to_string("/proc/vmstat")?;
-    let pages = counters.lines().find_map(|line| line.strip_prefix("pgsteal_file "));
-    Ok(pages.unwrap_or("0").parse::<u64>()? / 256)
-}
-
 fn files_under(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {
@@ -59,15 +52,28 @@ fn files_under(dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The size of a database, leaving out logs, holes and preallocated space.
-pub fn disk_used_bytes(dir: &Path) -> Result<u64> {
+#[derive(PartialEq, Eq, Hash)]
+pub struct DataFile {
+    pub path: PathBuf,
+    /// Its size, leaving out holes and preallocated space.
+    pub used_bytes: u64,
+}
+
+/// A database's files, all but its logs.
+pub fn data_files(dir: &Path) -> Result<Vec<DataFile>> {
     let is_log = |file: &Path| {
         file.extension().is_some_and(|found| LOG_EXTENSIONS.iter().any(|log| found == *log))
     };
-    // A file that an engine has deleted since the listing takes no space.
-    let files = files_under(dir)?.into_iter().filter(|file| !is_log(file));
-    let sizes = files.filter_map(|file| file.metadata().ok());
-    Ok(sizes.map(|size| size.len().min(size.blocks() * 512)).sum())
+    let measure = |path: PathBuf| {
+        // A file that an engine has deleted since the listing is left out.
+        let size = path.metadata().ok()?;
+        Some(DataFile { path, used_bytes: size.len().min(size.blocks() * 512) })
+    };
+    Ok(files_under(dir)?.into_iter().filter(|file| !is_log(file)).filter_map(measure).collect())
+}
+
+pub fn disk_used_bytes(dir: &Path) -> Result<u64> {
+    Ok(data_files(dir)?.iter().map(|file| file.used_bytes).sum())
 }
 
 /// Drops every file under `dir` from the page cache.

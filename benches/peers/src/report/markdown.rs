@@ -31,6 +31,12 @@ impl Display for Markdown<'_> {
             let names: Vec<_> = borrowed.iter().map(|engine| engine.title()).collect();
             writeln!(out, "\n**Not from one run:** uses saved figures for {}.", names.join(", "))?;
         }
+        if figures.iter().any(|figure| figure.disturbed) {
+            writeln!(
+                out,
+                "\nRounds of warm rows that read the disk are left out; † marks where all did."
+            )?;
+        }
         self.tables.iter().try_for_each(|table| self.table(out, table))
     }
 }
@@ -61,7 +67,8 @@ impl Markdown<'_> {
         add("Unit", false, &|row| Some(scale(row.unit).0.to_owned()));
         for &engine in EngineName::value_variants() {
             add(engine.title(), true, &|row| {
-                results.median(engine, &row.id).map(|median| rounded(median / scale(row.unit).1))
+                let mark = if results.is_disturbed(engine, &row.id) { "†" } else { "" };
+                Some(rounded(results.median(engine, &row.id)? / scale(row.unit).1) + mark)
             });
         }
         for baseline in [Baseline::BestLsm, Baseline::Lmdb] {

@@ -53,7 +53,8 @@ mod tests {
     use crate::results::Figure;
 
     fn results(figures: &[(EngineName, f64)]) -> Results {
-        let figure = |&(engine, value)| Figure { engine, row: "row".to_owned(), value };
+        let figure =
+            |&(engine, value)| Figure { engine, row: "row".to_owned(), value, disturbed: false };
         let figures = figures.iter().map(figure).collect();
         Results { machine: String::new(), records: 1, figures, borrowed: Vec::new() }
     }
@@ -73,6 +74,15 @@ mod tests {
         assert_eq!(verdict(&results, &cost.clone().lsm(3.0)), Verdict::Met);
         assert_eq!(verdict(&results, &cost.lsm(2.9)), Verdict::Short);
         assert_eq!(verdict(&results, &rate.lsm(2.0).lmdb(1.0)), Verdict::Unjudged);
+    }
+
+    #[test]
+    fn a_disturbed_round_counts_only_if_there_is_no_other() {
+        let mut results = results(&[(Chastka, 1.0), (Chastka, 9.0), (Fjall, 3.0)]);
+        results.figures[0].disturbed = true;
+        results.figures[2].disturbed = true;
+        assert_eq!(ratio(&results, &Row::rate("row", ""), &Baseline::BestLsm), Some(3.0));
+        assert!(results.is_disturbed(Fjall, "row") && !results.is_disturbed(Chastka, "row"));
     }
 
     #[test]

@@ -11,11 +11,14 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::engines::{Direction, Engine, EngineName, KeyValue, Settings, Unsupported};
+use crate::resident::Resident;
 use crate::results::Figure;
 use crate::rows::is_chosen;
 use crate::system;
 
 pub const BATCH_ROWS: usize = 1000;
+/// A warm row that fetches more pages than this from the disk is marked as disturbed.
+const STRAY_PAGES: u64 = 64;
 
 /// What the user asked of every suite.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +45,7 @@ pub struct Bench<'a> {
     pub figures: Vec<Figure>,
     /// Each workload takes the next seed: new keys for every row, the same keys for every engine.
     seed: Cell<u64>,
+    warm: Cell<Option<Resident>>,
 }
 
 /// What a load cost.
@@ -54,32 +58,59 @@ pub struct Load {
 
 impl<'a> Bench<'a> {
     pub fn new(engine: EngineName, plan: &'a Plan) -> Self {
-        Self { engine, plan, figures: Vec::new(), seed: Cell::new(0) }
+        Self { engine, plan, figures: Vec::new(), seed: Cell::new(0), warm: Cell::new(None) }
     }
 
     pub fn settings(&self) -> Settings {
         Settings::new(self.engine)
     }
 
-    /// A directory that is deleted when dropped.
+    /// Holds the database in `dir` in memory for the rows that follow.
+    pub fn keep_warm(&self, dir: &Path) -> Result<()> {
+        let mut resident = Resident::new(dir);
+        resident.refresh()?;
+        self.warm.set(Some(resident));
+        Ok(())
+    }
+
+    pub fn let_cool(&self) {
+        self.warm.set(None);
+    }
+
+    /// A directory for the next database, deleted when dropped.
     pub fn scratch(&self) -> Result<TempDir> {
+        self.let_cool();
         // The file system finishes with the last database first, so that no figure pays for that.
         rustix::fs::syncfs(std::fs::File::open(&self.plan.scratch)?)?;
         Ok(tempfile::Builder::new().prefix("peers-").tempdir_in(&self.plan.scratch)?)
     }
 
     pub fn note(&mut self, row: &str, value: f64) {
-        self.figures.push(Figure { engine: self.engine, row: row.to_owned(), value });
+        self.figures.push(Figure {
+            engine: self.engine,
+            row: row.to_owned(),
+            value,
+            disturbed: false,
+        });
     }
 
     /// Measures a row, if it is wanted and the engine has what it takes.
     pub fn row(&mut self, row: &str, measure: impl FnOnce(&Self) -> Result<f64>) -> Result<()> {
-        if self.plan.wants(row) {
-            match measure(self) {
-                Err(error) if error.is::<Unsupported>() => {}
-                outcome => self.note(row, outcome.with_context(|| format!("row {row}"))?),
-            }
+        if !self.plan.wants(row) {
+            return Ok(());
         }
+        let is_warm = self.warm.get_mut().as_mut().map(Resident::refresh).transpose()?.is_some();
+        let pages_before = system::pages_read()?;
+        let value = match measure(self) {
+            Err(error) if error.is::<Unsupported>() => return Ok(()),
+            outcome => outcome.with_context(|| format!("row {row}"))?,
+        };
+        let pages = system::pages_read()? - pages_before;
+        let disturbed = is_warm && pages > STRAY_PAGES;
+        if disturbed {
+            eprint!(" ({row} was disturbed: it read {pages} pages from the disk)");
+        }
+        self.figures.push(Figure { engine: self.engine, row: row.to_owned(), value, disturbed });
         Ok(())
     }
 

@@ -89,7 +89,9 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
         let dir = bench.scratch()?;
         let db = E::open(dir.path(), bench.settings())?;
         fill(&db, &INPUT, size.records)?;
+        bench.keep_warm(dir.path())?;
         reads(bench, &db, size)?;
+        bench.let_cool();
         bench.row(&size.id("checkpoint"), |bench| checkpoint(bench, &db, size))?;
         db.close()?;
         for (feature, read_only) in [("open", false), ("read-only", true)] {

@@ -33,10 +33,12 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
         bench.note("huge-written", load.bytes_written as f64);
     }
     bench.note("huge-disk", system::disk_used_bytes(dir.path())? as f64);
+    bench.keep_warm(dir.path())?;
     gets(bench, &db, records)?;
 
     if let Some(chastka) = db.as_chastka() {
         filter::measure(bench, chastka, "huge-filter", records)?;
+        bench.let_cool();
         filter::measure_disk_reads(bench, chastka, dir.path(), records)?;
     } else if bench.engine == EngineName::Rocksdb {
         // Both modes write the same files, so this load serves the mapped mode's gets too.

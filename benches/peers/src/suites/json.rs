@@ -30,6 +30,7 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
     )?;
     fill(&db, &input, records)?;
     bench.note("json-disk", system::disk_used_bytes(dir.path())? as f64);
+    bench.keep_warm(dir.path())?;
     bench.warm_up(&db, &input, records)?;
     bench.row("json-get", |bench| bench.gets(&db, &input, records, until))
 }

@@ -62,6 +62,7 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
     }
     bench.note("load-disk", system::disk_used_bytes(dir.path())? as f64);
 
+    bench.keep_warm(dir.path())?;
     bench.warm_up(&db, &INPUT, records)?;
     bench.row("get-present", |bench| bench.gets(&db, &INPUT, records, Until::Time(window)))?;
     let absent = Absent(INPUT.keys);
@@ -75,6 +76,7 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
         filter::measure(bench, chastka, "filter", records)?;
     }
     mixes(bench, &db)?;
+    bench.let_cool();
 
     if bench.plan.wants("cold-open") || bench.plan.wants("cold-gets") {
         db.close()?;

@@ -91,6 +91,7 @@ fn measure_input<E: Engine>(
     let finish = |db: &E| if input.id == "few" { Ok(()) } else { db.flush() };
     let loaded = bench.load(&db, &shape, records, finish)?;
     bench.note(load, loaded.rate);
+    bench.keep_warm(dir.path())?;
     if keyspaces == 1 {
         bench.warm_up(&db, &shape, records)?;
         bench.row(scan, |_| full_scans(&db, &shape, records, Direction::Forward, window))?;
@@ -115,6 +116,7 @@ fn operations<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
         db.flush()
     })?;
     bench.note("wide-batches", batches);
+    bench.keep_warm(dir.path())?;
     bench.warm_up(&db, &input, records)?;
 
     let mut key = Vec::new();
