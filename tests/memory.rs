@@ -82,11 +82,11 @@ fn check_budget(budget_bytes: usize, data_bytes: usize, keyspaces: usize, value_
     let dir = tempfile::tempdir().unwrap();
     let builder = Database::builder(dir.path().join("db")).memory_budget(budget_bytes);
     let rows = data_bytes / (24 + value_bytes);
+    let (mut random, mut row) = (fastrand::Rng::with_seed(1), vec![0; 24 + value_bytes]);
     assert_within_budget(&format!("{rows} rows in {keyspaces} keyspaces"), budget_bytes, || {
         let db = builder.clone().durability(Durability::Buffered).open().unwrap();
         let keyspaces =
             Vec::from_iter((0..keyspaces).map(|n| db.keyspace(&n.to_string()).unwrap()));
-        let (mut random, mut row) = (fastrand::Rng::with_seed(1), vec![0; 24 + value_bytes]);
         for keyspace in keyspaces.iter().cycle().take(rows) {
             random.fill(&mut row);
             keyspace.insert(&row[..24], &row[24..]).unwrap();
@@ -105,6 +105,13 @@ fn check_budget(budget_bytes: usize, data_bytes: usize, keyspaces: usize, value_
 fn ten_budgets_of_data_fit_in_one() {
     check_budget(16 * MIB, 160 * MIB, 1, 400);
     check_budget(4 * MIB, 40 * MIB, 1, 100);
+}
+
+#[test]
+fn values_that_are_large_beside_the_budget_fit_too() {
+    check_budget(16 * MIB, 60 * MIB, 1, MIB);
+    check_budget(16 * MIB, 60 * MIB, 1, 3 * MIB);
+    check_budget(16 * MIB, 60 * MIB, 1, 8 * MIB);
 }
 
 #[test]

@@ -47,8 +47,11 @@ pub enum Durability {
 /// What came of an attempt that met no error.
 pub enum Attempt<T> {
     Done(T),
-    /// Every memtable is full. Flush one and try again.
-    NoRoom,
+    /// There is no room for another memtable. Try again once the one that starts after this write
+    /// has been flushed.
+    NoRoom {
+        oldest_base: Seq,
+    },
 }
 
 /// What a commit leaves for its caller to see to.
@@ -60,6 +63,25 @@ pub struct Receipt {
     pub paced_bytes: usize,
     /// How full the memtable is, if it is the last one that there is room for.
     pub last_memtable_fill: f32,
+}
+
+/// The memory of the memtables.
+#[derive(Clone, Copy)]
+pub struct MemtableSizes {
+    pub each_bytes: usize,
+    pub total_bytes: usize,
+}
+
+impl MemtableSizes {
+    /// Whether a batch, and a new memtable for it, fit beside the memtables that are held. One that
+    /// fits beside nothing waits only until little is held, since other writers may keep adding.
+    fn allow(self, held_bytes: usize, batch_bytes: usize) -> bool {
+        let slack_bytes = self.total_bytes / 12;
+        let wanted_bytes = held_bytes + batch_bytes + batch_bytes.max(self.each_bytes);
+        batch_bytes == 0
+            || held_bytes <= slack_bytes
+            || wanted_bytes <= self.total_bytes + slack_bytes
+    }
 }
 
 struct State {
@@ -76,7 +98,7 @@ pub struct Committer {
     group: SyncGroup,
     view: Arc<CurrentView>,
     syncs_each_commit: bool,
-    memtable_bytes: usize,
+    sizes: MemtableSizes,
 }
 
 impl Committer {
@@ -85,10 +107,10 @@ impl Committer {
         view: Arc<CurrentView>,
         logs: Vec<LogWriter>,
         durability: Durability,
-        memtable_bytes: usize,
+        sizes: MemtableSizes,
     ) -> Self {
         let last = view.visible();
-        let active = MemtableWriter::new(last, memtable_bytes);
+        let active = MemtableWriter::new(last, sizes.each_bytes);
         view.update(|view| view.memtables.insert(0, active.memtable().clone()));
         Self {
             state: Mutex::new(State {
@@ -101,7 +123,7 @@ impl Committer {
             group: SyncGroup::new(last),
             view,
             syncs_each_commit: durability == Durability::Sync,
-            memtable_bytes,
+            sizes,
         }
     }
 
@@ -120,7 +142,7 @@ impl Committer {
         if !state.active.has_room_for(batch) {
             match self.rotate(&mut state, batch.footprint_bytes())? {
                 Attempt::Done(froze) => receipt.froze = froze,
-                Attempt::NoRoom => return Ok(Attempt::NoRoom),
+                Attempt::NoRoom { oldest_base } => return Ok(Attempt::NoRoom { oldest_base }),
             }
         }
         state.active.prefetch(batch);
@@ -134,7 +156,7 @@ impl Committer {
         let (last, size_bytes) = (state.active.last_seq(), state.active.size_bytes());
         receipt.paced_bytes = (size_bytes / PACE_BYTES - size_before / PACE_BYTES) * PACE_BYTES;
         if receipt.paced_bytes > 0 && !state.logs.has_spare() {
-            receipt.last_memtable_fill = size_bytes as f32 / self.memtable_bytes as f32;
+            receipt.last_memtable_fill = size_bytes as f32 / self.sizes.each_bytes as f32;
         }
 
         if self.syncs_each_commit {
@@ -168,8 +190,8 @@ impl Committer {
         let mut state = self.state.lock();
         let last = state.active.last_seq();
         let is_empty = state.active.memtable().is_empty();
-        if !is_empty && let Attempt::NoRoom = self.rotate(&mut state, 0)? {
-            return Ok(Attempt::NoRoom);
+        if !is_empty && let Attempt::NoRoom { oldest_base } = self.rotate(&mut state, 0)? {
+            return Ok(Attempt::NoRoom { oldest_base });
         }
         Ok(Attempt::Done(last))
     }
@@ -179,10 +201,6 @@ impl Committer {
         let retired = self.state.lock().logs.recycle(spare);
         // Closing a large file takes time, so it happens outside the lock.
         drop(retired);
-    }
-
-    pub fn has_room(&self) -> bool {
-        self.state.lock().logs.has_spare()
     }
 
     /// Publishes `seq`, the next number, for a commit that went straight to tables. The caller
@@ -250,19 +268,26 @@ impl Committer {
     /// Starts a memtable with room for `needed_bytes`, and says whether the old one needs a flush.
     #[cold]
     fn rotate(&self, state: &mut State, needed_bytes: usize) -> Result<Attempt<bool>> {
+        let view = self.view.hold();
+        let oldest_base = view.memtables.last().map_or(Seq::ZERO, |oldest| oldest.base_seq());
         let freezes = !state.active.memtable().is_empty();
         if freezes {
             if !state.logs.has_spare() {
-                return Ok(Attempt::NoRoom);
+                return Ok(Attempt::NoRoom { oldest_base });
             }
             state.logs.rotate().inspect_err(|error| Self::refuse_in(state, error))?;
+        }
+        let held_bytes = view.memtables.iter().map(|memtable| memtable.size_bytes()).sum();
+        if !self.sizes.allow(held_bytes, needed_bytes) {
+            self.replace_active(state, state.active.last_seq(), 0, freezes);
+            return Ok(Attempt::NoRoom { oldest_base });
         }
         self.replace_active(state, state.active.last_seq(), needed_bytes, freezes);
         Ok(Attempt::Done(freezes))
     }
 
     fn replace_active(&self, state: &mut State, base: Seq, needed_bytes: usize, keep_old: bool) {
-        state.active = MemtableWriter::new(base, needed_bytes.max(self.memtable_bytes));
+        state.active = MemtableWriter::new(base, needed_bytes.max(self.sizes.each_bytes));
         self.view.update(|view| {
             view.memtables.splice(..usize::from(!keep_old), [state.active.memtable().clone()]);
         });

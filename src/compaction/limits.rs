@@ -1,6 +1,7 @@
 //! How large tables and jobs may be.
 
 use crate::filter::frozen::MAX_KEYS;
+use crate::sstable::Buffers;
 
 /// A stack is merged when this many of its tables overlap. It is also the tree's fan-out.
 pub const STACK_DEPTH: usize = 8;
@@ -47,8 +48,7 @@ pub struct Limits {
     /// A table is cut here, or at twice this if it would otherwise leave a small remainder.
     pub table: Bulk,
     pub job: Bulk,
-    /// The buffer of each table that is being written. A power of two.
-    pub write_bytes: usize,
+    pub buffers: Buffers,
 }
 
 impl Limits {
@@ -58,7 +58,11 @@ impl Limits {
         let job_bytes = STACK_DEPTH as u64 * table_bytes.max(memtable_bytes) as u64;
         let write_bytes = (job_memory_bytes / 8).min(table_bytes);
         Self {
-            write_bytes: 1 << write_bytes.clamp(MIN_WRITE_BYTES, MAX_WRITE_BYTES).ilog2(),
+            buffers: Buffers {
+                write_bytes: 1 << write_bytes.clamp(MIN_WRITE_BYTES, MAX_WRITE_BYTES).ilog2(),
+                // A merge holds such a value unpacked and packed, and a flush may hold another.
+                packed_value_bytes: job_memory_bytes / 4,
+            },
             table: Bulk { size_bytes: table_bytes as u64, keys: table_keys },
             job: Bulk { size_bytes: job_bytes, keys: job_keys },
         }

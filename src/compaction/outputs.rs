@@ -218,8 +218,7 @@ impl Outputs {
     fn create(&mut self) -> Result<TableWriter> {
         let TableFactory { directory, hash_seed, compression, limits } = &self.factory;
         let id = directory.new_id();
-        let writer =
-            TableWriter::create(directory, id, *hash_seed, *compression, limits.write_bytes)?;
+        let writer = TableWriter::create(directory, id, *hash_seed, *compression, limits.buffers)?;
         self.sealed.ids.push(id);
         Ok(writer)
     }

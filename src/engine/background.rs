@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::reclaim::Activity;
 use super::{Engine, Options};
 use crate::commit::{Committer, Durability};
+use crate::entry::Seq;
 use crate::error::{Error, Result};
 use crate::sync::thread::{self, JoinHandle};
 use crate::sync::{Condvar, Mutex, Ordering};
@@ -146,7 +147,7 @@ impl Engine {
         give_way(FLUSH_NICENESS);
         loop {
             self.check_open()?;
-            if !self.flush_step(committer, || true)? {
+            if !self.flush_step(committer, Seq::LATEST)? {
                 self.signals.flush.wait_for(Duration::MAX);
             }
         }

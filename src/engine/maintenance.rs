@@ -41,7 +41,7 @@ impl Engine {
     }
 
     pub(super) fn run_due_work(&self, committer: &Committer) -> Result<()> {
-        while self.flush_step(committer, || true)? || self.compaction_step(committer)? {}
+        while self.flush_step(committer, Seq::LATEST)? || self.compaction_step(committer)? {}
         Ok(())
     }
 
@@ -64,25 +64,22 @@ impl Engine {
         let last = loop {
             match committer.freeze()? {
                 Attempt::Done(last) => break last,
-                Attempt::NoRoom => self.flush_step(committer, || !committer.has_room())?,
+                Attempt::NoRoom { oldest_base } => {
+                    self.flush_step(committer, oldest_base.plus(1))?
+                }
             };
         };
-        let is_unflushed =
-            || self.view.pin().memtables.last().is_some_and(|oldest| oldest.base_seq() < last);
-        while self.flush_step(committer, is_unflushed)? {}
+        while self.flush_step(committer, last)? {}
         Ok(())
     }
 
-    /// Flushes the oldest frozen memtable, if there is one and it is still `wanted` once this
-    /// thread's turn comes. Says whether it did.
-    pub(super) fn flush_step(
-        &self,
-        committer: &Committer,
-        wanted: impl FnOnce() -> bool,
-    ) -> Result<bool> {
+    /// Flushes the oldest frozen memtable if, once this thread's turn comes, there is one that
+    /// holds a write up to `wanted`. Says whether it did.
+    pub(super) fn flush_step(&self, committer: &Committer, wanted: Seq) -> Result<bool> {
         let _flushing = self.flushing.lock();
         committer.check_health()?;
-        if self.view.pin().memtables.len() < 2 || !wanted() {
+        if !matches!(&self.view.pin().memtables[..], [_, .., oldest] if oldest.base_seq() < wanted)
+        {
             return Ok(false);
         }
         // Compaction is far behind. Holding flushes back stops the writers too.

@@ -66,7 +66,7 @@ impl Engine {
         let catalog = Catalog::read(&view, last_seq, factory.directory.path())?;
         let view = Arc::new(CurrentView::new(view, last_seq));
         let committer = (!options.read_only).then(|| {
-            Committer::new(view.clone(), logs, options.durability, options.memtable_bytes())
+            Committer::new(view.clone(), logs, options.durability, options.memtable_sizes())
         });
         Ok(Self {
             hasher: KeyHasher::new(manifest.hash_seed),
@@ -114,7 +114,7 @@ impl Engine {
                     }
                     return Ok(());
                 }
-                Attempt::NoRoom => self.stall_for_room(committer)?,
+                Attempt::NoRoom { oldest_base } => self.stall_for_room(committer, oldest_base)?,
             }
         }
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::commit::Durability;
+use crate::commit::{Durability, MemtableSizes};
 use crate::compaction::{Limits, TableFactory};
 use crate::error::{Error, Result};
 use crate::fs::{Directory, FileSystem};
@@ -71,6 +71,13 @@ impl Options {
 
     pub fn memtable_bytes(&self) -> usize {
         self.memtable_bytes.unwrap_or(usize::MAX).min(self.share_bytes()).min(MAX_SIZE_BYTES)
+    }
+
+    pub fn memtable_sizes(&self) -> MemtableSizes {
+        MemtableSizes {
+            each_bytes: self.memtable_bytes(),
+            total_bytes: MEMTABLES * self.share_bytes(),
+        }
     }
 
     /// The database's directory, or another on the same file system.

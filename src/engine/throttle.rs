@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::Engine;
 use crate::commit::{Committer, Receipt};
 use crate::compaction::STACK_DEPTH;
+use crate::entry::Seq;
 use crate::error::Result;
 
 /// Writers slow down from this depth of level 0 on, and stop at the next.
@@ -36,9 +37,10 @@ impl Engine {
 
     /// Waits for, or does, the flush that gives writers a memtable again.
     #[cold]
-    pub(super) fn stall_for_room(&self, committer: &Committer) -> Result<()> {
+    pub(super) fn stall_for_room(&self, committer: &Committer, oldest_base: Seq) -> Result<()> {
         let started = Instant::now();
-        self.flush_step(committer, || !committer.has_room())?;
+        self.flush_step(committer, oldest_base.plus(1))?;
+        self.signals.flush.raise();
         self.work.lock().count_stall(started.elapsed());
         Ok(())
     }

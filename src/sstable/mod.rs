@@ -20,4 +20,4 @@ pub use pack::Compression;
 pub use record::TableEntry;
 pub use salvage::Salvage;
 pub use table::{Probe, Table};
-pub use writer::{TableWriter, UnsealedTable};
+pub use writer::{Buffers, TableWriter, UnsealedTable};

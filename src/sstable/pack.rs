@@ -7,6 +7,7 @@
 //! The dictionary collects values that it could not yet compress well. It grows downward, because
 //! an LZ4 match counts back from the dictionary's end: what has been written stays valid.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::entry::{MAX_VALUE_BYTES, common_prefix_len};
@@ -16,7 +17,8 @@ use crate::slice::Slice;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compression {
-    /// LZ4 for each value that it shrinks by an eighth or more. Other values are stored as they are.
+    /// LZ4 for each value that it shrinks by an eighth or more. Other values are stored as they
+    /// are, and so are those over a sixteenth of the memory budget.
     #[default]
     Lz4,
     /// Every value is stored as it is.
@@ -46,7 +48,8 @@ pub struct Packed<'a> {
 
 /// Compresses the values of one table.
 pub struct Packer {
-    compression: Compression,
+    /// The lengths of the values to try.
+    lengths: RangeInclusive<usize>,
     /// Made when the first short value is tried.
     matcher: Option<Matcher>,
     output: Vec<u8>,
@@ -55,13 +58,20 @@ pub struct Packer {
 }
 
 impl Packer {
-    pub fn new(compression: Compression) -> Self {
-        Self { compression, matcher: None, output: Vec::new(), failures: 0, to_skip: 0 }
+    pub fn new(compression: Compression, max_value_bytes: usize) -> Self {
+        let longest = if compression == Compression::Lz4 { max_value_bytes } else { 0 };
+        Self {
+            lengths: MIN_VALUE_BYTES..=longest,
+            matcher: None,
+            output: Vec::new(),
+            failures: 0,
+            to_skip: 0,
+        }
     }
 
     #[inline]
     pub fn pack<'a>(&'a mut self, value: &'a [u8]) -> Packed<'a> {
-        if self.compression == Compression::Lz4 && value.len() >= MIN_VALUE_BYTES {
+        if self.lengths.contains(&value.len()) {
             if self.to_skip > 0 {
                 self.to_skip -= 1;
             } else if self.try_to_pack(value) {
@@ -232,7 +242,7 @@ mod tests {
 
     /// Packs the values as one table would, checks that they come back, and returns the bytes stored.
     fn round_trip(values: &[Vec<u8>]) -> usize {
-        let mut packer = Packer::new(Compression::Lz4);
+        let mut packer = Packer::new(Compression::Lz4, MAX_VALUE_BYTES);
         let pack = |value: &Vec<u8>| {
             let packed = packer.pack(value);
             (packed.bytes.to_vec(), packed.unpacked_len)

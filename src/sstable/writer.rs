@@ -17,6 +17,15 @@ use crate::slice::Slice;
 const OVERFLOW_BYTES: usize = 8 << 10;
 pub const PART_ALIGNMENT: usize = 64;
 
+/// The memory that writing one table may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffers {
+    /// The size of each write. A power of two.
+    pub write_bytes: usize,
+    /// Longer values are not compressed, since that takes a copy.
+    pub packed_value_bytes: usize,
+}
+
 /// Appends to a file through a buffer.
 struct Appender {
     file: OpenFile,
@@ -89,15 +98,15 @@ impl TableWriter {
         id: FileId,
         hash_seed: u64,
         compression: Compression,
-        piece_bytes: usize,
+        buffers: Buffers,
     ) -> Result<Self> {
         let file = directory.create(FileName::Table(id))?;
         Ok(Self {
-            out: Appender::new(file, piece_bytes, 0),
+            out: Appender::new(file, buffers.write_bytes, 0),
             hash_seed,
             salt: id.salt(hash_seed),
             summary: Summary::empty(id),
-            packer: Packer::new(compression),
+            packer: Packer::new(compression, buffers.packed_value_bytes),
             starts: Vec::new(),
             seek_index: SeekIndexBuilder::default(),
             first_key: Vec::new(),

@@ -120,7 +120,8 @@ fn overwrite_under_readers(writes: u64, durability: Durability) {
     };
     let maintain = || db.compact().and_then(|()| db.verify()).unwrap();
     beside(&[&read_in_turn, &hold_a_snapshot, &maintain], || {
-        for write in SLOTS..writes {
+        // How soon the other threads get to compact depends on the machine's load.
+        for write in (SLOTS..).take_while(|&write| write < writes || db.stats().compactions <= 5) {
             match write % 500 {
                 0 => {
                     let mut load = db.bulk_load();
@@ -133,7 +134,6 @@ fn overwrite_under_readers(writes: u64, durability: Durability) {
             acknowledged.store(write, SeqCst);
         }
     });
-    assert!(db.stats().compactions > 5);
 }
 
 #[test]
