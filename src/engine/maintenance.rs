@@ -159,6 +159,7 @@ impl Engine {
             &self.view.version(),
             &self.horizon(),
         )?;
+        drop(memtable);
         let size_bytes = tables.size_bytes();
         let spare = LogWriter::create(&self.factory.directory, self.factory.hash_seed)?;
         let cause = Cause::Flush { through, spare_log: spare.id() };

@@ -97,11 +97,12 @@ impl Tree {
             flushed = view.memtables.pop_if(|_| matches!(cause, Cause::Flush { .. }));
         });
         drop(on_disk);
+        // The memtable is freed before writers may start another in its place.
+        let still_read = flushed.filter(|memtable| Arc::strong_count(memtable) > 1);
+        self.retired.lock().memtables.extend(still_read);
         once_visible();
         unneeded.into_iter().for_each(|name| self.directory.discard(name));
-        let mut retired = self.retired.lock();
-        retired.tables.extend(replaced);
-        retired.memtables.extend(flushed);
+        self.retired.lock().tables.extend(replaced);
         Ok(())
     }
 

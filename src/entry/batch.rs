@@ -11,6 +11,8 @@ const INSERT: u8 = 1;
 const INSERT_UNTIL: u8 = 2;
 const REMOVE: u8 = 3;
 const REMOVE_RANGE: u8 = 4;
+/// A kind, two lengths and an expiry.
+const MAX_FRAMING_BYTES: usize = 17;
 
 /// Refuses a value that is too long.
 #[inline]
@@ -120,7 +122,11 @@ impl WriteBatch {
             _ => INSERT_UNTIL,
         };
         let out = &mut self.encoded;
-        out.reserve(key_len + value.len() + 20);
+        let needed_bytes = out.len() + key_len + value.len() + MAX_FRAMING_BYTES;
+        if needed_bytes > out.capacity() {
+            // `reserve` would round one large value up to a power of two.
+            out.grow(needed_bytes.max(out.capacity() + out.capacity() / 2));
+        }
         out.put_u8(kind);
         out.put_varint(key_len as u64);
         out.put_varint(keyspace.0);
