@@ -34,7 +34,12 @@ fn beside(loops: &[&(dyn Fn() + Sync)], main: impl FnOnce()) {
     });
 }
 
-fn transfer_under_compaction(transfers: usize, durability: Durability) {
+/// Counts to `least`, and on until compactions have had their share of the race.
+fn steps(db: &Database, least: u64) -> impl Iterator<Item = u64> {
+    (0..).take_while(move |&step| step < least || db.stats().compactions < 30)
+}
+
+fn transfer_under_compaction(transfers: u64, durability: Durability) {
     const ACCOUNTS: usize = 100;
     let disk = Disk::new(1);
     let (db, checking) = open(threaded(&disk).durability(durability));
@@ -65,7 +70,7 @@ fn transfer_under_compaction(transfers: usize, durability: Durability) {
     };
     let teller = |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
-        for _ in 0..transfers / 4 {
+        for _ in steps(&db, transfers / 4) {
             transfer(random.usize(..ACCOUNTS), random.usize(..ACCOUNTS)).unwrap();
         }
     };
@@ -82,7 +87,6 @@ fn transfer_under_compaction(transfers: usize, durability: Durability) {
         thread::scope(|scope| (0..4).for_each(|seed| drop(scope.spawn(move || teller(seed)))));
     });
     audit();
-    assert!(db.stats().compactions > 5);
     db.verify().unwrap();
 }
 
@@ -120,8 +124,7 @@ fn overwrite_under_readers(writes: u64, durability: Durability) {
     };
     let maintain = || db.compact().and_then(|()| db.verify()).unwrap();
     beside(&[&read_in_turn, &hold_a_snapshot, &maintain], || {
-        // How soon the other threads get to compact depends on the machine's load.
-        for write in (SLOTS..).take_while(|&write| write < writes || db.stats().compactions <= 5) {
+        for write in steps(&db, writes).map(|step| SLOTS + step) {
             match write % 500 {
                 0 => {
                     let mut load = db.bulk_load();
