@@ -120,30 +120,40 @@ fn renew_logs(
     Ok(logs)
 }
 
-/// Takes no lock. A live writer may delete a file before we have opened it, but only after it has
-/// replaced the manifest, and then we start again.
+/// Takes no lock. A live writer may delete a file before we have opened it, or skip a bulk load's
+/// number in a log, but only after it has replaced the manifest, and then we start again.
 fn view_read_only(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     let not_found = || Error::NotFound { path: directory.path().to_owned() };
     let mut manifest = read_manifest(&directory, &directory.list()?)?.ok_or_else(not_found)?;
     let mut opened = HashMap::new();
-    let (mut logs, version) = loop {
-        let logs = open_logs(&directory, &manifest);
-        match logs.and_then(|logs| Ok((logs, open_tables(&directory, &manifest, &mut opened)?))) {
-            Ok(files) => break files,
+    let (view, last_seq) = loop {
+        match view_of(&directory, &manifest, &mut opened, options.memtable_bytes()) {
+            Ok(viewed) => break viewed,
             Err(error) => match Manifest::read(&directory)? {
                 newer if newer != manifest => manifest = newer,
                 _ => return Err(error),
             },
         }
     };
+    let factory = options.table_factory(directory, manifest.hash_seed);
+    Ok(Recovered { factory, manifest, view, last_seq, logs: Vec::new() })
+}
+
+/// The manifest's tables under its replayed logs, and the number of the last write.
+fn view_of(
+    directory: &Directory,
+    manifest: &Manifest,
+    opened: &mut HashMap<FileId, Arc<Table>>,
+    memtable_bytes: usize,
+) -> Result<(View, Seq)> {
+    let mut logs = open_logs(directory, manifest)?;
+    let version = Arc::new(open_tables(directory, manifest, opened)?);
     let mut memtables = Vec::new();
-    let last_seq = replay(&mut logs, manifest.flushed, options.memtable_bytes(), |memtable| {
+    let last_seq = replay(&mut logs, manifest.flushed, memtable_bytes, |memtable| {
         memtables.insert(0, memtable);
         Ok(())
     })?;
-    let factory = options.table_factory(directory, manifest.hash_seed);
-    let view = View { memtables, version: Arc::new(version) };
-    Ok(Recovered { factory, manifest, view, last_seq, logs: Vec::new() })
+    Ok((View { memtables, version }, last_seq))
 }
 
 /// `None` if no database has ever finished opening here.

@@ -95,3 +95,23 @@ fn a_read_only_database_never_asks_to_change_the_disk() {
     let elsewhere = Database::builder("/mistyped").simulated(&disk).read_only(true).open();
     assert!(matches!(elsewhere, Err(Error::NotFound { .. })));
 }
+
+#[test]
+fn a_bulk_load_during_a_read_only_open_does_not_look_like_a_hole_in_the_log() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(tiny(&disk));
+    db.flush().unwrap();
+    let writer = std::sync::Mutex::new(Some((db, rows.clone())));
+    disk.intercept(move |_, operation| {
+        // By now the reader has read the manifest.
+        let opens_log = operation.path.extension().is_some_and(|extension| extension == "qlog");
+        let (db, rows) = writer.lock().unwrap().take_if(|_| opens_log)?;
+        let mut load = db.bulk_load();
+        load.insert(&rows, key(0), "loaded").unwrap();
+        load.commit().unwrap();
+        fill(&rows, 1..3, 0, 10);
+        None
+    });
+    let (_reader, seen) = open(tiny(&disk).read_only(true));
+    assert_eq!(collect(seen.iter()).len(), 3);
+}
