@@ -16,7 +16,7 @@ pub const MEMTABLES: usize = 3;
 /// The memtables get a share of the budget each, and jobs get the last.
 const SHARES: usize = MEMTABLES + 1;
 const MIN_SIZE_BYTES: usize = 4 << 10;
-const MAX_SIZE_BYTES: usize = 1 << 30;
+pub const MAX_SIZE_BYTES: usize = 1 << 30;
 
 #[derive(Clone)]
 pub struct Options {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use super::options::{MEMTABLES, Options};
+use super::options::{MAX_SIZE_BYTES, MEMTABLES, Options};
 use crate::compaction::{self, NewTables, TableFactory};
 use crate::entry::{Mark, Seq, WriteBatch};
 use crate::error::{Error, Result};
@@ -208,15 +208,20 @@ fn replay(
     Ok(last_seq)
 }
 
+/// Logs written under far larger settings would make thousands of overlapping tables, whose cost
+/// grows with the square. So a refill doubles its memtables each time it has made this many.
+const MEMTABLES_PER_DOUBLING: usize = 16;
+
 /// Puts logged commits into memtables again, and hands each memtable to `full` in turn.
 pub struct Refill {
     active: Option<MemtableWriter>,
     memtable_bytes: usize,
+    filled: usize,
 }
 
 impl Refill {
     pub fn new(memtable_bytes: usize) -> Self {
-        Self { active: None, memtable_bytes }
+        Self { active: None, memtable_bytes, filled: 0 }
     }
 
     /// `previous` is the number of the write before `batch`.
@@ -228,6 +233,10 @@ impl Refill {
     ) -> Result<()> {
         if let Some(writer) = self.active.take_if(|writer| !writer.has_room_for(batch)) {
             full(writer.into_memtable())?;
+            self.filled += 1;
+            if self.filled.is_multiple_of(MEMTABLES_PER_DOUBLING) {
+                self.memtable_bytes = (2 * self.memtable_bytes).min(MAX_SIZE_BYTES);
+            }
         }
         let capacity_bytes = self.memtable_bytes.max(batch.footprint_bytes());
         self.active

@@ -155,3 +155,14 @@ fn stats_show_what_snapshots_and_iterators_pin() {
     assert_eq!(pinned.snapshots + pinned.table_bytes + pinned.memtable_bytes, 0);
     assert!(pinned.old_version_bytes < 500 * 100 / 10, "{pinned:?}");
 }
+
+#[test]
+fn a_long_log_that_is_replayed_under_tiny_settings_leaves_few_runs() {
+    let disk = Disk::new(1);
+    let (_db, rows) = open(tiny(&disk).memtable_size(2 << 20));
+    let expected = fill(&rows, shuffled(4000), 0, 100);
+    disk.kill_process();
+    let (db, rows) = open(tiny(&disk));
+    assert!(db.stats().levels[0].runs < 80, "{:?}", db.stats().levels);
+    assert_reads(&db.snapshot(), &rows, &expected, []);
+}
