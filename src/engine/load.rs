@@ -65,6 +65,7 @@ impl Loader {
         if tables.tables().is_empty() {
             return Ok(());
         }
+        engine.stall_for_compaction(committer)?;
         // The rows must lie above every earlier write. The first flush does most of that work
         // while other writers still run.
         engine.flush_all(committer)?;

@@ -7,7 +7,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use super::Engine;
-use super::throttle::STOP_DEPTH;
 use super::tree::Cause;
 use crate::commit::{Attempt, Committer};
 use crate::compaction::{self, Job, MergeJob, Sweep};
@@ -82,14 +81,8 @@ impl Engine {
         {
             return Ok(false);
         }
-        // Compaction is far behind. Holding flushes back stops the writers too.
-        while self.tree.level_0_depth() >= STOP_DEPTH && self.check_open().is_ok() {
-            match self.compaction_step(committer) {
-                Ok(true) => {}
-                Ok(false) | Err(Error::Closed) => break,
-                Err(error) => return Err(error),
-            }
-        }
+        // Holding flushes back stops the writers too.
+        self.stall_for_compaction(committer)?;
         self.halt_on_failure(committer, "flush", || self.flush_oldest(committer))?;
         self.signals.compaction.raise();
         Ok(true)

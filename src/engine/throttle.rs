@@ -6,11 +6,11 @@ use super::Engine;
 use crate::commit::{Committer, Receipt};
 use crate::compaction::STACK_DEPTH;
 use crate::entry::Seq;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Writers slow down from this depth of level 0 on, and stop at the next.
 const SLOW_DEPTH: usize = 2 * STACK_DEPTH;
-pub const STOP_DEPTH: usize = 4 * STACK_DEPTH;
+const STOP_DEPTH: usize = 4 * STACK_DEPTH;
 
 /// What writers are held to under the lightest pressure. Full pressure divides it by 128.
 const FASTEST_BYTES_PER_SECOND: f32 = 4e9;
@@ -33,6 +33,18 @@ impl Engine {
             self.signals.progress.wait_for(Duration::from_secs_f32(seconds).min(LONGEST_DELAY));
             self.work.lock().count_stall(started.elapsed());
         }
+    }
+
+    /// Waits for, or does, the compactions that must come before level 0 grows any deeper.
+    pub(super) fn stall_for_compaction(&self, committer: &Committer) -> Result<()> {
+        while self.tree.level_0_depth() >= STOP_DEPTH && self.check_open().is_ok() {
+            match self.compaction_step(committer) {
+                Ok(true) => {}
+                Ok(false) | Err(Error::Closed) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Waits for, or does, the flush that gives writers a memtable again.

@@ -166,3 +166,21 @@ fn a_long_log_that_is_replayed_under_tiny_settings_leaves_few_runs() {
     assert!(db.stats().levels[0].runs < 80, "{:?}", db.stats().levels);
     assert_reads(&db.snapshot(), &rows, &expected, []);
 }
+
+#[test]
+fn bulk_loads_wait_for_a_compaction_that_is_far_behind() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(threaded(&disk));
+    disk.intercept(|_, _| {
+        if std::thread::current().name() == Some("chastka-compact") {
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        None
+    });
+    for _ in 0..100 {
+        let mut load = db.bulk_load();
+        (0..10).for_each(|number| load.insert(&rows, key(number), "").unwrap());
+        load.commit().unwrap();
+        assert!(db.stats().levels[0].runs <= 33, "{:?}", db.stats().levels);
+    }
+}
