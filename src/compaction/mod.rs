@@ -19,6 +19,6 @@ pub use flush::flush;
 pub use limits::{Limits, STACK_DEPTH};
 pub use merge::{MergeJob, Merged};
 pub use outputs::{NewTables, Outputs, Placement, TableFactory};
-pub use pick::{Job, pick};
+pub use pick::{Job, is_scrap, pick};
 pub use survey::{Survey, survey};
 pub use sweep::Sweep;

@@ -60,13 +60,16 @@ fn drop_covered(version: &Version, horizon: &Horizon) -> Result<Option<Edit>> {
     Ok((!removed.is_empty()).then(|| Edit::Replace { removed, added: Vec::new(), level: 0 }))
 }
 
+/// Whether a table is too small to be left as it is.
+pub fn is_scrap(table: &Table, limits: Limits) -> bool {
+    bulk_of(table).share_of(limits.table) < 0.25
+}
+
 /// Moves large tables that overlap nothing older straight to the last level.
 fn sink_unobstructed(version: &Version, limits: Limits) -> Option<Edit> {
     let level = version.last_level();
     let settled: HashSet<_> = version.levels()[level].iter().map(|table| table.id()).collect();
-    let can_sink = |table: &&Arc<Table>| {
-        !settled.contains(&table.id()) && bulk_of(table).share_of(limits.table) >= 0.25
-    };
+    let can_sink = |table: &&Arc<Table>| !settled.contains(&table.id()) && !is_scrap(table, limits);
     let added: Vec<_> = version.runs().last()?.tables.iter().filter(can_sink).cloned().collect();
     let removed = added.iter().map(|table| table.id()).collect();
     (!added.is_empty()).then_some(Edit::Replace { removed, added, level })

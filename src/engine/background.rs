@@ -97,8 +97,12 @@ impl Handle {
         // Held throughout, so that a second caller returns only once the directory is free.
         let mut threads = self.threads.lock();
         let running = threads.take().ok_or(Error::Closed)?;
+        if let Some(committer) = &self.committer {
+            committer.refuse(&Error::Closed);
+            // A failure is recorded in the committer, and the flush below reports it.
+            drop(self.catch_up_before_close(committer));
+        }
         self.closed.store(true, Ordering::Release);
-        self.committer.iter().for_each(|committer| committer.refuse(&Error::Closed));
         let Signals { flush, compaction, sync, progress } = &self.signals;
         [flush, compaction, sync, progress].into_iter().for_each(Signal::raise);
         // Their failures, panics included, have been recorded in the committer.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::commit::{Committer, Receipt};
-use crate::compaction::STACK_DEPTH;
+use crate::compaction::{STACK_DEPTH, is_scrap};
 use crate::entry::Seq;
 use crate::error::{Error, Result};
 
@@ -15,6 +15,9 @@ const STOP_DEPTH: usize = 4 * STACK_DEPTH;
 /// What writers are held to under the lightest pressure. Full pressure divides it by 128.
 const FASTEST_BYTES_PER_SECOND: f32 = 4e9;
 const LONGEST_DELAY: Duration = Duration::from_millis(100);
+
+/// Level 0 is overdue at this many small tables, even if they do not overlap.
+const OVERDUE_SCRAPS: usize = 8 * STACK_DEPTH;
 
 impl Engine {
     /// Starts the work that a commit made due, and delays the writer if that work is behind.
@@ -43,6 +46,24 @@ impl Engine {
                 Ok(false) | Err(Error::Closed) => break,
                 Err(error) => return Err(error),
             }
+        }
+        Ok(())
+    }
+
+    /// Closing abandons the running merge. A program that only opens, writes and closes might never
+    /// finish one, and would add to level 0 for ever. So now and then, such a close waits for one.
+    pub(super) fn catch_up_before_close(&self, committer: &Committer) -> Result<()> {
+        let is_overdue = || {
+            let version = self.view.version();
+            let level_0 = version.levels()[0].iter();
+            self.tree.level_0_depth() >= SLOW_DEPTH
+                || level_0.filter(|table| is_scrap(table, self.factory.limits)).count()
+                    >= OVERDUE_SCRAPS
+        };
+        let stats = self.stats();
+        let has_written = stats.written.log_bytes + stats.written.flush_bytes > 0;
+        if has_written && stats.compactions == 0 {
+            while is_overdue() && self.compaction_step(committer)? {}
         }
         Ok(())
     }

@@ -184,3 +184,19 @@ fn bulk_loads_wait_for_a_compaction_that_is_far_behind() {
         assert!(db.stats().levels[0].runs <= 33, "{:?}", db.stats().levels);
     }
 }
+
+#[test]
+fn a_program_that_only_opens_writes_and_closes_does_not_pile_up_tables() {
+    let overlapping: fn(usize) -> [usize; 2] = |run| [run, 1000 + run];
+    let appended: fn(usize) -> [usize; 2] = |run| [2 * run, 2 * run + 1];
+    for keys_of in [overlapping, appended] {
+        let disk = Disk::new(1);
+        for run in 0..150 {
+            let (db, rows) = open(Database::builder(DIR).simulated(&disk));
+            let level_0 = &db.stats().levels[0];
+            assert!(level_0.runs <= 17 && level_0.tables <= 65, "{level_0:?}");
+            assert_eq!(rows.iter().count(), 2 * run);
+            fill(&rows, keys_of(run), 0, 10);
+        }
+    }
+}
