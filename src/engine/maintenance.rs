@@ -88,6 +88,14 @@ impl Engine {
         Ok(true)
     }
 
+    /// Flushes the memtables that are frozen now.
+    #[cold]
+    pub(super) fn flush_frozen(&self, committer: &Committer) -> Result<()> {
+        let active_base = self.view.pin().memtables.first().map(|active| active.base_seq());
+        while self.flush_step(committer, active_base.unwrap_or_default())? {}
+        Ok(())
+    }
+
     /// Runs the compaction job that is due, if there is one. Says whether it did.
     pub(super) fn compaction_step(&self, committer: &Committer) -> Result<bool> {
         self.run_job(committer, || {

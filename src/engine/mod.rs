@@ -100,15 +100,24 @@ impl Engine {
     }
 
     /// Commits a batch, if `validate` accepts the history up to the number given.
+    ///
+    /// A batch that is larger than a memtable's share of the budget waits for the flush of any
+    /// such batch before it, and its own flush starts at once.
     #[inline]
     pub fn commit(&self, batch: &WriteBatch, validate: impl Fn(Seq) -> Result<()>) -> Result<()> {
         let committer = self.committer()?;
         if batch.is_empty() {
             return Ok(());
         }
+        let is_outsize = batch.footprint_bytes() > self.options.share_bytes();
+        if is_outsize {
+            self.flush_frozen(committer)?;
+        }
         loop {
             match committer.commit(batch, &validate)? {
-                Attempt::Done(receipt) => {
+                Attempt::Done(mut receipt) => {
+                    // An error here comes after the commit, so the next write reports it.
+                    receipt.froze |= is_outsize && committer.freeze().is_ok();
                     if receipt.froze || receipt.paced_bytes > 0 {
                         self.keep_pace(&receipt);
                     }

@@ -94,7 +94,8 @@ impl Options {
         TableFactory { directory, hash_seed, compression: self.compression, limits }
     }
 
-    fn share_bytes(&self) -> usize {
+    /// The part of the budget that one memtable may take.
+    pub fn share_bytes(&self) -> usize {
         self.memory_budget_bytes / SHARES
     }
 }
