@@ -94,3 +94,27 @@ impl Gaps {
 fn size_bytes(start: &[u8], gap: &Gap) -> usize {
     start.len() + gap.end.len() + GAP_OVERHEAD_BYTES
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::entry::Timestamp;
+    use crate::memtable::MemtableWriter;
+
+    fn moment(seq: u64) -> Moment {
+        Moment { seq: Seq(seq), now: Timestamp(1) }
+    }
+
+    fn keys(start: u64, end: u64) -> KeyRange {
+        KeyRange { start: start.to_be_bytes()[..].into(), end: end.to_be_bytes()[..].into() }
+    }
+
+    #[test]
+    fn a_gap_does_not_speak_for_a_commit_that_went_past_the_memtable() {
+        let memtable = MemtableWriter::new(Seq(7), 4096).into_memtable();
+        let gap = keys(0, 100);
+        memtable.record_gap(gap.clone(), moment(7));
+        assert_eq!(memtable.gap_around(&gap.start, moment(7)), Some(gap.clone()));
+        assert_eq!(memtable.gap_around(&gap.start, moment(8)), None);
+    }
+}

@@ -126,6 +126,10 @@ impl Memtable {
 
     /// A range around `key` in which `reader` sees no row, here or in anything older.
     pub fn gap_around(&self, key: &[u8], reader: Moment) -> Option<KeyRange> {
+        // A reader from past this memtable's end may see a bulk load that came after the gaps.
+        if reader.seq > self.last_seq() {
+            return None;
+        }
         self.gaps.lock().around(self, key, reader)
     }
 
