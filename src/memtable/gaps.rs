@@ -13,13 +13,67 @@ use crate::slice::Slice;
 
 /// Bounds the memory of the gaps, whose keys may be long.
 const MAX_GAP_BYTES: usize = 1 << 20;
-const GAP_OVERHEAD_BYTES: usize = 160;
+const SPAN_OVERHEAD_BYTES: usize = 200;
 
+/// Keys that no reader sees from some moment on.
 #[derive(Clone)]
-struct Gap {
-    end: Slice,
-    /// Earlier readers may still see rows here.
+struct Span {
+    range: KeyRange,
     since: Moment,
+}
+
+impl Span {
+    fn serves(&self, key: &[u8], reader: Moment) -> bool {
+        self.since.seq <= reader.seq && self.since.now <= reader.now && self.range.contains(key)
+    }
+
+    fn within(&self, bounds: &KeyRange) -> Self {
+        let start = (&self.range.start).max(&bounds.start).clone();
+        let end = (&self.range.end).min(&bounds.end).clone();
+        Self { range: KeyRange { start, end }, since: self.since }
+    }
+}
+
+struct Gap {
+    span: Span,
+    /// What it was before it grew, for readers that began before then, as a queue's other workers
+    /// do. Place `n` is renewed half as often as the one before, so every age has one near it.
+    earlier: Vec<Span>,
+    growths: usize,
+}
+
+impl Gap {
+    fn new(span: Span) -> Self {
+        Self { span, earlier: Vec::new(), growths: 0 }
+    }
+
+    fn grown_to(mut self, span: Span) -> Self {
+        let before = std::mem::replace(&mut self.span, span);
+        self.growths += 1;
+        match self.earlier.get_mut(self.growths.trailing_zeros() as usize) {
+            Some(place) => *place = before,
+            None => self.earlier.push(before),
+        }
+        self
+    }
+
+    fn within(&self, bounds: &KeyRange) -> Self {
+        let mut part = Self::new(self.span.within(bounds));
+        if self.earlier.iter().any(|span| span.range.overlaps(bounds)) {
+            part.earlier = self.earlier.iter().map(|span| span.within(bounds)).collect();
+            part.growths = self.growths;
+        }
+        part
+    }
+
+    fn spans(&self) -> impl Iterator<Item = &Span> {
+        std::iter::once(&self.span).chain(&self.earlier)
+    }
+
+    fn size_bytes(&self) -> usize {
+        let size_bytes = |span: &Span| span.range.start.len() + span.range.end.len();
+        self.spans().map(|span| size_bytes(span) + SPAN_OVERHEAD_BYTES).sum()
+    }
 }
 
 /// Gaps by their start. They do not overlap.
@@ -36,15 +90,19 @@ impl Gaps {
         if reader.seq > self.checked {
             self.cut_writes(memtable, self.checked);
         }
-        let (start, gap) = self.containing(key)?;
-        let applies = gap.since.seq <= reader.seq && gap.since.now <= reader.now;
-        applies.then(|| KeyRange { start: start.clone(), end: gap.end.clone() })
+        let gap = self.containing(key)?;
+        let serves = |span: &&Span| span.serves(key, reader);
+        let earlier = || gap.earlier.iter().filter(serves).max_by_key(|span| span.since);
+        Some(&gap.span).filter(serves).or_else(earlier).map(|span| span.range.clone())
     }
 
     pub fn record(&mut self, memtable: &Memtable, range: KeyRange, since: Moment) {
         self.cut_writes(memtable, self.checked);
-        self.cut(&range);
-        self.insert(range.start, Gap { end: range.end, since });
+        let gap = match (self.cut(&range), Span { range, since }) {
+            (Some(smaller), span) => smaller.grown_to(span),
+            (None, span) => Gap::new(span),
+        };
+        self.insert(gap);
         self.cut_writes(memtable, since.seq);
     }
 
@@ -60,39 +118,44 @@ impl Gaps {
         }
     }
 
-    fn containing(&self, key: &[u8]) -> Option<(&Slice, &Gap)> {
+    fn containing(&self, key: &[u8]) -> Option<&Gap> {
         let last_below = self.by_start.range::<[u8], _>((Unbounded, Included(key))).next_back();
-        last_below.filter(|(_, gap)| *key < *gap.end)
+        last_below.map(|(_, gap)| gap).filter(|gap| *key < *gap.span.range.end)
     }
 
-    /// Takes `range` out of every gap.
-    fn cut(&mut self, range: &KeyRange) {
-        let below_end = (Unbounded, Excluded(&*range.end));
+    /// Takes `range` out of every gap, and returns the lowest part that it took.
+    fn cut(&mut self, range: &KeyRange) -> Option<Gap> {
+        let (below_end, mut lowest) = ((Unbounded, Excluded(&*range.end)), None);
         while let Some((start, gap)) = self.by_start.range::<[u8], _>(below_end).next_back()
-            && gap.end > range.start
+            && gap.span.range.end > range.start
+            && let Some(gap) = self.by_start.remove(&start.clone())
         {
-            let (start, gap) = (start.clone(), gap.clone());
-            self.by_start.remove(&start);
-            self.size_bytes -= size_bytes(&start, &gap);
-            self.insert(start, Gap { end: range.start.clone(), since: gap.since });
-            self.insert(range.end.clone(), gap);
+            self.size_bytes -= gap.size_bytes();
+            let KeyRange { start, end } = gap.span.range.clone();
+            let sides = [
+                KeyRange { start, end: range.start.clone() },
+                KeyRange { start: range.end.clone(), end },
+            ];
+            let mut is_whole = true;
+            for side in sides.iter().filter(|side| !side.is_empty()) {
+                self.insert(gap.within(side));
+                is_whole = false;
+            }
+            lowest = Some(if is_whole { gap } else { gap.within(range) });
         }
+        lowest
     }
 
-    fn insert(&mut self, start: Slice, gap: Gap) {
-        if start < gap.end {
+    fn insert(&mut self, gap: Gap) {
+        if !gap.span.range.is_empty() {
             if self.size_bytes > MAX_GAP_BYTES {
                 self.by_start.clear();
                 self.size_bytes = 0;
             }
-            self.size_bytes += size_bytes(&start, &gap);
-            self.by_start.insert(start, gap);
+            self.size_bytes += gap.size_bytes();
+            self.by_start.insert(gap.span.range.start.clone(), gap);
         }
     }
-}
-
-fn size_bytes(start: &[u8], gap: &Gap) -> usize {
-    start.len() + gap.end.len() + GAP_OVERHEAD_BYTES
 }
 
 #[cfg(test)]
@@ -116,5 +179,17 @@ mod tests {
         memtable.record_gap(gap.clone(), moment(7));
         assert_eq!(memtable.gap_around(&gap.start, moment(7)), Some(gap.clone()));
         assert_eq!(memtable.gap_around(&gap.start, moment(8)), None);
+    }
+
+    #[test]
+    fn a_reader_that_began_before_a_gap_grew_jumps_all_but_the_recent_part() {
+        let memtable = MemtableWriter::new(Seq(1000), 4096).into_memtable();
+        let mut gaps = Gaps::default();
+        (1..=1000).for_each(|seq| gaps.record(&memtable, keys(0, seq), moment(seq)));
+        for age in 1..200 {
+            let seq = 1000 - age;
+            let jumped = gaps.around(&memtable, &keys(0, 1).start, moment(seq)).unwrap();
+            assert!(keys(seq - 3 * age, seq + 1).contains(&jumped.end), "{age}: {jumped:?}");
+        }
     }
 }

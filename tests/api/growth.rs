@@ -214,3 +214,27 @@ fn large_batches_neither_pile_up_in_memory_nor_stay_there() {
     }
     eventually(|| db.stats().memtable_bytes == 0);
 }
+
+#[test]
+fn snapshots_of_a_queue_see_their_own_first_job_without_crossing_all_the_removed_ones() {
+    watchdog(|| {
+        let (db, queue) = open(threaded(&Disk::new(1)).memtable_size(64 << 20));
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut jobs = std::collections::BTreeSet::new();
+        let mut held = std::collections::VecDeque::new();
+        for step in 0..100_000 {
+            // Now and then a job that was done comes again, in the middle of the dead keys.
+            let job = key(if random.u32(..5000) == 0 { random.usize(..=step) } else { step });
+            queue.insert(&job, "").unwrap();
+            jobs.insert(job);
+            held.push_back((db.snapshot(), jobs.first().cloned()));
+            while jobs.len() > step / 10_000 % 2 * 20 {
+                assert_eq!(queue.pop_first().unwrap().unwrap().0, jobs.pop_first().unwrap());
+            }
+            if held.len() > 30 {
+                let (snapshot, first) = held.pop_front().unwrap();
+                assert_eq!(snapshot.first(&queue).unwrap().map(|(key, _)| key.to_vec()), first);
+            }
+        }
+    });
+}
