@@ -19,37 +19,37 @@ const OVERLAPPED_LOOKUPS: usize = 16;
 /// A transaction's part in its reads.
 #[derive(Clone, Copy)]
 pub struct Uncommitted<'a> {
-    pub batch: &'a WriteBatch,
-    pub tracking: &'a Tracking,
+    pub(super) batch: &'a WriteBatch,
+    pub(super) tracking: &'a Tracking,
 }
 
 /// Says at what moment to read, and over what.
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
-    pub handle: &'a Arc<Handle>,
+    pub(super) handle: &'a Arc<Handle>,
     /// `None` for the present.
-    pub moment: Option<Moment>,
-    pub uncommitted: Option<Uncommitted<'a>>,
+    pub(super) moment: Option<Moment>,
+    pub(super) uncommitted: Option<Uncommitted<'a>>,
 }
 
 impl Reader<'_> {
     #[inline(always)]
-    pub fn get(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<Slice>> {
+    pub(super) fn get(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<Slice>> {
         self.with_row(keyspace, key, |row| Ok(row.value()?.into_slice()))
     }
 
     #[inline(always)]
-    pub fn contains_key(self, keyspace: &Keyspace, key: &[u8]) -> Result<bool> {
+    pub(super) fn contains_key(self, keyspace: &Keyspace, key: &[u8]) -> Result<bool> {
         Ok(self.with_row(keyspace, key, |_| Ok(()))?.is_some())
     }
 
-    pub fn expires_at(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<SystemTime>> {
+    pub(super) fn expires_at(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<SystemTime>> {
         Ok(self
             .with_row(keyspace, key, |row| Ok(row.stamp().expires_at.to_system_time()))?
             .flatten())
     }
 
-    pub fn get_many<K: AsRef<[u8]>>(
+    pub(super) fn get_many<K: AsRef<[u8]>>(
         self,
         keyspace: &Keyspace,
         keys: impl IntoIterator<Item = K>,
@@ -84,11 +84,11 @@ impl Reader<'_> {
         }
     }
 
-    pub fn range(self, keyspace: &Keyspace, range: &impl KeyBounds) -> Rows {
+    pub(super) fn range(self, keyspace: &Keyspace, range: &impl KeyBounds) -> Rows {
         self.rows(keyspace, keyspace.id().range(range.lower_bound(), range.upper_bound()))
     }
 
-    pub fn prefix(self, keyspace: &Keyspace, prefix: &[u8]) -> Iter {
+    pub(super) fn prefix(self, keyspace: &Keyspace, prefix: &[u8]) -> Iter {
         Iter(self.rows(keyspace, keyspace.id().prefix_range(prefix)))
     }
 

@@ -10,8 +10,8 @@ use crate::entry::{KeyspaceId, Seq, Timestamp, WriteBatch, check_key};
 use crate::error::{Error, Result};
 
 pub struct Writes {
-    pub handle: Arc<Handle>,
-    pub batch: WriteBatch,
+    pub(super) handle: Arc<Handle>,
+    pub(super) batch: WriteBatch,
     /// They must still exist at the commit.
     keyspaces: BTreeMap<KeyspaceId, Arc<KeyspaceState>>,
     /// The first write that was refused. It fails the commit.
@@ -19,7 +19,7 @@ pub struct Writes {
 }
 
 impl Writes {
-    pub fn new(handle: Arc<Handle>) -> Self {
+    pub(super) fn new(handle: Arc<Handle>) -> Self {
         Self {
             batch: WriteBatch::new(handle.hasher),
             handle,
@@ -29,11 +29,17 @@ impl Writes {
     }
 
     #[inline]
-    pub fn set(&mut self, keyspace: &Keyspace, key: &[u8], value: &[u8], expires_at: Timestamp) {
+    pub(super) fn set(
+        &mut self,
+        keyspace: &Keyspace,
+        key: &[u8],
+        value: &[u8],
+        expires_at: Timestamp,
+    ) {
         self.add(keyspace, |batch, id| batch.set(id, key, value, expires_at));
     }
 
-    pub fn remove_range(&mut self, keyspace: &Keyspace, range: &impl KeyBounds) {
+    pub(super) fn remove_range(&mut self, keyspace: &Keyspace, range: &impl KeyBounds) {
         self.add(keyspace, |batch, id| {
             for bound in [range.lower_bound(), range.upper_bound()] {
                 if let Bound::Included(key) | Bound::Excluded(key) = bound {
@@ -44,7 +50,7 @@ impl Writes {
         });
     }
 
-    pub fn remove_prefix(&mut self, keyspace: &Keyspace, prefix: &[u8]) {
+    pub(super) fn remove_prefix(&mut self, keyspace: &Keyspace, prefix: &[u8]) {
         self.add(keyspace, |batch, id| {
             check_key(prefix)?;
             batch.remove_range(&id.prefix_range(prefix))
@@ -52,7 +58,7 @@ impl Writes {
     }
 
     /// Commits, if `validate` accepts the history up to the number given.
-    pub fn commit(&self, validate: impl Fn(Seq) -> Result<()>) -> Result<()> {
+    pub(super) fn commit(&self, validate: impl Fn(Seq) -> Result<()>) -> Result<()> {
         self.refusal.clone().map_or(Ok(()), Err)?;
         self.handle.commit(&self.batch, |last| {
             self.keyspaces.values().try_for_each(|keyspace| keyspace.check_exists())?;
