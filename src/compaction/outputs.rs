@@ -131,6 +131,12 @@ impl Outputs {
         self.writer_for(key)?.add(key, stamp, value, false)
     }
 
+    /// The last key that was added, unless its table has been closed since.
+    #[inline]
+    pub fn last_key(&self) -> &[u8] {
+        self.writer.as_ref().map_or(&[], TableWriter::last_key)
+    }
+
     /// Closes the open table, if there is one. Keys that follow may start again from the bottom.
     pub fn close_table(&mut self) -> Result<()> {
         let everything = KeyRange::everything();

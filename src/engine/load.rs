@@ -17,14 +17,13 @@ pub struct Loader {
     fingerprints: Vec<Fingerprint>,
     /// The keyspaces so far. Only the last may get more rows.
     keyspaces: Vec<Arc<KeyspaceState>>,
-    last_key: Vec<u8>,
 }
 
 impl Loader {
     pub fn new(engine: &Engine) -> Self {
         let placement = Placement::above(engine.view.version().tables(), Seq::ZERO);
         let outputs = Outputs::new(&engine.factory, placement, Vec::new(), 0);
-        Self { outputs, fingerprints: Vec::new(), keyspaces: Vec::new(), last_key: Vec::new() }
+        Self { outputs, fingerprints: Vec::new(), keyspaces: Vec::new() }
     }
 
     /// After an error, the loader must be dropped.
@@ -42,17 +41,16 @@ impl Loader {
         check_value(value)?;
         let stored_key = keyspace.id.key(key);
         if self.keyspaces.last().is_none_or(|last| last.id != keyspace.id) {
-            self.enter(keyspace, *stored_key < *self.last_key)?;
-        } else if *stored_key <= *self.last_key {
+            self.enter(keyspace, *stored_key < *self.outputs.last_key())?;
+        } else if *stored_key <= *self.outputs.last_key() {
             let (key, name) = (key[..key.len().min(64)].escape_ascii(), &keyspace.name);
             return Err(Error::invalid(format!(
                 "bulk load: key \"{key}\" of keyspace {name:?} is not above the key before it"
             )));
         }
-        stored_key[..].clone_into(&mut self.last_key);
-        self.fingerprints.push(engine.hasher.fingerprint(&stored_key));
         let value = if expires_at == Timestamp::DELETED { &[] } else { value };
         self.outputs.add_row(&stored_key, Stamp { seq: Seq::ZERO, expires_at }, value)?;
+        self.fingerprints.push(engine.hasher.fingerprint(&stored_key));
         self.outputs.seal_from(&mut self.fingerprints)
     }
 

@@ -103,7 +103,7 @@ impl<'a, C: Cursor<'a>> Merge<C> {
     #[inline(always)]
     pub fn advance(&mut self) -> Result<bool> {
         let mut winner = self.rank();
-        let passed_head = self.heads[winner];
+        let (moved, passed_head) = (winner, self.heads[winner]);
         let passed_key = self.sources[winner].entry().map(|entry| entry.key()).unwrap_or_default();
         self.sources[winner].advance()?;
         let mut head = self.head_of(winner);
@@ -120,7 +120,7 @@ impl<'a, C: Cursor<'a>> Merge<C> {
             node /= 2;
         }
         self.tree[0] = winner;
-        Ok(head == passed_head && self.stands_on(passed_key))
+        Ok(head == passed_head && winner != moved && self.stands_on(passed_key))
     }
 
     /// Seeks every source.

@@ -27,6 +27,7 @@ use self::order::{Order, OrderedKey};
 use self::range_deletes::RangeDeletes;
 use crate::entry::{Change, Entry, KeyRange, Mark, Moment, RangeDelete, Seq, WriteBatch};
 use crate::filter::frozen::Fingerprint;
+use crate::prefetch::prefetch_bytes;
 use crate::sync::Mutex;
 
 /// A key's node in the skiplist and its share of the hash index.
@@ -120,8 +121,12 @@ impl Memtable {
         // SAFETY: the writer stores only addresses of this arena here.
         let last = unsafe { Address::from_bits(self.progress.last_node.load(Acquire)) };
         let entry = |address: Option<Address>| address.map(|address| self.entry(address));
-        successors(entry(last), move |newer| entry(newer.node.header.previous))
-            .take_while(move |entry| entry.stamp().seq > after)
+        let previous = move |newer: &MemEntry| {
+            // Earlier writes mostly lie just below.
+            prefetch_bytes(newer.key().as_ptr().wrapping_sub(2 << 10), 128);
+            entry(newer.node.header.previous)
+        };
+        successors(entry(last), previous).take_while(move |entry| entry.stamp().seq > after)
     }
 
     /// A range around `key` in which `reader` sees no row, here or in anything older.

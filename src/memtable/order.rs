@@ -89,8 +89,8 @@ impl Order {
 
     /// Adds keys that are not in the list yet.
     ///
-    /// Sorting them first makes each insertion walk the nodes that the last one left in the cache,
-    /// and lays the nodes out in the order in which scans read them.
+    /// They go in from the greatest to the least, so each insertion stops at nodes that the last
+    /// one left in the cache, and neighbouring keys lie side by side in memory.
     pub fn extend(&self, mut keys: Vec<OrderedKey>) {
         let Some(&first) = keys.first() else { return };
         let shared = |len, key: &OrderedKey| common_prefix_len(&first.bytes()[..len], key.bytes());
@@ -101,7 +101,7 @@ impl Order {
             keys.iter_mut().for_each(|key| key.abbreviation = halves(&key.bytes()[shared_len..]));
         }
         keys.sort_unstable();
-        for mut key in keys {
+        for mut key in keys.into_iter().rev() {
             if worth_skipping {
                 key.abbreviation = halves(key.bytes());
             }

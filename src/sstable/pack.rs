@@ -36,7 +36,7 @@ const END_LITERALS: usize = 5;
 const END_WITHOUT_MATCH: usize = 12;
 /// After this many failures in a row, more and more values are stored without a try.
 const PATIENCE: u32 = 8;
-const MAX_SKIPPED: u32 = 64;
+const MAX_SKIPPED: u32 = 256;
 
 /// A value as it will be stored.
 #[derive(Clone, Copy)]

@@ -44,7 +44,10 @@ impl TableLocator {
         let abbreviation = abbreviate(key);
         let mut segment = self.abbreviations.partition_point(|&boundary| boundary < abbreviation);
         if self.abbreviations.get(segment) == Some(&abbreviation) {
-            segment += self.boundaries[segment..].partition_point(|boundary| **boundary <= *key);
+            let ties =
+                self.abbreviations[segment..].partition_point(|&other| other == abbreviation);
+            segment +=
+                self.boundaries[segment..][..ties].partition_point(|boundary| **boundary <= *key);
         }
         &self.tables[self.starts[segment]..self.starts[segment + 1]]
     }
