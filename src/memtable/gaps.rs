@@ -149,11 +149,21 @@ impl Gaps {
     fn insert(&mut self, gap: Gap) {
         if !gap.span.range.is_empty() {
             if self.size_bytes > MAX_GAP_BYTES {
-                self.by_start.clear();
-                self.size_bytes = 0;
+                self.shed();
             }
             self.size_bytes += gap.size_bytes();
             self.by_start.insert(gap.span.range.start.clone(), gap);
+        }
+    }
+
+    /// Forgets the earlier extents, and the gaps themselves only if that frees too little.
+    #[cold]
+    fn shed(&mut self) {
+        self.by_start.values_mut().for_each(|gap| *gap = Gap::new(gap.span.clone()));
+        self.size_bytes = self.by_start.values().map(Gap::size_bytes).sum();
+        if self.size_bytes > MAX_GAP_BYTES / 2 {
+            self.by_start.clear();
+            self.size_bytes = 0;
         }
     }
 }
@@ -190,6 +200,19 @@ mod tests {
             let seq = 1000 - age;
             let jumped = gaps.around(&memtable, &keys(0, 1).start, moment(seq)).unwrap();
             assert!(keys(seq - 3 * age, seq + 1).contains(&jumped.end), "{age}: {jumped:?}");
+        }
+    }
+
+    #[test]
+    fn a_thousand_queues_keep_their_gaps_within_the_limit() {
+        let memtable = MemtableWriter::new(Seq(100), 4096).into_memtable();
+        let mut gaps = Gaps::default();
+        for seq in 1..=100 {
+            for start in (0..1000).map(|queue| queue * 1000) {
+                gaps.record(&memtable, keys(start, start + seq), moment(seq));
+                assert!(seq == 1 || gaps.by_start.len() == 1000);
+                assert!(gaps.size_bytes < MAX_GAP_BYTES + 4096);
+            }
         }
     }
 }
