@@ -43,7 +43,9 @@ mod tests {
         let directory = Directory::new(disk.file_system(), "/db".into());
         directory.lock()?;
         let id = crate::fs::FileId(100);
-        let mut writer = TableWriter::create(&directory, id, disk.seed(), Compression::None, 4096)?;
+        let buffers = crate::sstable::Buffers { write_bytes: 4096, packed_value_bytes: 0 };
+        let mut writer =
+            TableWriter::create(&directory, id, disk.seed(), Compression::None, buffers)?;
         let stamp = Stamp { seq: Seq::ZERO, expires_at: Timestamp::NEVER };
         keys.iter().try_for_each(|key| writer.add(key, stamp, b"value", false))?;
         let hasher = KeyHasher::new(disk.seed());
