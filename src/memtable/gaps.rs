@@ -183,6 +183,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(feature = "shuttle", ignore = "its lock works only inside the model checker")]
     fn a_gap_does_not_speak_for_a_commit_that_went_past_the_memtable() {
         let memtable = MemtableWriter::new(Seq(7), 4096).into_memtable();
         let gap = keys(0, 100);
