@@ -15,6 +15,7 @@ macro_rules! pages {
 
 // On these pages rustdoc takes an unlabelled block for Rust, so label the others `text` or `sh`.
 pages! {
+    readme: "README.md",
     filter: "docs/filter.md",
     guide: "docs/guide.md",
     migrating: "docs/migrating.md",

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Access, DirLock, File, FileSystem, Mapping, RealFileSystem};
+use super::{Access, DirLock, File, FileSystem, Mapping, RealFileSystem, Reminder};
 use crate::error::{Error, Result};
 use crate::sync::RwLock;
 
@@ -276,6 +276,11 @@ impl OpenFile {
 
     pub fn start_writeback(&self, range: Range<u64>) {
         self.file.start_writeback(range);
+    }
+
+    /// Closes a file that will be reopened and synced, in such a way that the sync covers it all.
+    pub fn close_for_now(self) -> Result<Reminder> {
+        self.file.keep_in_mind().context("map", &self.path)
     }
 
     pub fn map(&self) -> Result<Arc<dyn Mapping>> {

@@ -30,6 +30,9 @@ pub enum Access {
 /// Holds a directory's lock until it is dropped.
 pub type DirLock = Box<dyn Send + Sync>;
 
+/// What [`File::keep_in_mind`] returns. It works until it is dropped.
+pub type Reminder = Box<dyn Send + Sync>;
+
 /// The operations on names.
 pub trait FileSystem: Send + Sync {
     /// Creates one directory. Fails with `AlreadyExists`, or `NotFound` if its parent is missing.
@@ -66,6 +69,11 @@ pub trait File: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// A hint that `range` will be synced later, so the disk may start on it now.
     fn start_writeback(&self, _range: Range<u64>) {}
+    /// Keeps the file known to the system after it is closed, without holding a descriptor, so
+    /// that a sync through another descriptor still learns of a failure to write it back.
+    fn keep_in_mind(&self) -> io::Result<Reminder> {
+        Ok(Box::new(()))
+    }
     /// Maps the whole file, which must never be written again.
     fn map(&self) -> io::Result<Arc<dyn Mapping>>;
 }

@@ -7,9 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
-use memmap2::{Advice, Mmap};
+use memmap2::{Advice, Mmap, MmapOptions};
 
-use super::{Access, DirLock, File, FileSystem, Mapping};
+use super::{Access, DirLock, File, FileSystem, Mapping, Reminder};
 
 /// The operating system's file system.
 pub struct RealFileSystem;
@@ -94,6 +94,11 @@ impl File for fs::File {
         unsafe {
             libc::sync_file_range(self.as_raw_fd(), offset, length, libc::SYNC_FILE_RANGE_WRITE)
         };
+    }
+
+    fn keep_in_mind(&self) -> io::Result<Reminder> {
+        // A mapping, even one that is never read, holds the inode in memory.
+        Ok(Box::new(MmapOptions::new().len(1).map_raw_read_only(self)?))
     }
 
     fn map(&self) -> io::Result<Arc<dyn Mapping>> {

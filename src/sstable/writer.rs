@@ -10,7 +10,7 @@ use crate::codec::checksum;
 use crate::entry::{KeyRange, Layer, Seq, Stamp, Timestamp, key_after};
 use crate::error::Result;
 use crate::filter::frozen::FilterBytes;
-use crate::fs::{Directory, FileId, FileName, OpenFile};
+use crate::fs::{Directory, FileId, FileName, OpenFile, Reminder};
 use crate::slice::Slice;
 
 /// Room for the record that fills the buffer, so that the buffer need not double for it.
@@ -190,7 +190,12 @@ impl TableWriter {
         }
         self.out.write(self.out.buffer.len())?;
         let Appender { piece_bytes, written_bytes, .. } = self.out;
-        Ok(UnsealedTable { footer, piece_bytes, written_bytes })
+        Ok(UnsealedTable {
+            footer,
+            piece_bytes,
+            written_bytes,
+            closed: self.out.file.close_for_now()?,
+        })
     }
 }
 
@@ -199,6 +204,7 @@ pub struct UnsealedTable {
     footer: Footer,
     piece_bytes: usize,
     written_bytes: usize,
+    closed: Reminder,
 }
 
 impl UnsealedTable {
@@ -214,10 +220,11 @@ impl UnsealedTable {
         oldest_write: Seq,
         origin: Origin,
     ) -> Result<Table> {
-        let Self { mut footer, piece_bytes, written_bytes } = self;
+        let Self { mut footer, piece_bytes, written_bytes, closed } = self;
         footer.summary = Summary { oldest_write, origin, ..footer.summary };
         let id = footer.summary.id;
         let file = directory.reopen_for_writing(FileName::Table(id))?;
+        drop(closed);
         let mut out = Appender::new(file, piece_bytes, written_bytes);
         for (part, bytes) in [(Part::Locators, &filter.locators), (Part::Gate, &filter.gate)] {
             footer.extents[part as usize] = out.append_part(id.salt(footer.hash_seed), bytes)?;
