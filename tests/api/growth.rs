@@ -206,9 +206,9 @@ fn large_batches_neither_pile_up_in_memory_nor_stay_there() {
     const BUDGET_BYTES: usize = 1 << 20;
     let (db, rows) = open(threaded(&Disk::new(1)).table_size(1 << 20).memory_budget(BUDGET_BYTES));
     let value = noise(0, 1000);
-    for _ in 0..10 {
+    for round in 0..10 {
         let mut batch = db.batch();
-        (0..600).for_each(|number| batch.insert(&rows, key(number), &value));
+        (0..600).for_each(|number| batch.insert(&rows, key(600 * round + number), &value));
         batch.commit().unwrap();
         assert!(db.stats().memtable_bytes < BUDGET_BYTES as u64);
     }
