@@ -17,6 +17,12 @@ impl Table {
         Part::ALL.into_iter().try_for_each(|part| self.check(part))?;
         self.range_deletes()?;
         let (filter, seek_index) = (self.checked_filter()?, self.seek_index()?);
+        // A merge streams the filter, and would carry along an entry that no lookup meets.
+        if filter.entries().count() != self.summary().keys as usize {
+            return Err(
+                self.damage_in(Part::Gate, "the filter does not have one entry for each key")
+            );
+        }
         let hasher = KeyHasher::new(self.hash_seed());
         let mut cursor = RunCursor::new(std::slice::from_ref(self), Direction::Forward);
         cursor.seek(&[])?;
