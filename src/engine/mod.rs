@@ -105,10 +105,10 @@ impl Engine {
     /// such batch before it, and its own flush starts at once.
     #[inline]
     pub fn commit(&self, batch: &WriteBatch, validate: impl Fn(Seq) -> Result<()>) -> Result<()> {
-        let committer = self.committer()?;
         if batch.is_empty() {
-            return Ok(());
+            return self.check_open();
         }
+        let committer = self.committer()?;
         let is_outsize = batch.footprint_bytes() > self.options.share_bytes();
         if is_outsize {
             self.flush_frozen(committer)?;

@@ -164,3 +164,14 @@ fn counters_lose_no_increment_and_a_queue_hands_out_each_job_once() {
         assert!(counters.iter().map(|row| number(&row.unwrap().1)).eq([1200, 1200]));
     });
 }
+
+#[test]
+fn a_transaction_that_only_reads_works_on_a_read_only_database() -> chastka::Result<()> {
+    let builder = Database::builder("/db").simulated(&chastka::sim::Disk::new(1));
+    builder.clone().open()?.keyspace("rows")?.insert("key", "value")?;
+    let db = builder.read_only(true).open()?;
+    let rows = db.keyspace("rows")?;
+    assert!(db.transact(|tx| tx.contains_key(&rows, "key"))?);
+    assert!(matches!(rows.pop_first(), Err(chastka::Error::ReadOnly)));
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! Opening a directory: what both ways of doing so need from its files.
+
+mod read_only;
+mod refill;
+mod writable;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use refill::Refill;
+
+use super::Options;
+use crate::compaction::TableFactory;
+use crate::entry::Seq;
+use crate::error::Result;
+use crate::filter::frozen::KeyHasher;
+use crate::fs::{Directory, FileId, FileName};
+use crate::read::View;
+use crate::sstable::Table;
+use crate::version::{Manifest, TableListing, Version};
+use crate::wal::{LogReader, LogWriter};
+
+pub struct Recovered {
+    pub factory: TableFactory,
+    pub manifest: Manifest,
+    pub view: View,
+    pub last_seq: Seq,
+    /// Empty logs that the manifest names. A read-only database has none.
+    pub logs: Vec<LogWriter>,
+}
+
+pub fn recover(options: &Options) -> Result<Recovered> {
+    options.check()?;
+    let directory = Arc::new(options.directory(options.path.clone())?);
+    if options.read_only {
+        read_only::open(options, directory)
+    } else {
+        writable::open(options, directory)
+    }
+}
+
+/// `None` if no database has ever finished opening here.
+fn read_manifest(directory: &Directory, found: &[FileName]) -> Result<Option<Manifest>> {
+    for &name in found {
+        let holds_data = match name {
+            FileName::Manifest | FileName::Table(_) => true,
+            FileName::Log(_) => directory.open(name)?.size_bytes()? > 0,
+            FileName::NextManifest => false,
+        };
+        if holds_data {
+            return Manifest::read(directory).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+pub fn open_logs(directory: &Directory, manifest: &Manifest) -> Result<Vec<LogReader>> {
+    let hasher = KeyHasher::new(manifest.hash_seed);
+    manifest.logs.iter().map(|&id| LogReader::open(directory, id, hasher)).collect()
+}
+
+/// Maps every table of the manifest that is not in `opened` already.
+fn open_tables(
+    directory: &Directory,
+    manifest: &Manifest,
+    opened: &mut HashMap<FileId, Arc<Table>>,
+) -> Result<Version> {
+    let mut open = |listing: &TableListing| {
+        if let Some(table) = opened.get(&listing.summary.id) {
+            return Ok(table.clone());
+        }
+        let table = Arc::new(listing.open(directory, manifest.hash_seed)?);
+        opened.insert(table.id(), table.clone());
+        Ok(table)
+    };
+    let levels = manifest.levels.iter().map(|level| level.iter().map(&mut open).collect());
+    Ok(Version::new(levels.collect::<Result<_>>()?))
+}

@@ -1,0 +1,65 @@
+//! Puts logged commits back into memtables.
+
+use std::sync::Arc;
+
+use crate::engine::options::MAX_SIZE_BYTES;
+use crate::entry::{Mark, Seq, WriteBatch};
+use crate::error::Result;
+use crate::memtable::{Memtable, MemtableWriter};
+use crate::wal::{self, LogReader};
+
+/// Replays the logs into memtables, hands each to `full` in turn, and returns the last write's number.
+pub fn replay(
+    logs: &mut [LogReader],
+    flushed: Seq,
+    memtable_bytes: usize,
+    mut full: impl FnMut(Arc<Memtable>) -> Result<()>,
+) -> Result<Seq> {
+    let mut refill = Refill::new(memtable_bytes);
+    let last_seq =
+        wal::replay(logs, flushed, |previous, batch| refill.add(previous, batch, &mut full))?;
+    refill.finish(full)?;
+    Ok(last_seq)
+}
+
+/// Logs written under far larger settings would make thousands of overlapping tables, whose cost
+/// grows with the square. So a refill doubles its memtables each time it has made this many.
+const MEMTABLES_PER_DOUBLING: usize = 16;
+
+/// Puts logged commits into memtables again, and hands each memtable to `full` in turn.
+pub struct Refill {
+    active: Option<MemtableWriter>,
+    memtable_bytes: usize,
+    filled: usize,
+}
+
+impl Refill {
+    pub fn new(memtable_bytes: usize) -> Self {
+        Self { active: None, memtable_bytes, filled: 0 }
+    }
+
+    /// `previous` is the number of the write before `batch`.
+    pub fn add(
+        &mut self,
+        previous: Seq,
+        batch: &WriteBatch,
+        full: impl FnOnce(Arc<Memtable>) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(writer) = self.active.take_if(|writer| !writer.has_room_for(batch)) {
+            full(writer.into_memtable())?;
+            self.filled += 1;
+            if self.filled.is_multiple_of(MEMTABLES_PER_DOUBLING) {
+                self.memtable_bytes = (2 * self.memtable_bytes).min(MAX_SIZE_BYTES);
+            }
+        }
+        let capacity_bytes = self.memtable_bytes.max(batch.footprint_bytes());
+        self.active
+            .get_or_insert_with(|| MemtableWriter::new(previous, capacity_bytes))
+            .apply(batch, Mark::default());
+        Ok(())
+    }
+
+    pub fn finish(&mut self, full: impl FnOnce(Arc<Memtable>) -> Result<()>) -> Result<()> {
+        self.active.take().map_or(Ok(()), |writer| full(writer.into_memtable()))
+    }
+}
