@@ -27,11 +27,26 @@ pub fn describe_machine() -> Result<String> {
     Ok(format!("{processor}, {cores} cores, {} GiB of memory", kib >> 20))
 }
 
-/// Bytes that the process's other threads have passed to `write`. Every LSM here writes its log
-/// from the client's thread and all else from its own.
-pub fn bytes_written_by_other_threads() -> Result<u64> {
-    let own: u64 = proc_field("/proc/thread-self/io", "wchar")?.parse()?;
-    Ok(proc_field("/proc/self/io", "wchar")?.parse::<u64>()? - own)
+/// Bytes passed to `write`.
+#[derive(Clone, Copy)]
+pub struct Written {
+    pub by_this_thread: u64,
+    pub by_other_threads: u64,
+}
+
+impl Written {
+    pub fn so_far() -> Result<Self> {
+        let by_this_thread: u64 = proc_field("/proc/thread-self/io", "wchar")?.parse()?;
+        let by_all: u64 = proc_field("/proc/self/io", "wchar")?.parse()?;
+        Ok(Self { by_this_thread, by_other_threads: by_all - by_this_thread })
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            by_this_thread: self.by_this_thread - earlier.by_this_thread,
+            by_other_threads: self.by_other_threads - earlier.by_other_threads,
+        }
+    }
 }
 
 /// 4 KiB pages that the process has had to fetch from the disk.

@@ -14,7 +14,7 @@ use crate::engines::{Direction, Engine, EngineName, KeyValue, Settings, Unsuppor
 use crate::resident::Resident;
 use crate::results::Figure;
 use crate::rows::is_chosen;
-use crate::system;
+use crate::system::{self, Written};
 
 pub const BATCH_ROWS: usize = 1000;
 /// A warm row that fetches more pages than this from the disk is marked as disturbed.
@@ -52,8 +52,18 @@ pub struct Bench<'a> {
 pub struct Load {
     pub rate: f64,
     pub longest_hundred_ms: f64,
-    /// All but the log.
-    pub bytes_written: u64,
+    written: Written,
+}
+
+impl Load {
+    /// All but the log, for the first load of `db`. The peers' client threads write only the log.
+    /// chastka's also flush and compact, when they stall or wait for it to settle.
+    pub fn bytes_written(&self, db: &impl Engine) -> u64 {
+        let tables_by_client = db.as_chastka().map_or(0, |chastka| {
+            self.written.by_this_thread.saturating_sub(chastka.db.stats().written.log_bytes)
+        });
+        self.written.by_other_threads + tables_by_client
+    }
 }
 
 impl<'a> Bench<'a> {
@@ -131,14 +141,14 @@ impl<'a> Bench<'a> {
         finish: impl FnOnce(&S) -> Result<()>,
     ) -> Result<Load> {
         let workload = self.workload(CoreWorkload::C, records)?;
-        let written_before = system::bytes_written_by_other_threads()?;
+        let written_before = Written::so_far()?;
         let began = Instant::now();
         let inserts = ycsb::load(db, input, &workload, &|_| {})?;
         finish(db)?;
         Ok(Load {
             rate: records as f64 / began.elapsed().as_secs_f64(),
             longest_hundred_ms: inserts.longest_hundred_ms,
-            bytes_written: system::bytes_written_by_other_threads()? - written_before,
+            written: Written::so_far()?.since(written_before),
         })
     }
 

@@ -30,7 +30,7 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
     let load = bench.load(&db, &Shape::STANDARD, records, E::settle)?;
     bench.note("huge-load", load.rate);
     if bench.engine != EngineName::Lmdb {
-        bench.note("huge-written", load.bytes_written as f64);
+        bench.note("huge-written", load.bytes_written(&db) as f64);
     }
     bench.note("huge-disk", system::disk_used_bytes(dir.path())? as f64);
     bench.keep_warm(dir.path())?;

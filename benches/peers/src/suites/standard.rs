@@ -58,7 +58,7 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
     bench.note("load-wait", load.longest_hundred_ms);
     // LMDB writes through a map, which this count does not see.
     if bench.engine != EngineName::Lmdb {
-        bench.note("load-written", load.bytes_written as f64);
+        bench.note("load-written", load.bytes_written(&db) as f64);
     }
     bench.note("load-disk", system::disk_used_bytes(dir.path())? as f64);
 
