@@ -94,7 +94,8 @@ pub fn with_usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(Status::BadInput as u8)
 }
 
-fn say(line: &str) {
+/// Prints one line on standard error.
+pub fn say(line: &str) {
     // If standard error is gone, the exit code is all that can be said.
     let _ = writeln!(io::stderr(), "{}", tame(line));
 }

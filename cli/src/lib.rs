@@ -1,4 +1,3 @@
 //! The parts of the `chastka` program that other programs reuse.
 
-pub mod progress;
 pub mod ycsb;

@@ -6,6 +6,7 @@ mod text;
 
 mod exit;
 mod output;
+mod progress;
 
 mod arguments;
 mod input;
@@ -17,11 +18,10 @@ mod commands;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use chastka_cli::ycsb;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use crate::commands::{dump, inspect, maintain, repair, row, scan, stats};
+use crate::commands::{dump, inspect, maintain, repair, row, scan, stats, ycsb};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -67,7 +67,7 @@ enum Command {
     /// Make a copy of the present moment that is a database of its own
     Checkpoint(maintain::Checkpoint),
     /// Run YCSB workloads on a scratch database, and check every read
-    Ycsb(ycsb::command::Options),
+    Ycsb(ycsb::Options),
     /// Print a shell's completion script
     #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions {
@@ -92,7 +92,7 @@ impl Command {
             Self::Verify(command) => command.run(),
             Self::Repair(command) => command.run(),
             Self::Checkpoint(command) => command.run(),
-            Self::Ycsb(options) => ycsb::command::run(&options),
+            Self::Ycsb(options) => ycsb::run(&options),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "chastka", &mut script);

@@ -24,15 +24,16 @@ pub struct Format {
 impl Format {
     /// Prints a command's whole result.
     pub fn print(self, report: &(impl Display + Serialize)) -> Result<()> {
-        if self.json {
-            let mut line = Vec::new();
-            push_json(&mut line, report);
-            line.push(b'\n');
-            print(&line)
-        } else {
-            print(report.to_string().as_bytes())
-        }
+        if self.json { print_json(report) } else { print(report.to_string().as_bytes()) }
     }
+}
+
+/// Prints `report` as one line of JSON.
+pub fn print_json(report: &impl Serialize) -> Result<()> {
+    let mut line = Vec::new();
+    push_json(&mut line, report);
+    line.push(b'\n');
+    print(&line)
 }
 
 /// Prints `bytes` as they are.

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use chastka::Readable;
-use chastka_cli::progress::{self, Unit};
 use clap::Args;
 use indicatif::ProgressBar;
 
 use crate::arguments::{Location, existing_keyspace};
 use crate::output::Output;
+use crate::progress::{self, Unit};
 use crate::text::JsonLine;
 
 const ROWS_PER_TICK: u64 = 4096;

@@ -4,13 +4,13 @@ use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use chastka_cli::progress;
 use clap::{Args, ValueHint};
 use serde::Serialize;
 
 use super::stats::Tables;
 use crate::arguments::Location;
 use crate::output::Format;
+use crate::progress;
 
 #[derive(Args)]
 #[command(after_help = "\

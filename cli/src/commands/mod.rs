@@ -8,3 +8,4 @@ pub mod repair;
 pub mod row;
 pub mod scan;
 pub mod stats;
+pub mod ycsb;

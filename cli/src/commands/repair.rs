@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use chastka::SuspectRange;
-use chastka_cli::progress;
 use clap::{Args, ValueHint};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use crate::arguments::Location;
 use crate::output::Format;
+use crate::progress;
 use crate::text::{Escaped, Field, counted, tame};
 
 #[derive(Args)]

@@ -18,7 +18,6 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use chastka::Database;
-use chastka_cli::progress::{self, Unit};
 use indicatif::ProgressBar;
 
 use self::blocks::{Block, Blocks};
@@ -27,6 +26,7 @@ use self::sort::Sorter;
 use self::spool::{Run, Spool};
 use crate::exit::Status;
 use crate::input::Input;
+use crate::progress::{self, Unit};
 
 /// Each holds a block and its rows, so this bounds the memory.
 const MOST_WORKERS: usize = 4;

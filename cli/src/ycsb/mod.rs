@@ -4,7 +4,6 @@
 //! number into a key and a value and judges what is read back, and [`load`] and [`run`] do the work.
 
 mod choose;
-pub mod command;
 mod fields;
 mod measure;
 mod properties;

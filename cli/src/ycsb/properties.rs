@@ -63,7 +63,8 @@ impl Properties {
         self.values.keys().map(String::as_str).filter(|name| !self.asked_for.contains(name))
     }
 
-    pub(super) fn text(&mut self, name: &'static str) -> Option<&str> {
+    /// The property as it was set.
+    pub fn text(&mut self, name: &'static str) -> Option<&str> {
         self.asked_for.insert(name);
         self.values.get(name).map(String::as_str)
     }
@@ -89,7 +90,7 @@ impl Properties {
     }
 
     /// What the property's word stands for. The first of `words` is the default.
-    pub(super) fn choice<T: Copy>(&mut self, name: &'static str, words: &[(&str, T)]) -> Result<T> {
+    pub fn choice<T: Copy>(&mut self, name: &'static str, words: &[(&str, T)]) -> Result<T> {
         let text = self.text(name).unwrap_or(words[0].0);
         let chosen = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
         chosen.map(|&(_, meaning)| meaning).with_context(|| {

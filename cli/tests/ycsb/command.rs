@@ -31,10 +31,11 @@ fn succeeds(dir: &TempDir, arguments: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn fails(dir: &TempDir, arguments: &str, cause: &str) {
+fn fails(dir: &TempDir, arguments: &str, code: i32, cause: &str) {
     let output = ycsb(dir, arguments);
     let message = String::from_utf8(output.stderr).unwrap();
-    assert!(!output.status.success() && message.contains(cause), "{arguments}: {message}");
+    assert!(message.contains(cause), "{arguments}: {message}");
+    assert_eq!(output.status.code(), Some(code), "{arguments}: {message}");
 }
 
 fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -72,22 +73,22 @@ fn phases_run_apart_and_print_ycsb_lines_and_json() {
     assert_eq!(run["by_operation"][0]["count"], 500, "each read-modify-write is also a read");
     assert!(run["filter"]["probes"].as_u64() > Some(0));
 
-    fails(&dir, "run -P workload --dir db -p recordcount=9000", "is missing");
-    fails(&dir, "run -P workload --dir db -p table=other", "has not been loaded");
-    fails(&dir, "run -P workload --dir mistyped", "has not been loaded");
+    fails(&dir, "run -P workload --dir db -p recordcount=9000", 6, "is missing");
+    fails(&dir, "run -P workload --dir db -p table=other", 3, "has not been loaded");
+    fails(&dir, "run -P workload --dir mistyped", 3, "has not been loaded");
     assert!(!dir.path().join("mistyped").exists());
 }
 
 #[test]
 fn bad_input_names_its_cause_and_an_unknown_property_only_warns() {
     let dir = sandbox();
-    fails(&dir, "-P workload --dir db -p fieldcount=many", "fieldcount");
-    fails(&dir, "-P workload --dir db -p operationcount=0", "operationcount");
+    fails(&dir, "-P workload --dir db -p fieldcount=many", 2, "fieldcount");
+    fails(&dir, "-P workload --dir db -p operationcount=0", 2, "operationcount");
     assert!(!dir.path().join("db").exists());
-    fails(&dir, "-P absent", "absent");
-    fails(&dir, "run -P workload", "--dir");
+    fails(&dir, "-P absent", 2, "absent");
+    fails(&dir, "run -P workload", 2, "--dir");
     fs::write(dir.path().join("utf16"), b"\xff\xfer\0e\0").unwrap();
-    fails(&dir, "-P utf16", "UTF-16");
+    fails(&dir, "-P utf16", 2, "UTF-16");
 
     let output = ycsb(&dir, "-P workload -p recordcuont=5");
     assert!(output.status.success());
@@ -108,10 +109,10 @@ fn data_that_it_did_not_create_is_left_alone() {
     add_users("shared").unwrap();
     for name in ["files", "theirs", "shared"] {
         let before = contents(&path(name));
-        fails(&dir, &format!("-P workload --dir {name}"), "did not create");
+        fails(&dir, &format!("-P workload --dir {name}"), 2, "did not create");
         assert!(contents(&path(name)) == before, "{name} was changed");
     }
-    fails(&dir, "-P workload --report files/notes", "not a report");
+    fails(&dir, "-P workload --report files/notes", 2, "not a report");
     assert_eq!(fs::read(path("files/notes")).unwrap(), b"mine");
 }
 
@@ -130,4 +131,10 @@ fn the_report_is_one_page_in_which_text_stays_text() {
     for part in ["<script", "<img", "http", "NaN", "inf"] {
         assert!(!page.contains(part), "{part} is there");
     }
+}
+
+#[test]
+fn json_sends_no_control_to_a_terminal() {
+    let report = succeeds(&sandbox(), "-P workload -p table=a\u{9b}\u{202e}b --format json");
+    assert!(report.contains(r"a\u009b\u202eb"), "{report}");
 }

@@ -7,13 +7,13 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::Result;
-use chastka_cli::progress;
 use clap::Args;
 
 use self::lookup::Lookup;
 use self::tree::Tree;
 use crate::arguments::{Encoding, KeyspaceName, Location};
 use crate::output::Format;
+use crate::progress;
 
 #[derive(Args)]
 #[command(

@@ -8,25 +8,28 @@ mod report;
 mod text;
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use chastka::{Database, Keyspace};
+use chastka_cli::ycsb::{self, FieldRecords, Operation};
 
 use self::options::Format;
 pub use self::options::Options;
 use self::plan::{Plan, Step};
 use self::report::{FilterSavings, Level, PhaseReport, Report};
-use super::{FieldRecords, Operation};
+use crate::exit::{self, Status};
+use crate::output;
 use crate::progress::{self, Unit};
 
 /// Runs the command, and prints its results to standard output.
 pub fn run(options: &Options) -> Result<()> {
-    let plan = Plan::new(options)?;
+    let plan =
+        Plan::new(options).map_err(|error| Status::BadInput.because(format!("{error:#}")))?;
     for warning in &plan.warnings {
-        eprintln!("warning: {warning}");
+        exit::say(&format!("warning: {warning}"));
     }
     if let Some(path) = &options.report {
         check_report_path(path)?;
@@ -47,12 +50,11 @@ pub fn run(options: &Options) -> Result<()> {
         std::fs::write(path, html::Page(&report).to_string())
             .with_context(|| format!("cannot write {path:?}"))?;
     }
-    let text = match options.format {
-        Format::Table => text::Table(&report).to_string(),
-        Format::Ycsb => text::YcsbLines(&report).to_string(),
-        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
-    };
-    Ok(io::stdout().write_all(text.as_bytes())?)
+    match options.format {
+        Format::Table => output::print(text::Table(&report).to_string().as_bytes()),
+        Format::Ycsb => output::print(text::YcsbLines(&report).to_string().as_bytes()),
+        Format::Json => output::print_json(&report),
+    }
 }
 
 /// Fails now rather than after the run, and lets a report replace only an earlier report.
@@ -63,7 +65,9 @@ fn check_report_path(path: &Path) -> Result<()> {
         .with_context(|| format!("cannot write {path:?}"))?;
     ensure!(
         start.is_empty() || start == html::SIGNATURE.as_bytes(),
-        "{path:?} exists and is not a report of this command: choose another name"
+        Status::BadInput.because(format!(
+            "{path:?} exists and is not a report of this command: choose another name"
+        ))
     );
     Ok(())
 }
@@ -103,7 +107,7 @@ fn run_step(
 ) -> Result<PhaseReport> {
     let bar = progress::bar(&step.name, Unit::Items, operation_count(step));
     let before = db.stats();
-    let phase = if step.is_load { super::load } else { super::run };
+    let phase = if step.is_load { ycsb::load } else { ycsb::run };
     let measurements = phase(keyspace, records, &step.workload, &|done| bar.inc(done))?;
     bar.set_message("settling");
     let settling = Instant::now();

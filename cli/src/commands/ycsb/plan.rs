@@ -1,14 +1,14 @@
 //! From the command line to a checked list of phases, before anything is written.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+use chastka_cli::ycsb::{CoreWorkload, FieldRecords, Properties, Workload};
 
 use super::options::Options;
-use crate::ycsb::{CoreWorkload, FieldRecords, Properties, Workload};
+use crate::arguments::keyspace_name;
 
 const BUILT_IN_SIZE: &str = "recordcount=500000\noperationcount=1000000";
 /// A limit on each workload keeps the whole job under a minute on a slow machine.
 const BUILT_IN_SECONDS: u64 = 5;
-const MAX_TABLE_NAME_BYTES: usize = 255;
 
 pub(super) struct Plan {
     pub(super) title: String,
@@ -47,8 +47,8 @@ impl Plan {
         let mut properties = with_overrides(Properties::default())?;
         let workload = Workload::from_properties(&mut properties)?;
         let records = FieldRecords::from_properties(&mut properties)?;
-        let table = properties.text("table").unwrap_or("usertable").to_owned();
-        ensure!(table.len() <= MAX_TABLE_NAME_BYTES, "property table is longer than 255 bytes");
+        let table = keyspace_name(properties.text("table").unwrap_or("usertable"))
+            .map_err(|reason| anyhow!("property table: {reason}"))?;
 
         let mut steps = Vec::new();
         if options.loads() {

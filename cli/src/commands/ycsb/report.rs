@@ -1,10 +1,9 @@
 //! Everything that the command found, which each output format draws on.
 
 use chastka::{LevelStats, Stats};
+use chastka_cli::ycsb::Measurements;
 use indicatif::HumanCount;
 use serde::Serialize;
-
-use crate::ycsb::Measurements;
 
 #[derive(Serialize)]
 pub(super) struct Report {

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use chastka_cli::ycsb::{Latency, OperationSummary};
 use indicatif::HumanCount;
 
 use super::report::Report;
-use crate::ycsb::{Latency, OperationSummary};
 
 pub(super) struct Table<'a>(pub(super) &'a Report);
 

@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use chastka_cli::ycsb::{Latency, Measurements};
 use html_escape::encode_text;
 use indicatif::{HumanBytes, HumanCount};
 
 use super::report::{FilterSavings, PhaseReport, Report};
-use crate::ycsb::{Latency, Measurements};
 
 /// How every page starts, by which an earlier one is known.
 pub(super) const SIGNATURE: &str = "<!doctype html>\n<!-- chastka ycsb -->\n";

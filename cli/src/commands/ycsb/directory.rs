@@ -5,20 +5,25 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use chastka::{Database, Error};
 
 use super::options::Mode;
+use crate::exit::Status;
 
 const OWN_TABLES: &str = "chastka-ycsb-tables";
 
 /// Opens the database in `dir` for work on `table`. Only a load may create either.
 pub(super) fn open(dir: &Path, table: &str, loads: bool, durability: Mode) -> Result<Database> {
-    ensure!(table != OWN_TABLES, "property table is {table:?}, which is reserved");
+    ensure!(
+        table != OWN_TABLES,
+        Status::BadInput.because(format!("property table is {table:?}, which is reserved"))
+    );
     let is_loaded = !is_vacant(dir)? && holds_own_table(dir, table)?;
     ensure!(
         loads || is_loaded,
-        "table {table:?} has not been loaded into {dir:?}: run `load` first"
+        Status::Missing
+            .because(format!("table {table:?} has not been loaded into {dir:?}: run `load` first"))
     );
     let db = Database::builder(dir).durability(durability.0).open()?;
     if !is_loaded {
@@ -40,16 +45,18 @@ fn holds_own_table(dir: &Path, table: &str) -> Result<bool> {
     let db = match Database::builder(dir).read_only(true).open() {
         Ok(db) if db.contains_keyspace(OWN_TABLES) => db,
         Ok(_) | Err(Error::NotFound { .. }) => {
-            bail!(
+            return Err(Status::BadInput.because(format!(
                 "{dir:?} holds data that `chastka ycsb` did not create: give a new or empty directory"
-            )
+            )));
         }
         Err(error) => return Err(error.into()),
     };
     let is_own = db.keyspace(OWN_TABLES)?.contains_key(table)?;
     ensure!(
         is_own || !db.contains_keyspace(table),
-        "property table is {table:?}, a keyspace in {dir:?} that `chastka ycsb` did not create"
+        Status::BadInput.because(format!(
+            "property table is {table:?}, a keyspace in {dir:?} that `chastka ycsb` did not create"
+        ))
     );
     Ok(is_own)
 }
