@@ -138,3 +138,13 @@ fn json_sends_no_control_to_a_terminal() {
     let report = succeeds(&sandbox(), "-P workload -p table=a\u{9b}\u{202e}b --format json");
     assert!(report.contains(r"a\u009b\u202eb"), "{report}");
 }
+
+#[test]
+fn a_report_does_not_exist_until_the_run_has_ended() {
+    let dir = sandbox();
+    fails(&dir, "run -P workload --dir db --report page.html", 3, "has not been loaded");
+    assert!(!dir.path().join("page.html").exists());
+    fails(&dir, "-P workload --report absent/page.html", 2, "cannot write");
+    fs::create_dir(dir.path().join("db")).unwrap();
+    succeeds(&dir, "-P workload --dir db --report db/page.html");
+}

@@ -8,8 +8,8 @@ mod report;
 mod text;
 
 use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::io::{ErrorKind, Read};
+use std::path::{self, Path};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -60,9 +60,15 @@ pub fn run(options: &Options) -> Result<()> {
 /// Fails now rather than after the run, and lets a report replace only an earlier report.
 fn check_report_path(path: &Path) -> Result<()> {
     let mut start = Vec::new();
-    let file = File::options().read(true).append(true).create(true).open(path);
+    let file = match File::options().read(true).append(true).open(path) {
+        // A nameless file shows that the report can be made, and leaves nothing if the run fails.
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            tempfile::tempfile_in(path::absolute(path)?.with_file_name(""))
+        }
+        file => file,
+    };
     file.and_then(|file| file.take(html::SIGNATURE.len() as u64).read_to_end(&mut start))
-        .with_context(|| format!("cannot write {path:?}"))?;
+        .map_err(|error| Status::BadInput.because(format!("cannot write {path:?}: {error}")))?;
     ensure!(
         start.is_empty() || start == html::SIGNATURE.as_bytes(),
         Status::BadInput.because(format!(
