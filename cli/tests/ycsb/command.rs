@@ -148,3 +148,9 @@ fn a_report_does_not_exist_until_the_run_has_ended() {
     fs::create_dir(dir.path().join("db")).unwrap();
     succeeds(&dir, "-P workload --dir db --report db/page.html");
 }
+
+#[test]
+fn a_miss_after_a_partial_load_names_its_cause() {
+    let arguments = "-P workload -p insertcount=10 -p requestdistribution=latest";
+    fails(&sandbox(), arguments, 6, "left records out of the load");
+}

@@ -81,16 +81,18 @@ fn check_report_path(path: &Path) -> Result<()> {
 fn measure(db: &Database, plan: Plan, options: &Options) -> Result<Report> {
     let keyspace = db.keyspace(&plan.table)?;
     let (mut phases, mut inserted) = (Vec::new(), 0);
+    let mut hint = if options.loads() { "" } else { " (were the same properties loaded?)" };
     for mut step in plan.steps {
         // Each workload carries on from the records that those before it added.
         step.workload.record_count += inserted;
         step.workload.loaded.end += inserted;
-        let phase = run_step(db, &keyspace, &plan.records, &step).with_context(|| {
-            let hint = if options.loads() { "" } else { " (were the same properties loaded?)" };
-            format!("{} failed{hint}", step.name)
-        })?;
+        let phase = run_step(db, &keyspace, &plan.records, &step)
+            .with_context(|| format!("{} failed{hint}", step.name))?;
+        let inserts = phase.measurements.count(Operation::Insert);
         if !step.is_load {
-            inserted += phase.measurements.count(Operation::Insert);
+            inserted += inserts;
+        } else if inserts < plan.record_count {
+            hint = " (insertstart, insertcount or maxexecutiontime left records out of the load)";
         }
         phases.push(phase);
     }
