@@ -50,4 +50,9 @@ impl Located {
     pub(super) fn to_item(self) -> u64 {
         self.fingerprint.to_hash() | u64::from(self.ordinal)
     }
+
+    #[inline(always)]
+    pub(super) fn from_item(item: u64) -> Self {
+        Self { fingerprint: Fingerprint::from_hash(item), ordinal: item as Ordinal }
+    }
 }

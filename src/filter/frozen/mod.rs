@@ -5,8 +5,6 @@
 //! are separate entries, in the order of their ordinals, so the same keys always give the same bytes.
 
 mod build;
-#[cfg(any(test, feature = "internals"))]
-mod entries;
 mod fingerprint;
 mod hasher;
 mod merge;

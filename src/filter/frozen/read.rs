@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::fingerprint::{Fingerprint, Ordinal};
-use super::relocate::{Relocate, Relocator};
+use super::fingerprint::{Fingerprint, Located, Ordinal};
+use super::relocate::{Relocate, Relocator, Unmoved};
 use super::shape::Shape;
 use crate::filter::cpu::{Cpu, with_cpu_features};
 use crate::filter::packed;
@@ -56,6 +56,11 @@ impl<'a> FrozenFilter<'a> {
     pub fn ordinal(&self, slot: usize) -> Ordinal {
         let width = self.shape.locator_bits;
         (packed::window(self.locators, slot, width) & packed::low_bits(width)) as Ordinal
+    }
+
+    /// Every entry, in ascending order.
+    pub fn entries(&self) -> impl Iterator<Item = Located> + use<'a> {
+        self.stream(Unmoved).map(Located::from_item)
     }
 
     /// The length in slots of the longest cluster. Reads the whole gate.

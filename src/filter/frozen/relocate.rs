@@ -11,6 +11,19 @@ pub trait Relocate {
     fn prefetch(&self, _ordinal: Ordinal) {}
 }
 
+/// Keeps every entry as it is.
+pub struct Unmoved;
+
+impl Relocate for Unmoved {
+    fn relocate(&self, ordinal: Ordinal) -> u32 {
+        ordinal
+    }
+
+    fn keeps(_: u32) -> bool {
+        true
+    }
+}
+
 /// Makes items of fingerprints and their relocated ordinals.
 pub struct Relocator<'a, R> {
     locators: &'a [u8],
