@@ -115,6 +115,10 @@ impl Mapping for Mmap {
         self
     }
 
+    fn expect_long_reads(&self) {
+        let _ = self.advise(Advice::Normal);
+    }
+
     fn read_ahead(&self, range: Range<usize>) {
         // Linux cuts each request down to the device's read-ahead size.
         const REQUEST_BYTES: usize = 512 << 10;

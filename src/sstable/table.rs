@@ -17,6 +17,8 @@ use crate::filter::frozen::{Cpu, Fingerprint, FrozenFilter, Ordinal, Shape};
 use crate::fs::{Directory, FileId, FileName, Mapping, OpenFile};
 use crate::slice::Memory;
 
+const LONG_RECORD_BYTES: u64 = 256 << 10;
+
 /// What the footer said, in the form that reads want.
 struct Layout {
     shape: Shape,
@@ -46,6 +48,8 @@ pub struct Table {
     range_deletes: OnceLock<Vec<Layer>>,
     hash_seed: u64,
     mapping: Arc<dyn Mapping>,
+    /// If so, faults read ahead by themselves. Asking costs time even for pages that are cached.
+    has_long_records: bool,
     path: PathBuf,
 }
 
@@ -75,6 +79,10 @@ impl Table {
 
     pub(super) fn map(file: &OpenFile, summary: Summary, hash_seed: u64) -> Result<Self> {
         let mapping = file.map()?;
+        let has_long_records = summary.data_bytes > LONG_RECORD_BYTES * u64::from(summary.keys);
+        if has_long_records {
+            mapping.expect_long_reads();
+        }
         Ok(Self {
             // SAFETY: a mapping's bytes neither move nor change while it lives.
             file: unsafe { Memory::new(NonNull::from(mapping.bytes()), mapping.clone()) },
@@ -86,6 +94,7 @@ impl Table {
             range_deletes: OnceLock::new(),
             hash_seed,
             mapping,
+            has_long_records,
             path: file.path().to_owned(),
         })
     }
@@ -238,8 +247,10 @@ impl Table {
 
     /// Starts reading `bytes`, which lie in this table, from the disk.
     pub fn read_ahead(&self, bytes: &[u8]) {
-        let start = self.offset_of(bytes);
-        self.mapping.read_ahead(start..start + bytes.len());
+        if !self.has_long_records {
+            let start = self.offset_of(bytes);
+            self.mapping.read_ahead(start..start + bytes.len());
+        }
     }
 
     #[inline]
