@@ -43,7 +43,8 @@ pub struct Bench<'a> {
     pub engine: EngineName,
     pub plan: &'a Plan,
     pub figures: Vec<Figure>,
-    /// Each workload takes the next seed: new keys for every row, the same keys for every engine.
+    /// Each workload takes the next seed, and a row starts from its own id. So every row has new
+    /// keys, and every engine the same ones, whichever other rows it has run.
     seed: Cell<u64>,
     warm: Cell<Option<Resident>>,
 }
@@ -109,6 +110,7 @@ impl<'a> Bench<'a> {
         if !self.plan.wants(row) {
             return Ok(());
         }
+        self.seed.set(u64::from_le_bytes(ycsb::stamp(row.as_bytes())) >> 1);
         let is_warm = self.warm.get_mut().as_mut().map(Resident::refresh).transpose()?.is_some();
         let pages_before = system::pages_read()?;
         let value = match measure(self) {
