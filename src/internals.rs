@@ -63,4 +63,12 @@ mod tests {
         assert!(matches!(db.verify(), Err(Error::Corruption { .. })));
         Ok(())
     }
+
+    #[test]
+    fn compaction_refuses_an_unsorted_table() -> Result<()> {
+        let db = forge(&[b"\x01a", b"\x02stray", b"\x01c"])?;
+        db.keyspace("rows")?.insert("b", "value")?;
+        assert!(matches!(db.compact(), Err(Error::Corruption { .. })));
+        Ok(())
+    }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::outputs::{NewTables, Outputs, Placement, TableFactory};
 use super::survive::Survival;
-use crate::entry::{Direction, Layer, Merge};
+use crate::entry::{Direction, Entry, Layer, Merge};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{self, Destination, FilterBytes, MergeInput, Route};
 use crate::read::Horizon;
@@ -58,9 +58,14 @@ impl MergeJob {
         keys.seek(&[])?;
         let mut routes = Routes::new(&self.inputs);
         let (mut kept, mut position) = (Vec::new(), 0);
+        let mut previous_key = None;
         while survival.next_key(&mut keys, &mut kept)? {
             proceed()?;
             if let Some(newest) = kept.first() {
+                // No checksum catches a table that was written unsorted.
+                if previous_key.replace(newest.entry.key()) >= Some(newest.entry.key()) {
+                    return Err(newest.entry.damage("a key is out of order"));
+                }
                 routes
                     .of(newest.entry.table())
                     .set(newest.entry.ordinal(), Destination::new(position));
