@@ -9,7 +9,7 @@ use super::{Iter, KeyBounds, Keyspace};
 use crate::engine::Handle;
 use crate::entry::{Entry, KeyRange, Moment, Seq, StoredKey, Timestamp, WriteBatch, check_key};
 use crate::error::Result;
-use crate::filter::frozen::Fingerprint;
+use crate::filter::frozen::{Cpu, Fingerprint, with_cpu_features};
 use crate::read::{AnyEntry, Lookup, OwnWrites, ProbeCounts, View};
 use crate::slice::Slice;
 
@@ -21,6 +21,19 @@ const OVERLAPPED_LOOKUPS: usize = 16;
 pub struct Uncommitted<'a> {
     pub(super) batch: &'a WriteBatch,
     pub(super) tracking: &'a Tracking,
+}
+
+/// A stored key, and the sequence number to look for it at.
+#[derive(Clone, Copy)]
+struct Sought<'k> {
+    key: &'k [u8],
+    fingerprint: Fingerprint,
+    at: Seq,
+}
+
+#[inline(always)]
+fn value_of(row: AnyEntry) -> Result<Slice> {
+    Ok(row.value()?.into_slice())
 }
 
 /// Says at what moment to read, and over what.
@@ -35,7 +48,7 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     #[inline(always)]
     pub(super) fn get(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<Slice>> {
-        self.with_row(keyspace, key, |row| Ok(row.value()?.into_slice()))
+        self.with_row(keyspace, key, value_of)
     }
 
     #[inline(always)]
@@ -77,9 +90,8 @@ impl Reader<'_> {
             }
             group.iter().for_each(|(key, fingerprint)| view.prefetch_record(key, *fingerprint));
             for (key, fingerprint) in &group {
-                let row = reader.find(&view, own.as_ref(), key, *fingerprint, at, &mut counts)?;
-                values
-                    .push(row.map(|row| row.value().map(|value| value.into_slice())).transpose()?);
+                let sought = Sought { key, fingerprint: *fingerprint, at };
+                values.push(reader.find(&view, own.as_ref(), sought, &mut counts, value_of)?);
             }
         }
     }
@@ -123,20 +135,43 @@ impl Reader<'_> {
         let view = self.handle.view.pin();
         let (at, own) = (self.seq()?, self.own_writes());
         let mut counts = ProbeCounts::default();
-        let row = self.find(&view, own.as_ref(), &key, fingerprint, at, &mut counts)?;
+        let found = self.find(
+            &view,
+            own.as_ref(),
+            Sought { key: &key, fingerprint, at },
+            &mut counts,
+            read,
+        );
         self.handle.filter_counters.add(counts);
-        row.map(read).transpose()
+        found
     }
 
-    /// The key's row, if it has a live one.
+    /// Passes the key's row to `read`, if it has a live one.
     #[inline(always)]
-    fn find<'v>(
+    fn find<T>(
         self,
+        view: &View,
+        own: Option<&OwnWrites>,
+        sought: Sought,
+        counts: &mut ProbeCounts,
+        read: impl FnOnce(AnyEntry) -> Result<T>,
+    ) -> Result<Option<T>> {
+        with_cpu_features(
+            #[inline(always)]
+            |cpu| match self.live_row(cpu, view, own, sought, counts)? {
+                Some(row) => read(row).map(Some),
+                None => Ok(None),
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn live_row<'v>(
+        self,
+        cpu: Cpu,
         view: &'v View,
         own: Option<&'v OwnWrites>,
-        key: &[u8],
-        fingerprint: Fingerprint,
-        at: Seq,
+        Sought { key, fingerprint, at }: Sought,
         counts: &mut ProbeCounts,
     ) -> Result<Option<AnyEntry<'v>>> {
         let mut lookup = match own {
@@ -147,7 +182,7 @@ impl Reader<'_> {
             if let Some(uncommitted) = self.uncommitted {
                 uncommitted.tracking.reads.lock().add_key(key, fingerprint);
             }
-            lookup = view.lookup(key, fingerprint, at, counts)?;
+            lookup = view.lookup_with(cpu, key, fingerprint, at, counts)?;
         }
         let Lookup::Version(entry) = lookup else { return Ok(None) };
         let is_live = match entry.stamp().expires_at {

@@ -163,7 +163,7 @@ impl Committer {
             drop(state);
             self.sync_through(last)?;
         } else {
-            self.view.publish(last);
+            self.view.publish_in_turn(last);
         }
         Ok(Attempt::Done(receipt))
     }

@@ -265,6 +265,7 @@ impl OpenFile {
         self.file.read_at(buffer, offset).context("read", &self.path)
     }
 
+    #[inline]
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
         self.file.write_at(bytes, offset).context("write", &self.path)
     }

@@ -78,7 +78,13 @@ impl File for fs::File {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.write_all_at(bytes, offset)
+        // Every unsynced commit pays for this call, so the first try skips the C library.
+        match rustix::io::pwrite(self, bytes, offset) {
+            Ok(written) if written == bytes.len() => Ok(()),
+            Ok(written) => self.write_all_at(&bytes[written..], offset + written as u64),
+            Err(rustix::io::Errno::INTR) => self.write_all_at(bytes, offset),
+            Err(errno) => Err(errno.into()),
+        }
     }
 
     fn sync(&self) -> io::Result<()> {

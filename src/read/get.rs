@@ -1,7 +1,6 @@
 //! Point lookups: hash once, ask each source from newest to oldest, stop at the first answer.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::{AnyEntry, View};
 use crate::entry::{Entry, Seq};
@@ -95,7 +94,6 @@ impl View {
         );
     }
 
-    #[inline(always)]
     pub fn lookup(
         &self,
         key: &[u8],
@@ -109,8 +107,9 @@ impl View {
         )
     }
 
+    /// As [`Self::lookup`], for a caller that is itself compiled for the processor.
     #[inline(always)]
-    fn lookup_with(
+    pub fn lookup_with(
         &self,
         cpu: Cpu,
         key: &[u8],
@@ -159,47 +158,6 @@ impl Observer for ProbeCounts {
             Step::Table(_, Probe::Rejected) => self.rejected += 1,
             Step::Table(_, Probe::FalsePositive) => self.false_positives += 1,
             Step::Table(_, Probe::Found(_)) => self.found += 1,
-        }
-    }
-}
-
-#[derive(Default)]
-#[repr(align(128))]
-struct Stripe {
-    rejected: AtomicU64,
-    false_positives: AtomicU64,
-    found: AtomicU64,
-}
-
-/// The sum of all [`ProbeCounts`], striped so that threads do not share a cache line.
-#[derive(Default)]
-pub struct FilterCounters([Stripe; 16]);
-
-impl FilterCounters {
-    #[inline(always)]
-    pub fn add(&self, counts: ProbeCounts) {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
-        let stripe = &self.0[THREAD.with(|&thread| thread) % self.0.len()];
-        for (total, count) in [
-            (&stripe.rejected, counts.rejected),
-            (&stripe.false_positives, counts.false_positives),
-            (&stripe.found, counts.found),
-        ] {
-            if count > 0 {
-                total.fetch_add(count, Relaxed);
-            }
-        }
-    }
-
-    pub fn total(&self) -> ProbeCounts {
-        let sum = |counter: fn(&Stripe) -> &AtomicU64| {
-            self.0.iter().map(|s| counter(s).load(Relaxed)).sum()
-        };
-        ProbeCounts {
-            rejected: sum(|stripe| &stripe.rejected),
-            false_positives: sum(|stripe| &stripe.false_positives),
-            found: sum(|stripe| &stripe.found),
         }
     }
 }

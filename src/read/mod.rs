@@ -1,6 +1,7 @@
 //! The one read path: a pinned view, point lookups and scans in it, and the moments that readers hold.
 
 mod clock;
+mod counters;
 mod get;
 mod scan;
 mod snapshots;
@@ -8,7 +9,8 @@ mod source;
 mod view;
 
 pub use clock::{Clock, TimeSource};
-pub use get::{FilterCounters, Lookup, Observer, ProbeCounts, Step};
+pub use counters::FilterCounters;
+pub use get::{Lookup, Observer, ProbeCounts, Step};
 pub use scan::Scan;
 pub use snapshots::{Horizon, SnapshotGuard, Snapshots};
 pub use source::{AnyEntry, OwnWrites, Source};

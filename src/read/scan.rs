@@ -95,7 +95,7 @@ impl<'a> Scan<'a> {
     }
 
     /// Goes to the next live row. After an error, the scan must be sought again.
-    #[inline(never)]
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<()> {
         if matches!(self.position, Position::OnRow) {
             while self.merge.advance()? {}

@@ -66,6 +66,12 @@ impl CurrentView {
         self.visible.0.fetch_max(last.0, Ordering::AcqRel);
     }
 
+    /// As [`Self::publish`], but cheaper, where publishers take turns in order.
+    #[inline]
+    pub fn publish_in_turn(&self, last: Seq) {
+        self.visible.0.store(last.0, Ordering::Release);
+    }
+
     pub fn update(&self, change: impl FnOnce(&mut View)) {
         let _updating = self.updating.lock();
         let mut next = View::clone(&self.view.load());
