@@ -13,7 +13,8 @@ use crate::error::Result;
 ///
 /// Keys must ascend within a keyspace, and each keyspace's rows must come together. The rows
 /// replace any with the same keys, and appear all at once at [`commit`](Self::commit). After an
-/// error, or if it is dropped, the load leaves nothing behind.
+/// error, or if it is dropped, the load leaves nothing behind. One that is too small to be worth a
+/// table is committed as a synced batch.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;

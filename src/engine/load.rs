@@ -1,17 +1,32 @@
 //! Bulk load: sorted rows go straight into tables, which then join the tree in one commit.
+//!
+//! A load that stays small is committed as a batch instead. Tables would cost it a flush and
+//! several syncs, and leave scraps for compaction.
 
 use std::sync::Arc;
 
 use super::tree::Cause;
 use super::{Engine, KeyspaceState};
 use crate::compaction::{Outputs, Placement};
-use crate::entry::{Seq, Stamp, Timestamp, check_key, check_value};
+use crate::entry::{
+    Change, Mark, Seq, Stamp, StoredKey, Timestamp, WriteBatch, check_key, check_value,
+};
 use crate::error::{Error, Result};
 use crate::filter::frozen::Fingerprint;
 use crate::version::Edit;
 
+/// A load is small if a memtable holds this many like it.
+const SMALL_LOADS_PER_MEMTABLE: usize = 128;
+
+/// The rows of a load that is still small.
+struct Held {
+    batch: WriteBatch,
+    last_key: StoredKey,
+}
+
 /// Rows on their way into tables. Dropping it removes those tables.
 pub struct Loader {
+    held: Option<Held>,
     outputs: Outputs,
     /// Those of the keys whose table has no filter yet.
     fingerprints: Vec<Fingerprint>,
@@ -22,8 +37,12 @@ pub struct Loader {
 impl Loader {
     pub fn new(engine: &Engine) -> Self {
         let placement = Placement::above(engine.view.version().tables(), Seq::ZERO);
-        let outputs = Outputs::new(&engine.factory, placement, Vec::new(), 0);
-        Self { outputs, fingerprints: Vec::new(), keyspaces: Vec::new() }
+        Self {
+            held: Some(Held { batch: WriteBatch::new(engine.hasher), last_key: StoredKey::new() }),
+            outputs: Outputs::new(&engine.factory, placement, Vec::new(), 0),
+            fingerprints: Vec::new(),
+            keyspaces: Vec::new(),
+        }
     }
 
     /// After an error, the loader must be dropped.
@@ -40,35 +59,48 @@ impl Loader {
         check_key(key)?;
         check_value(value)?;
         let stored_key = keyspace.id.key(key);
+        let last_key = self.held.as_ref().map_or(self.outputs.last_key(), |held| &held.last_key);
+        let ascends = *stored_key > *last_key;
         if self.keyspaces.last().is_none_or(|last| last.id != keyspace.id) {
-            self.enter(keyspace, *stored_key < *self.outputs.last_key())?;
-        } else if *stored_key <= *self.outputs.last_key() {
+            self.enter(keyspace)?;
+        } else if !ascends {
             let (key, name) = (key[..key.len().min(64)].escape_ascii(), &keyspace.name);
             return Err(Error::invalid(format!(
                 "bulk load: key \"{key}\" of keyspace {name:?} is not above the key before it"
             )));
         }
-        let value = if expires_at == Timestamp::DELETED { &[] } else { value };
-        self.outputs.add_row(&stored_key, Stamp { seq: Seq::ZERO, expires_at }, value)?;
-        self.fingerprints.push(engine.hasher.fingerprint(&stored_key));
-        self.outputs.seal_from(&mut self.fingerprints)
+        if let Some(held) = &mut self.held {
+            let size_bytes = held.batch.footprint_bytes()
+                + WriteBatch::WRITE_OVERHEAD_BYTES
+                + stored_key.len()
+                + value.len();
+            if size_bytes <= engine.options.memtable_bytes() / SMALL_LOADS_PER_MEMTABLE {
+                held.last_key = stored_key;
+                return held.batch.set(keyspace.id, key, value, expires_at);
+            }
+            self.write_held()?;
+        }
+        self.write(&stored_key, ascends, value, expires_at, engine.hasher.fingerprint(&stored_key))
     }
 
     /// Makes the rows durable and visible, as the newest writes.
     pub fn commit(mut self, engine: &Engine) -> Result<()> {
         let committer = engine.committer()?;
+        let check_keyspaces =
+            || self.keyspaces.iter().try_for_each(|keyspace| keyspace.check_exists());
+        if let Some(Held { batch, .. }) = &self.held {
+            engine.commit(batch, |_| check_keyspaces())?;
+            return if batch.is_empty() { Ok(()) } else { committer.sync() };
+        }
         self.outputs.close_table()?;
         self.outputs.seal_from(&mut self.fingerprints)?;
         let tables = self.outputs.finish();
-        if tables.tables().is_empty() {
-            return Ok(());
-        }
         engine.stall_for_compaction(committer)?;
         // The rows must lie above every earlier write. The first flush does most of that work
         // while other writers still run.
         engine.flush_all(committer)?;
         let turn = committer.take_turn(None)?;
-        self.keyspaces.iter().try_for_each(|keyspace| keyspace.check_exists())?;
+        check_keyspaces()?;
         engine.flush_all(committer)?;
 
         let flushing = engine.flushing.lock();
@@ -91,8 +123,44 @@ impl Loader {
         Ok(())
     }
 
+    /// A key that does not ascend begins another keyspace, and so another table.
+    #[inline(always)]
+    fn write(
+        &mut self,
+        key: &[u8],
+        ascends: bool,
+        value: &[u8],
+        expires_at: Timestamp,
+        fingerprint: Fingerprint,
+    ) -> Result<()> {
+        if !ascends {
+            self.outputs.close_table()?;
+        }
+        let value = if expires_at == Timestamp::DELETED { &[] } else { value };
+        self.outputs.add_row(key, Stamp { seq: Seq::ZERO, expires_at }, value)?;
+        self.fingerprints.push(fingerprint);
+        self.outputs.seal_from(&mut self.fingerprints)
+    }
+
     #[cold]
-    fn enter(&mut self, keyspace: &Arc<KeyspaceState>, steps_back: bool) -> Result<()> {
+    fn write_held(&mut self) -> Result<()> {
+        let Some(held) = self.held.take() else { return Ok(()) };
+        for (write, fingerprint) in held.batch.writes_from(Mark::default()) {
+            if let Change::Set { value, expires_at } = write.change {
+                self.write(
+                    write.key,
+                    write.key > self.outputs.last_key(),
+                    value,
+                    expires_at,
+                    fingerprint,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn enter(&mut self, keyspace: &Arc<KeyspaceState>) -> Result<()> {
         if self.keyspaces.iter().any(|earlier| earlier.id == keyspace.id) {
             let name = &keyspace.name;
             return Err(Error::invalid(format!(
@@ -100,6 +168,6 @@ impl Loader {
             )));
         }
         self.keyspaces.push(keyspace.clone());
-        if steps_back { self.outputs.close_table() } else { Ok(()) }
+        Ok(())
     }
 }

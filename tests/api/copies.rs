@@ -115,3 +115,38 @@ fn a_bulk_load_during_a_read_only_open_does_not_look_like_a_hole_in_the_log() {
     let (_reader, seen) = open(tiny(&disk).read_only(true));
     assert_eq!(collect(seen.iter()).len(), 3);
 }
+
+#[test]
+fn a_bulk_load_is_whole_and_durable_on_either_side_of_being_small() {
+    for count in [1, 10, 30, 31, 32, 33, 60, 200] {
+        let disk = Disk::new(count as u64);
+        let builder =
+            Database::builder("/db").durability(Durability::Buffered).memtable_size(1 << 20);
+        let (db, rows) = open(builder.clone().simulated(&disk));
+        let later = db.keyspace("later").unwrap();
+        rows.insert("earlier", "write").unwrap();
+        let mut load = db.bulk_load();
+        // The second keyspace sorts below the first.
+        for keyspace in [&later, &rows] {
+            (0..count)
+                .for_each(|number| load.insert(keyspace, key(number), noise(number, 120)).unwrap());
+        }
+        load.commit().unwrap();
+        assert_eq!(db.stats().written.flush_bytes == 0, count <= 10);
+
+        let (db, rows) = open(builder.simulated(&disk.copy_after_power_loss(1)));
+        assert_eq!(
+            (rows.iter().count(), db.keyspace("later").unwrap().iter().count()),
+            (count + 1, count)
+        );
+        (0..count).for_each(|number| {
+            assert_eq!(rows.get(key(number)).unwrap().unwrap(), noise(number, 120))
+        });
+        db.verify().unwrap();
+
+        let mut unsorted = db.bulk_load();
+        (0..count)
+            .for_each(|number| unsorted.insert(&rows, key(number), noise(number, 120)).unwrap());
+        assert!(unsorted.insert(&rows, key(count - 1), "").is_err());
+    }
+}

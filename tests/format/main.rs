@@ -179,7 +179,9 @@ fn write_fixture() -> Result<()> {
     let target = std::env::var_os("CHASTKA_FIXTURE").expect("CHASTKA_FIXTURE names a new folder");
     assert!(!Path::new(&target).exists(), "a fixture is never written twice");
     let dir = tempfile::tempdir().unwrap();
+    // A small memtable, so that the bulk load is large enough to become a table.
     let db = builder(dir.path(), WRITTEN_AT)
+        .memtable_size(512 << 10)
         .durability(Durability::Buffered)
         .table_size(8 << 10)
         .open()?;
