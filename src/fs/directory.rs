@@ -270,6 +270,11 @@ impl OpenFile {
         self.file.write_at(bytes, offset).context("write", &self.path)
     }
 
+    #[inline]
+    pub fn append_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.file.append_at(bytes, offset).context("write", &self.path)
+    }
+
     #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.file.sync().context("sync", &self.path)

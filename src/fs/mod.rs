@@ -4,6 +4,8 @@
 //! name, or the loss of its name, by [`FileSystem::sync_dir`] on its directory. Each sync tracks
 //! its caller, so that the crash tests can leave out one call at a time.
 
+#[cfg(target_os = "linux")]
+mod burst;
 mod directory;
 mod real;
 
@@ -64,6 +66,10 @@ pub trait File: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     /// Writes all of `bytes` at `offset`. After a failure, any prefix may have been written.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    /// As [`Self::write_at`], where only zeros follow `offset`. It may leave more zeros after `bytes`.
+    fn append_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.write_at(bytes, offset)
+    }
     /// Makes the file's bytes and length durable.
     #[track_caller]
     fn sync(&self) -> io::Result<()>;

@@ -43,7 +43,11 @@ impl FileSystem for RealFileSystem {
             .write(access != Access::Read)
             .create_new(access == Access::Create)
             .open(path)?;
-        Ok(Box::new(file))
+        Ok(Box::new(RealFile {
+            file,
+            #[cfg(target_os = "linux")]
+            burst: Default::default(),
+        }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -68,27 +72,42 @@ impl Drop for HeldLock {
     }
 }
 
-impl File for fs::File {
+struct RealFile {
+    file: fs::File,
+    #[cfg(target_os = "linux")]
+    burst: parking_lot::Mutex<super::burst::Burst>,
+}
+
+impl File for RealFile {
     fn size_bytes(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.read_exact_at(buffer, offset)
+        self.file.read_exact_at(buffer, offset)
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        // Every unsynced commit pays for this call, so the first try skips the C library.
-        match rustix::io::pwrite(self, bytes, offset) {
-            Ok(written) if written == bytes.len() => Ok(()),
-            Ok(written) => self.write_all_at(&bytes[written..], offset + written as u64),
-            Err(rustix::io::Errno::INTR) => self.write_all_at(bytes, offset),
-            Err(errno) => Err(errno.into()),
+        self.file.write_all_at(bytes, offset)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn append_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut burst = self.burst.lock();
+        if !burst.store(bytes, offset) {
+            self.write_at(bytes, offset)?;
+            burst.note_written(&self.file, bytes.len(), offset + bytes.len() as u64);
         }
+        Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.sync_data()
+        #[cfg(target_os = "linux")]
+        self.burst.lock().begin_sync();
+        self.file.sync_data()?;
+        #[cfg(target_os = "linux")]
+        self.burst.lock().end_sync();
+        Ok(())
     }
 
     #[cfg(target_os = "linux")]
@@ -98,18 +117,23 @@ impl File for fs::File {
         // SAFETY: the descriptor is open, and the call touches none of our memory. It does not
         // wait, so it consumes no write error: the later sync reports those.
         unsafe {
-            libc::sync_file_range(self.as_raw_fd(), offset, length, libc::SYNC_FILE_RANGE_WRITE)
+            libc::sync_file_range(
+                self.file.as_raw_fd(),
+                offset,
+                length,
+                libc::SYNC_FILE_RANGE_WRITE,
+            )
         };
     }
 
     fn keep_in_mind(&self) -> io::Result<Reminder> {
         // A mapping, even one that is never read, holds the inode in memory.
-        Ok(Box::new(MmapOptions::new().len(1).map_raw_read_only(self)?))
+        Ok(Box::new(MmapOptions::new().len(1).map_raw_read_only(&self.file)?))
     }
 
     fn map(&self) -> io::Result<Arc<dyn Mapping>> {
         // SAFETY: only finished tables are mapped, and nothing writes to or truncates those.
-        let map = unsafe { Mmap::map(self)? };
+        let map = unsafe { Mmap::map(&self.file)? };
         // Advice is only a hint, here and below.
         let _ = map.advise(Advice::Random);
         Ok(Arc::new(map))

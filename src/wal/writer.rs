@@ -71,7 +71,7 @@ impl LogWriter {
             self.buffer.extend_from_slice(payload);
         } else {
             self.write_out()?;
-            self.file.write_at(payload, self.written_bytes)?;
+            self.file.append_at(payload, self.written_bytes)?;
             self.written_bytes += payload.len() as u64;
         }
         Ok(HEADER_BYTES + payload.len())
@@ -81,7 +81,7 @@ impl LogWriter {
     #[inline]
     pub fn write_out(&mut self) -> Result<()> {
         if !self.buffer.is_empty() {
-            self.file.write_at(&self.buffer, self.written_bytes)?;
+            self.file.append_at(&self.buffer, self.written_bytes)?;
             self.written_bytes += self.buffer.len() as u64;
             self.buffer.clear();
         }

@@ -1,0 +1,128 @@
+//! Takes a quick run of small appends through a map, which spares each of them a system call.
+//!
+//! Either way the bytes are in the operating system's cache, and outlive the process. But a store
+//! to a map cannot return an error, only raise a signal. So a store goes only where nothing is left
+//! to fail:
+//! - The file system overwrites in place, so a page that has been written needs no more space.
+//! - A `write` has just filled the page with zeros, so it is in memory and has its space.
+//! - No sync has begun since, which could lose the page to a failing disk.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::time::{ClockId, clock_gettime};
+
+/// A burst begins with this many appends within one lease.
+const APPENDS_IN_A_BURST: u32 = 32;
+/// How long a window is trusted, in nanoseconds.
+const LEASE: i64 = 20_000_000;
+/// For a longer append, the zeros would cost as much as the system call.
+const MAX_APPEND_BYTES: usize = 4 << 10;
+const FIRST_WINDOW_BYTES: usize = 32 << 10;
+const MAX_WINDOW_BYTES: usize = 256 << 10;
+static ZEROS: [u8; 2 * MAX_WINDOW_BYTES] = [0; _];
+
+/// Many windows share one map, since changing a map makes the process's other threads wait.
+const SPAN_BYTES: usize = 16 << 20;
+
+/// A map that reaches past the end of the file.
+struct Span {
+    offset: u64,
+    map: MmapRaw,
+}
+
+/// The appends to one file. Each must follow the one before it.
+#[derive(Default)]
+pub struct Burst {
+    span: Option<Span>,
+    /// The zeros that may be stored to. They lie within the span.
+    window: Range<u64>,
+    lease_end: i64,
+    appends: u32,
+    next_window_bytes: usize,
+    /// Syncs that are running, or have failed.
+    syncs: u32,
+}
+
+impl Burst {
+    /// Appends through the window, if that can be done. Otherwise the caller must write the bytes,
+    /// and then call [`Self::note_written`].
+    #[inline]
+    pub fn store(&mut self, bytes: &[u8], offset: u64) -> bool {
+        let fits = self.window.start <= offset && offset + bytes.len() as u64 <= self.window.end;
+        let Some(span) = self.span.as_ref().filter(|_| fits && now() < self.lease_end) else {
+            return false;
+        };
+        // SAFETY: the window lies within both the map and the file, and no reference points into it.
+        unsafe {
+            let place = span.map.as_mut_ptr().add((offset - span.offset) as usize);
+            place.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        }
+        true
+    }
+
+    /// Counts an append of `len` bytes that reached `end`, and opens a window there if it is time.
+    pub fn note_written(&mut self, file: &File, len: usize, end: u64) {
+        self.window = 0..0;
+        let now = now();
+        if now >= self.lease_end || len > MAX_APPEND_BYTES || self.syncs > 0 {
+            (self.lease_end, self.appends) = (now + LEASE, 0);
+            self.next_window_bytes = FIRST_WINDOW_BYTES;
+        }
+        self.appends += 1;
+        if self.appends >= APPENDS_IN_A_BURST {
+            // Without a window, plain writes go on, and report whatever is wrong.
+            self.lease_end = self.open_window(file, end).map_or(now, |()| now + LEASE);
+        }
+    }
+
+    pub fn begin_sync(&mut self) {
+        (self.window, self.lease_end) = (0..0, 0);
+        self.syncs += 1;
+    }
+
+    /// Only for a sync that has succeeded.
+    pub fn end_sync(&mut self) {
+        self.syncs -= 1;
+    }
+
+    fn open_window(&mut self, file: &File, start: u64) -> Option<()> {
+        let size_bytes = self.next_window_bytes as u64;
+        self.next_window_bytes = (2 * self.next_window_bytes).min(MAX_WINDOW_BYTES);
+        // It ends at a multiple of its size, so that the kernel caches the next one in large pages.
+        let end = (start + size_bytes / 2).next_multiple_of(size_bytes);
+        let holds = |span: &Span| span.offset <= start && end <= span.offset + SPAN_BYTES as u64;
+        if !self.span.as_ref().is_some_and(holds) {
+            self.span = Some(Span::map(file, start)?);
+        }
+        file.write_all_at(&ZEROS[..(end - start) as usize], start).ok()?;
+        self.window = start..end;
+        Some(())
+    }
+}
+
+impl Span {
+    fn map(file: &File, offset: u64) -> Option<Self> {
+        if !overwrites_in_place(file) {
+            return None;
+        }
+        let map = MmapOptions::new().offset(offset).len(SPAN_BYTES).map_raw(file).ok()?;
+        Some(Self { offset, map })
+    }
+}
+
+/// XFS does not, once a copy of the file shares its blocks; btrfs and ZFS never do.
+fn overwrites_in_place(file: &File) -> bool {
+    const EXT4: u32 = 0xef53;
+    const TMPFS: u32 = 0x0102_1994;
+    rustix::fs::fstatfs(file).is_ok_and(|found| matches!(found.f_type as u32, EXT4 | TMPFS))
+}
+
+/// Nanoseconds by the clock that is cheapest to read.
+#[inline]
+fn now() -> i64 {
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
