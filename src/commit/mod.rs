@@ -28,7 +28,7 @@ use crate::sync::{Condvar, Mutex, MutexGuard, lock_briefly_held};
 use crate::wal::{LogWriter, Position};
 
 /// Writers report their progress each time they have filled this much of a memtable.
-const PACE_BYTES: usize = 256 << 10;
+const PACE_BYTES: usize = 32 << 10;
 
 /// When a write that has returned is safe.
 ///

@@ -12,8 +12,8 @@ use crate::error::{Error, Result};
 const SLOW_DEPTH: usize = 2 * STACK_DEPTH;
 const STOP_DEPTH: usize = 4 * STACK_DEPTH;
 
-/// What writers are held to under the lightest pressure. Full pressure divides it by 128.
-const FASTEST_BYTES_PER_SECOND: f32 = 4e9;
+/// What writers are held to under the lightest pressure. Full pressure divides it by 16.
+const FASTEST_BYTES_PER_SECOND: f32 = 1e9;
 const LONGEST_DELAY: Duration = Duration::from_millis(100);
 
 /// Level 0 is overdue at this many small tables, even if they do not overlap.
@@ -31,7 +31,7 @@ impl Engine {
             receipt.last_memtable_fill.max(excess_depth as f32 / (STOP_DEPTH - SLOW_DEPTH) as f32);
         if pressure > 0.0 && receipt.paced_bytes > 0 && self.options.background_threads {
             let seconds = receipt.paced_bytes as f32 / FASTEST_BYTES_PER_SECOND
-                * (7.0 * pressure.min(1.0)).exp2();
+                * (4.0 * pressure.min(1.0)).exp2();
             let started = Instant::now();
             self.signals.progress.wait_for(Duration::from_secs_f32(seconds).min(LONGEST_DELAY));
             self.work.lock().count_stall(started.elapsed());
