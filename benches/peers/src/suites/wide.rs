@@ -56,7 +56,11 @@ pub fn rows(records: u64) -> Vec<Row> {
             rows.push(Row::rate(format!("wide-{id}-{work}"), title));
         }
     }
-    rows.extend([
+    rows.into_iter().chain(operation_rows()).map(|row| row.lsm(1.0)).collect()
+}
+
+fn operation_rows() -> [Row; 7] {
+    [
         Row::rate("wide-batches", "Batches of 100, rows"),
         Row::rate("wide-snapshots", "Snapshot, get and release"),
         Row::rate("wide-prefix", "Prefix scans of 20 rows"),
@@ -64,8 +68,7 @@ pub fn rows(records: u64) -> Vec<Row> {
         Row::rate("wide-reverse", "Full reverse scan, rows"),
         Row::rate("wide-deletes", "Deletes of half the records"),
         Row::rate("wide-survivors", "Full scan after the deletes, rows"),
-    ]);
-    rows.into_iter().map(|row| row.lsm(1.0)).collect()
+    ]
 }
 
 pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
@@ -75,7 +78,10 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
             measure_input::<E>(bench, &input, &works)?;
         }
     }
-    operations::<E>(bench)
+    if operation_rows().iter().any(|row| bench.plan.wants(&row.id)) {
+        operations::<E>(bench)?;
+    }
+    Ok(())
 }
 
 fn measure_input<E: Engine>(
