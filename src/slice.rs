@@ -203,7 +203,7 @@ impl Deref for Memory {
 /// Bytes that can become a [`Slice`], but touch no reference count until they do.
 pub enum Bytes<'a> {
     Borrowed { bytes: &'a [u8], within: &'a Memory },
-    Owned(Slice),
+    Owned(Arc<[u8]>),
 }
 
 impl Bytes<'_> {
@@ -211,7 +211,7 @@ impl Bytes<'_> {
     pub fn into_slice(self) -> Slice {
         match self {
             Self::Borrowed { bytes, within } => within.share(bytes),
-            Self::Owned(slice) => slice,
+            Self::Owned(bytes) => bytes.into(),
         }
     }
 }
@@ -223,7 +223,7 @@ impl Deref for Bytes<'_> {
     fn deref(&self) -> &[u8] {
         match self {
             Self::Borrowed { bytes, .. } => bytes,
-            Self::Owned(slice) => slice,
+            Self::Owned(bytes) => bytes,
         }
     }
 }

@@ -112,6 +112,15 @@ pub fn abbreviate(key: &[u8]) -> u128 {
     }
 }
 
+/// `a < b`, without a call unless their first eight bytes are the same.
+#[inline(always)]
+pub fn is_below(a: &[u8], b: &[u8]) -> bool {
+    match (a.first_chunk(), b.first_chunk()) {
+        (Some(&a), Some(&b)) if a != b => u64::from_be_bytes(a) < u64::from_be_bytes(b),
+        _ => a < b,
+    }
+}
+
 /// Equality for neighbouring keys, which mostly differ near their ends.
 #[inline]
 pub fn same_key(a: &[u8], b: &[u8]) -> bool {

@@ -21,6 +21,19 @@ impl Direction {
     }
 }
 
+/// A part of a seek. Each requests the memory that the next will read, and a merge takes all its
+/// sources through one before the next, so that their cache misses overlap.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SeekStep {
+    Aim,
+    Narrow,
+    Land,
+}
+
+impl SeekStep {
+    const ALL: [Self; 3] = [Self::Aim, Self::Narrow, Self::Land];
+}
+
 /// Visits a source's keys in order, standing on the newest version of each.
 pub trait Cursor<'a> {
     type Entry: Entry<'a>;
@@ -30,15 +43,10 @@ pub trait Cursor<'a> {
 
     /// Goes forward to the first key at or above `boundary`, or backward to the last key below it.
     fn seek(&mut self, boundary: &[u8]) -> Result<()> {
-        self.start_seek(boundary)?;
-        self.finish_seek(boundary)
+        SeekStep::ALL.into_iter().try_for_each(|step| self.take_seek_step(step, boundary))
     }
 
-    /// The first half of a seek, which requests the memory that the second will read. A merge
-    /// starts all its seeks before it finishes any, so that their cache misses overlap.
-    fn start_seek(&mut self, boundary: &[u8]) -> Result<()>;
-
-    fn finish_seek(&mut self, boundary: &[u8]) -> Result<()>;
+    fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()>;
 
     /// Moves to the next key. The cursor must be on one.
     fn advance(&mut self) -> Result<()>;
@@ -52,30 +60,51 @@ pub trait Cursor<'a> {
 /// A source's place among those of a merge. The newest has rank 0.
 pub type Rank = usize;
 
+/// An abbreviated key, inverted when going backward. Of two that differ, the lesser comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Head(u128);
+
+/// A source, and the key that it stands on.
+#[derive(Clone, Copy)]
+struct Contender {
+    head: Head,
+    rank: Rank,
+}
+
+impl Contender {
+    const EXHAUSTED: Self = Self { head: Head(u128::MAX), rank: 0 };
+
+    /// Field by field, which keeps both in registers and needs no branch.
+    #[inline(always)]
+    fn select(takes_first: bool, first: Self, second: Self) -> Self {
+        Self {
+            head: select_unpredictable(takes_first, first.head, second.head),
+            rank: select_unpredictable(takes_first, first.rank, second.rank),
+        }
+    }
+}
+
 /// Merges cursors with a tree of losers. Equal keys come out newest source first.
 pub struct Merge<C> {
     sources: Vec<C>,
     direction: Direction,
-    /// Each source's abbreviated key, inverted when going backward so that the least always wins.
-    heads: Vec<u128>,
     inversion: u128,
-    /// The overall winner at 0. Node `n` holds the loser of the match between `2n` and `2n + 1`,
-    /// and source `s` enters at `sources.len() + s`.
-    tree: Vec<Rank>,
+    winner: Contender,
+    /// Node `n`, from 1 on, holds the loser of the match between `2n` and `2n + 1`. Source `s`
+    /// enters at `sources.len() + s`.
+    losers: Vec<Contender>,
     with_range_deletes: Vec<Rank>,
 }
 
 impl<'a, C: Cursor<'a>> Merge<C> {
-    const EXHAUSTED: u128 = u128::MAX;
-
     /// `sources` are newest first. Seek before use.
     pub fn new(sources: Vec<C>, direction: Direction) -> Self {
         let count = sources.len();
         Self {
             with_range_deletes: (0..count).filter(|&s| sources[s].has_range_deletes()).collect(),
-            heads: vec![Self::EXHAUSTED; count],
             inversion: if direction == Direction::Forward { 0 } else { u128::MAX },
-            tree: vec![0; count.max(1)],
+            winner: Contender::EXHAUSTED,
+            losers: vec![Contender::EXHAUSTED; count],
             sources,
             direction,
         }
@@ -84,13 +113,18 @@ impl<'a, C: Cursor<'a>> Merge<C> {
     /// The source that stands on the next key.
     #[inline]
     pub fn rank(&self) -> Rank {
-        self.tree[0]
+        self.winner.rank
     }
 
-    /// The abbreviation of the next key.
+    /// That of the next key.
     #[inline(always)]
-    pub fn abbreviation(&self) -> u128 {
-        self.heads.get(self.rank()).map_or(0, |head| head ^ self.inversion)
+    pub fn head(&self) -> Head {
+        self.winner.head
+    }
+
+    #[inline(always)]
+    pub fn head_of(&self, key: &[u8]) -> Head {
+        Head(abbreviate(key) ^ self.inversion)
     }
 
     #[inline(always)]
@@ -102,32 +136,29 @@ impl<'a, C: Cursor<'a>> Merge<C> {
     /// older source stands on the same key.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<bool> {
-        let mut winner = self.rank();
-        let (moved, passed_head) = (winner, self.heads[winner]);
-        let passed_key = self.sources[winner].entry().map(|entry| entry.key()).unwrap_or_default();
-        self.sources[winner].advance()?;
-        let mut head = self.head_of(winner);
-        self.heads[winner] = head;
-        let mut node = (self.sources.len() + winner) / 2;
+        let passed = self.winner;
+        let source = &mut self.sources[passed.rank];
+        let passed_key = source.entry().map(|entry| entry.key()).unwrap_or_default();
+        source.advance()?;
+        let mut winner = self.contender(passed.rank);
+        let mut node = (self.losers.len() + passed.rank) / 2;
         while node > 0 {
-            let rival = self.tree[node];
-            let rival_head = self.heads[rival];
-            let rival_wins =
-                if rival_head == head { self.wins_tie(rival, winner) } else { rival_head < head };
-            self.tree[node] = select_unpredictable(rival_wins, winner, rival);
-            winner = select_unpredictable(rival_wins, rival, winner);
-            head = select_unpredictable(rival_wins, rival_head, head);
+            winner = self.play(node, self.losers[node], winner);
             node /= 2;
         }
-        self.tree[0] = winner;
-        Ok(head == passed_head && winner != moved && self.stands_on(passed_key))
+        self.winner = winner;
+        Ok(winner.head == passed.head && winner.rank != passed.rank && self.stands_on(passed_key))
     }
 
     /// Seeks every source.
     pub fn seek(&mut self, boundary: &[u8]) -> Result<()> {
         // Memtables come last here, because walking a skiplist gives the tables' memory time to arrive.
-        self.sources.iter_mut().rev().try_for_each(|source| source.start_seek(boundary))?;
-        self.sources.iter_mut().rev().try_for_each(|source| source.finish_seek(boundary))?;
+        for step in SeekStep::ALL {
+            self.sources
+                .iter_mut()
+                .rev()
+                .try_for_each(|source| source.take_seek_step(step, boundary))?;
+        }
         self.replay_all();
         Ok(())
     }
@@ -168,11 +199,19 @@ impl<'a, C: Cursor<'a>> Merge<C> {
     }
 
     #[inline(always)]
-    fn head_of(&self, source: Rank) -> u128 {
-        match self.sources[source].entry() {
-            Some(entry) => abbreviate(entry.key()) ^ self.inversion,
-            None => Self::EXHAUSTED,
+    fn contender(&self, rank: Rank) -> Contender {
+        match self.sources[rank].entry() {
+            Some(entry) => Contender { head: self.head_of(entry.key()), rank },
+            None => Contender { rank, ..Contender::EXHAUSTED },
         }
+    }
+
+    /// Leaves the loser at `node`, and returns the winner.
+    #[inline(always)]
+    fn play(&mut self, node: usize, a: Contender, b: Contender) -> Contender {
+        let a_wins = if a.head == b.head { self.wins_tie(a.rank, b.rank) } else { a.head < b.head };
+        self.losers[node] = Contender::select(a_wins, b, a);
+        Contender::select(a_wins, a, b)
     }
 
     #[inline(never)]
@@ -191,23 +230,17 @@ impl<'a, C: Cursor<'a>> Merge<C> {
     }
 
     fn replay_all(&mut self) {
-        for source in 0..self.sources.len() {
-            self.heads[source] = self.head_of(source);
-        }
         if !self.sources.is_empty() {
-            self.tree[0] = self.replay(1);
+            self.winner = self.replay(1);
         }
     }
 
     /// Plays every match below `node`, and returns the winner.
-    fn replay(&mut self, node: usize) -> Rank {
+    fn replay(&mut self, node: usize) -> Contender {
         if let Some(source) = node.checked_sub(self.sources.len()) {
-            return source;
+            return self.contender(source);
         }
         let (a, b) = (self.replay(2 * node), self.replay(2 * node + 1));
-        let (a_head, b_head) = (self.heads[a], self.heads[b]);
-        let a_wins = if a_head == b_head { self.wins_tie(a, b) } else { a_head < b_head };
-        self.tree[node] = select_unpredictable(a_wins, b, a);
-        select_unpredictable(a_wins, a, b)
+        self.play(node, a, b)
     }
 }

@@ -6,7 +6,7 @@ use super::Memtable;
 use super::arena::Node;
 use super::order::Place;
 use super::range_deletes::RangeDeletes;
-use crate::entry::{Cursor, Direction, Entry, RangeDelete, Seq, Stamp};
+use crate::entry::{Cursor, Direction, Entry, RangeDelete, SeekStep, Seq, Stamp};
 use crate::error::Result;
 use crate::filter::frozen::Fingerprint;
 use crate::prefetch::prefetch_bytes;
@@ -134,18 +134,21 @@ impl<'a> Cursor<'a> for MemCursor<'a> {
         self.entry
     }
 
-    fn start_seek(&mut self, boundary: &[u8]) -> Result<()> {
-        self.place = self.memtable.order.seek(boundary, self.direction);
-        self.scout = self.place.clone().filter(|_| self.direction == Direction::Forward);
-        self.steps_since_seek = 0;
-        self.prefetch(self.place.as_ref());
+    fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()> {
+        match step {
+            SeekStep::Aim => {
+                self.place = self.memtable.order.seek(boundary, self.direction);
+                self.scout = self.place.clone().filter(|_| self.direction == Direction::Forward);
+                self.steps_since_seek = 0;
+                self.prefetch(self.place.as_ref());
+            }
+            SeekStep::Narrow => self.scout_ahead(),
+            SeekStep::Land => {
+                let place = self.place.take();
+                self.settle(place)?;
+            }
+        }
         Ok(())
-    }
-
-    fn finish_seek(&mut self, _: &[u8]) -> Result<()> {
-        self.scout_ahead();
-        let place = self.place.take();
-        self.settle(place)
     }
 
     fn advance(&mut self) -> Result<()> {

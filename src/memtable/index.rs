@@ -1,7 +1,7 @@
 //! Finds a key's newest version by fingerprint, so that gets and writes never walk the skiplist.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::arena::{Address, Arena};
 use crate::filter::frozen::Fingerprint;
@@ -17,17 +17,43 @@ pub struct Probe {
 /// A key keeps its slot for ever.
 pub struct HashIndex {
     slots: Box<[AtomicU64]>,
+    /// Two bits of one word for each key. It is a tenth of the slots' size, so it stays in the
+    /// cache, and most gets are for keys that are not here.
+    marks: Box<[AtomicU64]>,
 }
 
 impl HashIndex {
     pub fn new(max_keys: usize) -> Self {
         // SAFETY: zero is a valid `AtomicU64`. Asking for zeros spares touching the pages now.
-        Self { slots: unsafe { Box::new_zeroed_slice(max_keys + max_keys / 3 + 1).assume_init() } }
+        let zeros = |len| unsafe { Box::new_zeroed_slice(len).assume_init() };
+        Self { slots: zeros(max_keys + max_keys / 3 + 1), marks: zeros(max_keys / 8 + 1) }
+    }
+
+    /// Writes to the key's pages, and changes nothing. A new page that is read first faults twice,
+    /// and the second fault interrupts every other core.
+    #[inline]
+    pub fn touch(&self, fingerprint: Fingerprint) {
+        for word in [&self.slots[self.home(fingerprint)], self.mark(fingerprint).0] {
+            let _ = word.compare_exchange(0, 0, Relaxed, Relaxed);
+        }
+    }
+
+    /// False if no published key has this fingerprint.
+    #[inline]
+    pub fn may_hold(&self, fingerprint: Fingerprint) -> bool {
+        let (word, bits) = self.mark(fingerprint);
+        word.load(Relaxed) & bits == bits
     }
 
     #[inline]
     pub fn prefetch(&self, fingerprint: Fingerprint) {
+        self.prefetch_mark(fingerprint);
         self.prefetch_slot(self.home(fingerprint) as u32);
+    }
+
+    #[inline]
+    pub fn prefetch_mark(&self, fingerprint: Fingerprint) {
+        prefetch(self.marks.as_ptr().wrapping_add(scale(fingerprint, self.marks.len())));
     }
 
     #[inline]
@@ -53,6 +79,8 @@ impl HashIndex {
     /// Only the memtable's writer may call this.
     #[inline]
     pub fn publish(&self, slot: u32, fingerprint: Fingerprint, newest: Address) {
+        let (marks, bits) = self.mark(fingerprint);
+        marks.store(marks.load(Relaxed) | bits, Relaxed);
         let word = u64::from(fingerprint.bits()) << 32 | u64::from(newest.to_bits());
         self.slots[slot as usize].store(word, Release);
     }
@@ -70,8 +98,19 @@ impl HashIndex {
 
     #[inline]
     fn home(&self, fingerprint: Fingerprint) -> usize {
-        ((u64::from(fingerprint.bits()) * self.slots.len() as u64) >> 31) as usize
+        scale(fingerprint, self.slots.len())
     }
+
+    #[inline]
+    fn mark(&self, fingerprint: Fingerprint) -> (&AtomicU64, u64) {
+        let low = fingerprint.bits();
+        (&self.marks[scale(fingerprint, self.marks.len())], 1 << (low % 64) | 1 << (low / 64 % 64))
+    }
+}
+
+#[inline]
+fn scale(fingerprint: Fingerprint, len: usize) -> usize {
+    ((u64::from(fingerprint.bits()) * len as u64) >> Fingerprint::BITS) as usize
 }
 
 #[inline]

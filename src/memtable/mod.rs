@@ -82,14 +82,14 @@ impl Memtable {
     #[inline]
     pub fn prefetch(&self, fingerprint: Fingerprint) {
         if self.has_keys.load(Relaxed) {
-            self.index.prefetch(fingerprint);
+            self.index.prefetch_mark(fingerprint);
         }
     }
 
     /// The key's newest version.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: &[u8], fingerprint: Fingerprint) -> Option<MemEntry<'_>> {
-        if !self.has_keys.load(Acquire) {
+        if !self.has_keys.load(Acquire) || !self.index.may_hold(fingerprint) {
             return None;
         }
         Some(self.entry(self.index.probe(&self.arena, key, fingerprint).newest?))
@@ -252,6 +252,7 @@ impl MemtableWriter {
         let memtable = &*self.memtable;
         let mut upcoming = batch.fingerprints().iter().skip(PREFETCH_DISTANCE);
         let mut range_deletes = None;
+        let is_young = self.size_bytes() < self.capacity_bytes / 16;
         for (write, fingerprint) in batch.writes_from(mark) {
             if let Some(&upcoming) = upcoming.next() {
                 memtable.index.prefetch(upcoming);
@@ -259,6 +260,9 @@ impl MemtableWriter {
             self.last_seq = self.last_seq.plus(1);
             match write.change {
                 Change::Set { value, expires_at } => {
+                    if is_young {
+                        memtable.index.touch(fingerprint);
+                    }
                     let probe = memtable.index.probe(&memtable.arena, write.key, fingerprint);
                     if probe.newest.is_none() {
                         self.keys_left = self.keys_left.checked_sub(1).expect("there is room");

@@ -1,5 +1,6 @@
 //! Point lookups: hash once, ask each source from newest to oldest, stop at the first answer.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::{AnyEntry, View};
@@ -8,6 +9,12 @@ use crate::error::Result;
 use crate::filter::frozen::{Cpu, Fingerprint, with_cpu_features};
 use crate::memtable::Memtable;
 use crate::sstable::{Probe, Table};
+
+/// After this many lookups in a row that find nothing, a thread expects the next to miss too. It
+/// then leaves the locators alone, which would push the gates out of the cache.
+const MISSES_IN_A_STREAK: u8 = 8;
+
+thread_local!(static MISSES_IN_A_ROW: Cell<u8> = const { Cell::new(0) });
 
 /// The newest write to a key that a reader sees.
 pub enum Lookup<'a> {
@@ -76,7 +83,8 @@ impl View {
     pub fn prefetch_filters(&self, key: &[u8], fingerprint: Fingerprint) -> &[Arc<Table>] {
         self.memtables.iter().for_each(|memtable| memtable.prefetch(fingerprint));
         let tables = self.version.tables_over(key);
-        tables.iter().for_each(|table| table.prefetch(fingerprint));
+        let expects_hit = MISSES_IN_A_ROW.get() < MISSES_IN_A_STREAK;
+        tables.iter().for_each(|table| table.prefetch(fingerprint, expects_hit));
         tables
     }
 
@@ -135,9 +143,11 @@ impl View {
             let answer = Lookup::of(version, table.range_delete(key, at)?.map(|delete| delete.seq));
             observer.asked(Step::Table(table, &probe), &answer);
             if !answer.is_absent() {
+                MISSES_IN_A_ROW.set(0);
                 return Ok(answer);
             }
         }
+        MISSES_IN_A_ROW.set(MISSES_IN_A_ROW.get().saturating_add(1));
         Ok(Lookup::Absent)
     }
 }

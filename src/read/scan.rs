@@ -1,7 +1,7 @@
 //! Scans: the live rows of a range at one moment, in one direction.
 
 use super::{AnyEntry, OwnWrites, Source, View};
-use crate::entry::{Direction, Entry, KeyRange, Merge, Moment, Rank, abbreviate, key_after};
+use crate::entry::{Direction, Entry, Head, KeyRange, Merge, Moment, Rank, key_after};
 use crate::error::Result;
 use crate::memtable::{MemCursor, Memtable};
 
@@ -28,8 +28,7 @@ pub struct Scan<'a> {
     merge: Merge<Source<'a>>,
     range: &'a KeyRange,
     direction: Direction,
-    /// The abbreviation of the range's far end.
-    far_end: u128,
+    far_end: Head,
     moment: Moment,
     own: Option<&'a OwnWrites>,
     newest_memtable: Option<&'a Memtable>,
@@ -49,16 +48,17 @@ impl<'a> Scan<'a> {
             own.map(|own| Source::Memory(MemCursor::new(&own.memtable, direction, own.through))),
         );
         sources.extend(view.sources(range, direction, moment.seq));
+        let merge = Merge::new(sources, direction);
         Self {
             position: Position::Past(None),
-            merge: Merge::new(sources, direction),
-            range,
-            direction,
-            far_end: abbreviate(if direction == Direction::Forward {
+            far_end: merge.head_of(if direction == Direction::Forward {
                 &range.end
             } else {
                 &range.start
             }),
+            merge,
+            range,
+            direction,
             moment,
             own,
             newest_memtable: view.memtables.first().map(|memtable| &**memtable),
@@ -127,11 +127,12 @@ impl<'a> Scan<'a> {
     /// The newest version of the next key within the range.
     #[inline(always)]
     fn head(&self) -> Option<AnyEntry<'a>> {
-        let (head, abbreviation) = (self.merge.entry()?, self.merge.abbreviation());
-        let is_within = match self.direction {
-            Direction::Forward => abbreviation < self.far_end || *head.key() < *self.range.end,
-            Direction::Backward => abbreviation > self.far_end || *head.key() >= *self.range.start,
-        };
+        let head = self.merge.entry()?;
+        let is_within = self.merge.head() < self.far_end
+            || match self.direction {
+                Direction::Forward => *head.key() < *self.range.end,
+                Direction::Backward => *head.key() >= *self.range.start,
+            };
         if is_within { Some(head) } else { None }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::View;
-use crate::entry::{Cursor, Direction, Entry, KeyRange, RangeDelete, Seq, Stamp};
+use crate::entry::{Cursor, Direction, Entry, KeyRange, RangeDelete, SeekStep, Seq, Stamp};
 use crate::error::Result;
 use crate::memtable::{MemCursor, MemEntry, Memtable};
 use crate::slice::{Bytes, Memory};
@@ -78,10 +78,9 @@ impl View {
         at: Seq,
     ) -> impl Iterator<Item = Source<'a>> {
         let memtables = self.memtables.iter().filter(|memtable| !memtable.is_empty());
-        let runs = self.version.runs().iter().map(|run| run.overlapping(range));
-        let runs = runs.filter(|tables| !tables.is_empty());
+        let runs = self.version.runs().iter().filter_map(move |run| run.cursor(range, direction));
         (memtables.map(move |memtable| Source::Memory(MemCursor::new(memtable, direction, at))))
-            .chain(runs.map(move |tables| Source::Disk(RunCursor::new(tables, direction))))
+            .chain(runs.map(Source::Disk))
     }
 }
 
@@ -96,12 +95,8 @@ impl<'a> Cursor<'a> for Source<'a> {
         }
     }
 
-    fn start_seek(&mut self, boundary: &[u8]) -> Result<()> {
-        either!(self, cursor => cursor.start_seek(boundary))
-    }
-
-    fn finish_seek(&mut self, boundary: &[u8]) -> Result<()> {
-        either!(self, cursor => cursor.finish_seek(boundary))
+    fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()> {
+        either!(self, cursor => cursor.take_seek_step(step, boundary))
     }
 
     #[inline(always)]

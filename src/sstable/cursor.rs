@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::footer::Part;
 use super::offsets::Offsets;
+use super::pages::PAGE_BYTES;
 use super::record::TableEntry;
+use super::seek_index::Aim;
 use super::table::Table;
-use crate::entry::{Cursor, Direction, Entry, RangeDelete, Seq};
+use crate::entry::{Cursor, Direction, Entry, RangeDelete, SeekStep, Seq, is_below};
 use crate::error::Result;
 use crate::filter::frozen::Ordinal;
 use crate::prefetch::prefetch_bytes;
@@ -17,6 +19,10 @@ const FIRST_READ_AHEAD_BYTES: usize = 32 << 10;
 const MAX_READ_AHEAD_BYTES: usize = 4 << 20;
 /// How far ahead of a scan its records are brought into the processor's cache.
 const PREFETCH_DISTANCE_BYTES: usize = 1024;
+/// The same for a long scan, which reads a page at once.
+const LONG_PREFETCH_DISTANCE_BYTES: usize = PAGE_BYTES + PREFETCH_DISTANCE_BYTES;
+/// A longer record is checked as quickly by itself.
+const MAX_PAGED_RECORD_BYTES: usize = PAGE_BYTES / 2;
 /// How many records past its candidates a seek requests, for the scan that follows.
 const RECORDS_AFTER_SEEK: Ordinal = 7;
 
@@ -70,19 +76,16 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// The records below the result are less than `key`, and those from its end on are not.
-    fn narrow(&self, key: &[u8]) -> Result<Range<Ordinal>> {
-        let summary = self.table.summary();
-        Ok(if *key <= *summary.range.start {
-            0..0
-        } else if *key >= *summary.range.end {
-            summary.keys..summary.keys
-        } else {
-            self.table.seek_index()?.narrow(key)
-        })
+    /// Moves `passed` on to the pages around a short record, and says whether they pass.
+    #[inline(never)]
+    fn check_pages(&self, record: Range<usize>, passed: &mut Range<usize>) -> Result<bool> {
+        if record.len() > MAX_PAGED_RECORD_BYTES {
+            return Ok(false);
+        }
+        Ok(self.table.pages()?.check(record, passed.clone()).map(|pages| *passed = pages).is_some())
     }
 
-    /// The number of keys that are less than `key`, given what [`Self::narrow`] said.
+    /// The number of keys that are less than `key`. Those before the range are, and none after it.
     fn count_below(
         &self,
         key: &[u8],
@@ -90,7 +93,7 @@ impl<'a> Records<'a> {
     ) -> Result<Ordinal> {
         while start < end {
             let middle = start.midpoint(end);
-            let is_less = self.entry(middle)?.key() < key;
+            let is_less = is_below(self.entry(middle)?.key(), key);
             (start, end) = if is_less { (middle + 1, end) } else { (start, middle) };
         }
         Ok(start)
@@ -101,27 +104,40 @@ impl<'a> Records<'a> {
 pub struct RunCursor<'a> {
     tables: &'a [Arc<Table>],
     direction: Direction,
+    has_range_deletes: bool,
     table_index: usize,
     records: Option<Records<'a>>,
-    /// The ordinals of the current table that are still to come.
+    /// The ordinals of the current table that are still to come, or during a seek, its candidates.
     upcoming: Range<Ordinal>,
     /// The near edge of the next record.
     edge: usize,
     entry: Option<TableEntry<'a>>,
+    aim: Option<Aim<'a>>,
+    /// The pages that were checked last, as a range of the table's bytes.
+    passed: Range<usize>,
     read_ahead_bytes: usize,
     bytes_until_read_ahead: usize,
 }
 
 impl<'a> RunCursor<'a> {
     pub fn new(tables: &'a [Arc<Table>], direction: Direction) -> Self {
+        let has_range_deletes = tables.iter().any(|table| table.summary().range_deletes > 0);
+        Self { has_range_deletes, ..Self::without_range_deletes(tables, direction) }
+    }
+
+    /// As [`Self::new`] for tables that are known to have none, without a visit to each.
+    pub fn without_range_deletes(tables: &'a [Arc<Table>], direction: Direction) -> Self {
         Self {
             tables,
             direction,
+            has_range_deletes: false,
             table_index: 0,
             records: None,
             upcoming: 0..0,
             edge: 0,
             entry: None,
+            aim: None,
+            passed: 0..0,
             read_ahead_bytes: 0,
             bytes_until_read_ahead: 0,
         }
@@ -130,12 +146,52 @@ impl<'a> RunCursor<'a> {
     /// Enters a table at its near end. Past the last table, the cursor ends.
     fn enter(&mut self, table_index: usize) -> Result<()> {
         (self.table_index, self.records, self.upcoming) = (table_index, None, 0..0);
+        self.passed = 0..0;
         self.read_ahead_bytes = FIRST_READ_AHEAD_BYTES;
         self.bytes_until_read_ahead = FIRST_READ_AHEAD_BYTES;
         if let Some(table) = self.tables.get(table_index) {
             (self.records, self.upcoming) = (Some(table.records()?), 0..table.summary().keys);
         }
         Ok(())
+    }
+
+    /// Enters the table that holds the boundary or follows it, and starts a search there.
+    fn aim_at(&mut self, boundary: &[u8]) -> Result<()> {
+        let ends_before = |table: &Arc<Table>| !is_below(boundary, &table.summary().range.end);
+        let starts_before = |table: &Arc<Table>| is_below(&table.summary().range.start, boundary);
+        self.enter(match self.direction {
+            Direction::Forward => self.tables.partition_point(ends_before),
+            Direction::Backward => self.tables.partition_point(starts_before).wrapping_sub(1),
+        })?;
+        self.aim = None;
+        match self.tables.get(self.table_index) {
+            Some(table) if ends_before(table) => self.upcoming.start = self.upcoming.end,
+            Some(table) if starts_before(table) => {
+                self.aim = Some(table.seek_index()?.aim(boundary))
+            }
+            _ => self.upcoming = 0..0,
+        }
+        Ok(())
+    }
+
+    fn narrow(&mut self) {
+        if let Some(aim) = self.aim {
+            self.upcoming = aim.narrow();
+        }
+        if let Some(records) = &self.records {
+            records.prefetch(self.upcoming.start..self.upcoming.end + RECORDS_AFTER_SEEK);
+        }
+    }
+
+    fn land_at(&mut self, boundary: &[u8]) -> Result<()> {
+        if let Some(records) = self.records {
+            let below = records.count_below(boundary, self.upcoming.clone())?;
+            self.upcoming = match self.direction {
+                Direction::Forward => below..records.table.summary().keys,
+                Direction::Backward => 0..below,
+            };
+        }
+        self.advance_to_next_table()
     }
 
     #[inline(never)]
@@ -176,34 +232,13 @@ impl<'a> Cursor<'a> for RunCursor<'a> {
         self.entry
     }
 
-    fn start_seek(&mut self, boundary: &[u8]) -> Result<()> {
-        let table_index = match self.direction {
-            Direction::Forward => {
-                self.tables.partition_point(|table| *table.summary().range.end <= *boundary)
-            }
-            Direction::Backward => self
-                .tables
-                .partition_point(|table| *table.summary().range.start < *boundary)
-                .wrapping_sub(1),
-        };
-        self.enter(table_index)?;
-        if let Some(records) = self.records {
-            // Until the seek is finished, this holds the candidates.
-            self.upcoming = records.narrow(boundary)?;
-            records.prefetch(self.upcoming.start..self.upcoming.end + RECORDS_AFTER_SEEK);
+    fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()> {
+        match step {
+            SeekStep::Aim => self.aim_at(boundary)?,
+            SeekStep::Narrow => self.narrow(),
+            SeekStep::Land => self.land_at(boundary)?,
         }
         Ok(())
-    }
-
-    fn finish_seek(&mut self, boundary: &[u8]) -> Result<()> {
-        if let Some(records) = self.records {
-            let below = records.count_below(boundary, self.upcoming.clone())?;
-            self.upcoming = match self.direction {
-                Direction::Forward => below..records.table.summary().keys,
-                Direction::Backward => 0..below,
-            };
-        }
-        self.advance_to_next_table()
     }
 
     #[inline(always)]
@@ -211,22 +246,27 @@ impl<'a> Cursor<'a> for RunCursor<'a> {
         let Some(records) = self.records.as_ref().filter(|_| !self.upcoming.is_empty()) else {
             return self.advance_to_next_table();
         };
-        let near = self.edge;
+        let (near, is_long) = (self.edge, self.read_ahead_bytes > FIRST_READ_AHEAD_BYTES);
+        let distance = if is_long { LONG_PREFETCH_DISTANCE_BYTES } else { PREFETCH_DISTANCE_BYTES };
         let (ordinal, edges, ahead) = match self.direction {
             Direction::Forward => {
                 self.upcoming.start += 1;
                 self.edge = records.edge(self.upcoming.start);
-                (self.upcoming.start - 1, near..self.edge, PREFETCH_DISTANCE_BYTES)
+                (self.upcoming.start - 1, near..self.edge, distance)
             }
             Direction::Backward => {
                 self.upcoming.end -= 1;
                 self.edge = records.edge(self.upcoming.end);
-                (self.upcoming.end, self.edge..near, PREFETCH_DISTANCE_BYTES.wrapping_neg())
+                (self.upcoming.end, self.edge..near, distance.wrapping_neg())
             }
         };
-        let bytes = records.between(edges)?;
+        let bytes = records.between(edges.clone())?;
         prefetch_bytes(bytes.as_ptr().wrapping_add(ahead), 128);
-        self.entry = Some(TableEntry::decode(records.table, ordinal, bytes)?);
+        let pages_passed = is_long
+            && (self.passed.start <= edges.start && edges.end <= self.passed.end
+                || records.check_pages(edges, &mut self.passed)?);
+        self.entry =
+            Some(TableEntry::decode_in_pages(records.table, ordinal, bytes, pages_passed)?);
         // A long value is read ahead when it is asked for, so it counts as little here.
         match self.bytes_until_read_ahead.checked_sub(bytes.len().min(FIRST_READ_AHEAD_BYTES / 2)) {
             Some(left) => self.bytes_until_read_ahead = left,
@@ -236,7 +276,7 @@ impl<'a> Cursor<'a> for RunCursor<'a> {
     }
 
     fn has_range_deletes(&self) -> bool {
-        self.tables.iter().any(|table| table.summary().range_deletes > 0)
+        self.has_range_deletes
     }
 
     fn range_delete(&self, key: &[u8], at: Seq) -> Result<Option<RangeDelete>> {

@@ -19,16 +19,18 @@ pub enum Part {
     SeekIndex,
     Dictionary,
     RangeDeletes,
+    PageSums,
     Locators,
     Gate,
 }
 
 impl Part {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Offsets,
         Self::SeekIndex,
         Self::Dictionary,
         Self::RangeDeletes,
+        Self::PageSums,
         Self::Locators,
         Self::Gate,
     ];
@@ -39,6 +41,7 @@ impl Part {
             Self::SeekIndex => "seek index",
             Self::Dictionary => "compression dictionary",
             Self::RangeDeletes => "list of range deletes",
+            Self::PageSums => "list of page checksums",
             Self::Locators => "filter's locator array",
             Self::Gate => "filter's gate",
         }
@@ -187,7 +190,9 @@ impl Footer {
             let len = |part: Part| extents[part as usize].range.len();
             let shape = Shape::new(summary.keys, len(Part::Gate), len(Part::Locators)).ok()?;
             let fits = summary.data_bytes <= file.len() as u64
-                && OffsetsShape::new(summary.keys, len(Part::Offsets)).is_some()
+                && OffsetsShape::new(summary.keys, summary.data_bytes, len(Part::Offsets))
+                    .is_some()
+                && len(Part::PageSums) as u64 == super::pages::size_bytes(summary.data_bytes)
                 && len(Part::SeekIndex) == super::seek_index::size_bytes(summary.keys);
             fits.then_some((Self { summary, hash_seed, extents }, shape))
         })

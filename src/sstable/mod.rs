@@ -7,6 +7,7 @@ mod cursor;
 mod footer;
 mod offsets;
 mod pack;
+mod pages;
 mod record;
 mod salvage;
 mod seek_index;

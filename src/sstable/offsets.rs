@@ -2,7 +2,7 @@
 //!
 //! Every 32nd record's start is a *landmark*, and the starts between two are estimated as evenly
 //! spaced. A get can so request its record without waiting for the correction. Corrections take as
-//! few whole bytes as the table's worst one needs: none, if all records are of one size.
+//! few whole bytes as the table's worst one needs. If all records are of one size, nothing is stored.
 
 use std::ops::Range;
 
@@ -15,8 +15,21 @@ const WORD_BYTES: usize = size_of::<u32>();
 const MAX_SLACK_BYTES: usize = 64;
 const MAX_PREFETCH_BYTES: usize = 2 << 10;
 
-/// The sizes that the offsets of a table can have, by the width of a correction.
+/// The offsets of a table whose records are all of one size.
+const EVENLY_SPACED: [u8; WORD_BYTES] = [0; _];
+
+/// The sizes that the offsets of a table can have.
 pub fn possible_sizes(keys: u32) -> impl Iterator<Item = usize> {
+    sizes_by_width(keys).chain([EVENLY_SPACED.len()])
+}
+
+/// The size of each record, if they can all be the same.
+fn stride(keys: u32, data_bytes: u64) -> Option<u32> {
+    let stride = u32::try_from(data_bytes.checked_div(keys.into())?).ok()?;
+    (stride > 0 && data_bytes.is_multiple_of(keys.into())).then_some(stride)
+}
+
+fn sizes_by_width(keys: u32) -> impl Iterator<Item = usize> {
     (0..=WORD_BYTES).map(move |width| corrections_at(keys) + keys as usize * width + WORD_BYTES)
 }
 
@@ -32,6 +45,11 @@ fn interpolate(start: u32, end: u32, records: usize) -> u32 {
 }
 
 pub fn encode(starts: &[u32], data_bytes: u64) -> Vec<u8> {
+    if let Some(stride) = stride(starts.len() as u32, data_bytes)
+        && starts.array_windows().all(|[start, next]| next - start == stride)
+    {
+        return EVENLY_SPACED.to_vec();
+    }
     let groups = starts.chunks(RECORDS_PER_LANDMARK);
     // The last landmark is where the last group would end if it were full.
     let end = groups.clone().next_back().map_or(0, |last| {
@@ -68,6 +86,8 @@ pub fn encode(starts: &[u32], data_bytes: u64) -> Vec<u8> {
 #[derive(Clone, Copy, Default)]
 pub struct OffsetsShape {
     keys: u32,
+    /// Zero unless the records are evenly spaced.
+    stride: u32,
     corrections_at: u32,
     width: u32,
     mask: u32,
@@ -75,10 +95,13 @@ pub struct OffsetsShape {
 
 impl OffsetsShape {
     /// `None` unless the offsets of this many keys can have this size.
-    pub fn new(keys: u32, size_bytes: usize) -> Option<Self> {
-        let width = possible_sizes(keys).position(|possible| possible == size_bytes)? as u32;
+    pub fn new(keys: u32, data_bytes: u64, size_bytes: usize) -> Option<Self> {
+        if size_bytes == EVENLY_SPACED.len() {
+            return Some(Self { keys, stride: stride(keys, data_bytes)?, ..Self::default() });
+        }
+        let width = sizes_by_width(keys).position(|possible| possible == size_bytes)? as u32;
         let mask = ((1u64 << (8 * width)) - 1) as u32;
-        Some(Self { keys, corrections_at: corrections_at(keys) as u32, width, mask })
+        Some(Self { keys, stride: 0, corrections_at: corrections_at(keys) as u32, width, mask })
     }
 }
 
@@ -136,6 +159,9 @@ impl<'a> Offsets<'a> {
         if ordinals.start >= self.shape.keys {
             return None;
         }
+        if let stride @ 1.. = self.shape.stride {
+            return Some(ordinals.start.wrapping_mul(stride)..ordinals.end.wrapping_mul(stride));
+        }
         let first = ordinals.start as usize;
         let landmarks =
             self.bytes.get(first / RECORDS_PER_LANDMARK * WORD_BYTES..)?.first_chunk()?;
@@ -178,7 +204,8 @@ mod tests {
                     end += 7 + random.u64(..spread);
                 }
                 let (keys, bytes) = (starts.len() as u32, encode(&starts, end));
-                let offsets = Offsets::new(&bytes, OffsetsShape::new(keys, bytes.len()).unwrap());
+                let offsets =
+                    Offsets::new(&bytes, OffsetsShape::new(keys, end, bytes.len()).unwrap());
                 widths_seen[offsets.shape.width as usize] = true;
                 for (ordinal, &start) in (0..).zip(&starts) {
                     assert_eq!(offsets.start(ordinal), Some(start as usize));

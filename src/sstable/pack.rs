@@ -11,7 +11,6 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::entry::{MAX_VALUE_BYTES, common_prefix_len};
-use crate::slice::Slice;
 
 /// Whether new tables compress their values. Tables of either kind are always readable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -225,7 +224,7 @@ fn put_length_overflow(out: &mut Vec<u8>, len: usize) {
 }
 
 /// `None` if `packed` is not an LZ4 block of `unpacked_len` bytes.
-pub fn unpack(packed: &[u8], unpacked_len: u32, dictionary: &[u8]) -> Option<Slice> {
+pub fn unpack(packed: &[u8], unpacked_len: u32, dictionary: &[u8]) -> Option<Arc<[u8]>> {
     // No LZ4 byte stands for more than 255, so a false length cannot ask for much memory.
     let len = Some(unpacked_len as usize)
         .filter(|&len| len <= MAX_VALUE_BYTES.min(255 * packed.len()))?;
@@ -233,7 +232,7 @@ pub fn unpack(packed: &[u8], unpacked_len: u32, dictionary: &[u8]) -> Option<Sli
     let mut value = unsafe { Arc::<[u8]>::new_zeroed_slice(len).assume_init() };
     let written =
         lz4_flex::block::decompress_into_with_dict(packed, Arc::get_mut(&mut value)?, dictionary);
-    (written.ok()? == len).then(|| value.into())
+    (written.ok()? == len).then_some(value)
 }
 
 #[cfg(test)]
@@ -250,7 +249,7 @@ mod tests {
         let stored: Vec<_> = values.iter().map(pack).collect();
         for (value, (bytes, unpacked_len)) in values.iter().zip(&stored) {
             match *unpacked_len {
-                Some(len) => assert_eq!(unpack(bytes, len, packer.dictionary()).unwrap(), value),
+                Some(len) => assert_eq!(*unpack(bytes, len, packer.dictionary()).unwrap(), **value),
                 None => assert_eq!(bytes, value),
             }
         }

@@ -98,6 +98,17 @@ impl<'a> TableEntry<'a> {
     /// Checks and reads the first of `units`, which lie in `table`.
     #[inline(always)]
     pub(super) fn decode(table: &'a Table, ordinal: Ordinal, units: &'a [u8]) -> Result<Self> {
+        Self::decode_in_pages(table, ordinal, units, false)
+    }
+
+    /// As [`Self::decode`]. If the pages around the unit have passed, it needs no check of its own.
+    #[inline(always)]
+    pub(super) fn decode_in_pages(
+        table: &'a Table,
+        ordinal: Ordinal,
+        units: &'a [u8],
+        pages_passed: bool,
+    ) -> Result<Self> {
         let stamp = Stamp { seq: table.loaded_at(), expires_at: Timestamp::NEVER };
         let plain = |key, rest: &'a [u8]| Self {
             table,
@@ -119,8 +130,9 @@ impl<'a> TableEntry<'a> {
         };
         match (decoded, units.first_chunk()) {
             (Some((entry, checked_len)), Some(&crc))
-                if checksum(table.salt(ordinal), &units[CRC_BYTES..checked_len])
-                    == u32::from_le_bytes(crc) =>
+                if pages_passed
+                    || checksum(table.salt(ordinal), &units[CRC_BYTES..checked_len])
+                        == u32::from_le_bytes(crc) =>
             {
                 Ok(entry)
             }
@@ -129,7 +141,7 @@ impl<'a> TableEntry<'a> {
     }
 
     /// Reads any unit, and says how much of it the unit's CRC covers.
-    #[inline]
+    #[inline(always)]
     fn with_fields_of(mut self, units: &'a [u8]) -> Option<(Self, usize)> {
         let mut fields = Decoder(units.get(CRC_BYTES..)?);
         self.flags = fields.u8().filter(|&flags| flags <= ALL_FLAGS)?;

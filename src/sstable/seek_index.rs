@@ -27,6 +27,11 @@ fn sample(key_suffix: &[u8]) -> u64 {
     (abbreviate(key_suffix) >> 64) as u64
 }
 
+#[inline]
+fn value(sample: &[u8; 8]) -> u64 {
+    u64::from_le_bytes(*sample)
+}
+
 /// A sampled key, kept as its difference from the first key until the shared prefix is known.
 struct Difference {
     at: u32,
@@ -79,16 +84,33 @@ impl<'a> SeekIndex<'a> {
         Self { samples, leaders, keys, shared_len }
     }
 
-    /// The records below the result are less than `key`, and those from its end on are greater.
-    /// `key` must lie in the table's range.
+    /// Finds the group of samples that `key` falls in, and requests it. `key` must lie in the
+    /// table's range.
     #[inline]
-    pub fn narrow(&self, key: &[u8]) -> Range<Ordinal> {
+    pub fn aim(self, key: &[u8]) -> Aim<'a> {
         let target = sample(&key[self.shared_len..]);
-        let value = |sample: &[u8; 8]| u64::from_le_bytes(*sample);
         let first =
             GROUP * self.leaders.partition_point(|leader| value(leader) < target).saturating_sub(1);
+        prefetch_bytes(self.samples[first..].as_ptr().cast(), GROUP * size_of::<u64>());
+        Aim { samples: self.samples, keys: self.keys, first, target }
+    }
+}
+
+/// A search of a [`SeekIndex`] that is waiting for memory.
+#[derive(Clone, Copy)]
+pub struct Aim<'a> {
+    samples: &'a [[u8; 8]],
+    keys: u32,
+    first: usize,
+    target: u64,
+}
+
+impl Aim<'_> {
+    /// The records below the result are less than the key, and those from its end on are greater.
+    #[inline]
+    pub fn narrow(self) -> Range<Ordinal> {
+        let Self { first, target, .. } = self;
         let group = &self.samples[first..self.samples.len().min(first + GROUP)];
-        prefetch_bytes(group.as_ptr().cast(), GROUP * size_of::<u64>());
         let less = first + group.partition_point(|sample| value(sample) < target);
         let mut not_greater = less;
         if self.samples.get(less).map(value) == Some(target) {

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::cursor::Records;
 use super::footer::{Extent, Footer, Part, Summary, decode_layers};
 use super::offsets::{Offsets, OffsetsShape};
+use super::pages::Pages;
 use super::record::TableEntry;
 use super::seek_index::{self, SeekIndex};
 use crate::codec::checksum;
@@ -144,11 +145,13 @@ impl Table {
 
     /// Requests the memory that [`Self::probe`] will start with.
     #[inline(always)]
-    pub fn prefetch(&self, fingerprint: Fingerprint) {
+    pub fn prefetch(&self, fingerprint: Fingerprint, expects_hit: bool) {
         if let Some(layout) = self.layout.get() {
             let filter = self.unchecked_filter(layout);
             filter.prefetch_gate(fingerprint);
-            filter.prefetch_locators(fingerprint);
+            if expects_hit {
+                filter.prefetch_locators(fingerprint);
+            }
         }
     }
 
@@ -267,6 +270,11 @@ impl Table {
         ))
     }
 
+    pub(super) fn pages(&self) -> Result<Pages<'_>> {
+        let sums = self.part(Part::PageSums)?.as_chunks().0;
+        Ok(Pages { salt: self.salt, data: &self.file[..self.summary.data_bytes as usize], sums })
+    }
+
     #[inline]
     pub(super) fn dictionary(&self) -> Result<&[u8]> {
         self.part(Part::Dictionary)
@@ -312,8 +320,9 @@ impl Table {
     pub(super) fn adopt(&self, Footer { summary, extents, .. }: Footer, shape: Shape) {
         let shared_len = seek_index::shared_len(&summary.range);
         // A footer that passed its checks has offsets of a possible size.
-        let offsets = OffsetsShape::new(summary.keys, extents[Part::Offsets as usize].range.len())
-            .unwrap_or_default();
+        let offsets = extents[Part::Offsets as usize].range.len();
+        let offsets =
+            OffsetsShape::new(summary.keys, summary.data_bytes, offsets).unwrap_or_default();
         self.layout.get_or_init(|| Layout { shape, extents, offsets, shared_len });
     }
 

@@ -37,7 +37,7 @@ impl Table {
                     self.damage_in(Part::Gate, "the filter does not lead to one of the keys")
                 );
             }
-            if !seek_index.narrow(key).contains(&ordinal) {
+            if !seek_index.aim(key).narrow().contains(&ordinal) {
                 return Err(
                     self.damage_in(Part::SeekIndex, "the index does not lead to one of the keys")
                 );

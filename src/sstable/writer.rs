@@ -3,6 +3,7 @@
 use super::footer::{Extent, Footer, Origin, Part, Summary, encode_layers};
 use super::offsets;
 use super::pack::{Compression, Packer};
+use super::pages::PageSummer;
 use super::record::Unit;
 use super::seek_index::SeekIndexBuilder;
 use super::table::Table;
@@ -15,6 +16,8 @@ use crate::slice::Slice;
 
 /// Room for the record that fills the buffer, so that the buffer need not double for it.
 const OVERFLOW_BYTES: usize = 8 << 10;
+/// A value this long goes to the file without a copy.
+const UNBUFFERED_FROM_BYTES: usize = 256 << 10;
 pub const PART_ALIGNMENT: usize = 64;
 
 /// The memory that writing one table may use.
@@ -33,12 +36,14 @@ struct Appender {
     /// The size and alignment of each write.
     piece_bytes: usize,
     written_bytes: usize,
+    /// Sees what is written, until the records end.
+    summer: Option<PageSummer>,
 }
 
 impl Appender {
     fn new(file: OpenFile, piece_bytes: usize, written_bytes: usize) -> Self {
         let buffer = Vec::with_capacity(piece_bytes + OVERFLOW_BYTES);
-        Self { file, buffer, piece_bytes, written_bytes }
+        Self { file, buffer, piece_bytes, written_bytes, summer: None }
     }
 
     fn position(&self) -> usize {
@@ -63,6 +68,23 @@ impl Appender {
         }
     }
 
+    fn append_unbuffered(&mut self, bytes: &[u8]) -> Result<()> {
+        let start = self.written_bytes as u64;
+        self.write(self.buffer.len())?;
+        self.summer.iter_mut().for_each(|summer| summer.add(bytes));
+        self.file.write_at(bytes, self.written_bytes as u64)?;
+        self.written_bytes += bytes.len();
+        self.file.start_writeback(start..self.written_bytes as u64);
+        Ok(())
+    }
+
+    /// The page sums of all that has been appended.
+    fn end_records(&mut self) -> Vec<u8> {
+        let mut summer = self.summer.take().expect("the records end once");
+        summer.add(&self.buffer);
+        summer.finish()
+    }
+
     fn append_part(&mut self, salt: u32, bytes: &[u8]) -> Result<Extent> {
         let start = self.position().next_multiple_of(PART_ALIGNMENT);
         self.buffer.resize(start - self.written_bytes, 0);
@@ -71,6 +93,7 @@ impl Appender {
     }
 
     fn write(&mut self, len: usize) -> Result<()> {
+        self.summer.iter_mut().for_each(|summer| summer.add(&self.buffer[..len]));
         self.file.write_at(&self.buffer[..len], self.written_bytes as u64)?;
         self.buffer.drain(..len);
         self.written_bytes += len;
@@ -101,10 +124,14 @@ impl TableWriter {
         buffers: Buffers,
     ) -> Result<Self> {
         let file = directory.create(FileName::Table(id))?;
+        let salt = id.salt(hash_seed);
         Ok(Self {
-            out: Appender::new(file, buffers.write_bytes, 0),
+            out: Appender {
+                summer: Some(PageSummer::new(salt)),
+                ..Appender::new(file, buffers.write_bytes, 0)
+            },
             hash_seed,
-            salt: id.salt(hash_seed),
+            salt,
             summary: Summary::empty(id),
             packer: Packer::new(compression, buffers.packed_value_bytes),
             starts: Vec::new(),
@@ -160,7 +187,11 @@ impl TableWriter {
         }
         let unit = Unit { key, stamp, value: self.packer.pack(value), has_older };
         let rest = unit.encode(self.salt.wrapping_add(summary.keys - 1), &mut self.out.buffer);
-        self.out.append(rest)
+        if rest.len() < UNBUFFERED_FROM_BYTES {
+            self.out.append(rest)
+        } else {
+            self.out.append_unbuffered(rest)
+        }
     }
 
     /// Writes everything but the filter, and closes the file. The table must not be empty.
@@ -185,6 +216,7 @@ impl TableWriter {
             (Part::SeekIndex, &seek_index),
             (Part::Dictionary, self.packer.dictionary()),
             (Part::RangeDeletes, &encode_layers(range_deletes)),
+            (Part::PageSums, &self.out.end_records()),
         ] {
             footer.extents[part as usize] = self.out.append_part(self.salt, bytes)?;
         }

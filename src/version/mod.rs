@@ -13,9 +13,9 @@ use std::sync::Arc;
 pub use manifest::{Manifest, TableListing};
 
 use self::locator::TableLocator;
-use crate::entry::KeyRange;
+use crate::entry::{Direction, KeyRange, is_below};
 use crate::fs::FileId;
-use crate::sstable::Table;
+use crate::sstable::{RunCursor, Table};
 
 /// Tables in order of age, oldest first.
 pub type Level = Vec<Arc<Table>>;
@@ -23,6 +23,7 @@ pub type Level = Vec<Arc<Table>>;
 /// Tables that are sorted by key and do not overlap.
 pub struct Run {
     pub tables: Vec<Arc<Table>>,
+    has_range_deletes: bool,
 }
 
 impl Run {
@@ -35,9 +36,10 @@ impl Run {
             let beneath = runs.iter().rposition(|run| !run.overlapping(range).is_empty());
             let index = beneath.map_or(0, |beneath| beneath + 1);
             if index == runs.len() {
-                runs.push(Self { tables: Vec::new() });
+                runs.push(Self { tables: Vec::new(), has_range_deletes: false });
             }
-            let tables = &mut runs[index].tables;
+            let Self { tables, has_range_deletes } = &mut runs[index];
+            *has_range_deletes |= table.summary().range_deletes > 0;
             tables.insert(
                 tables.partition_point(|other| other.summary().range.start < range.start),
                 table.clone(),
@@ -47,12 +49,20 @@ impl Run {
         runs
     }
 
+    /// A cursor over the tables that overlap `range`, if any do.
     #[inline]
-    pub fn overlapping(&self, range: &KeyRange) -> &[Arc<Table>] {
-        let tables = &self.tables;
-        let rest =
-            &tables[tables.partition_point(|table| table.summary().range.end <= range.start)..];
-        &rest[..rest.partition_point(|table| table.summary().range.start < range.end)]
+    pub fn cursor(&self, range: &KeyRange, direction: Direction) -> Option<RunCursor<'_>> {
+        let tables = self.overlapping(range);
+        let new =
+            if self.has_range_deletes { RunCursor::new } else { RunCursor::without_range_deletes };
+        (!tables.is_empty()).then(|| new(tables, direction))
+    }
+
+    #[inline]
+    fn overlapping(&self, range: &KeyRange) -> &[Arc<Table>] {
+        let ends_before = |table: &Arc<Table>| !is_below(&range.start, &table.summary().range.end);
+        let rest = &self.tables[self.tables.partition_point(ends_before)..];
+        &rest[..rest.partition_point(|table| is_below(&table.summary().range.start, &range.end))]
     }
 }
 
