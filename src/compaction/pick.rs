@@ -17,6 +17,13 @@ const URGENT: f64 = 1.5;
 /// Level 0 is due at this many tables, even if they do not overlap.
 const LEVEL_0_TABLES: usize = 4 * STACK_DEPTH;
 
+/// Scans are content with a stack this deep.
+const SCANNED_DEPTH: usize = 2;
+/// A seek in one more table costs about three times as much as merging a key, or this many bytes.
+const BYTES_PER_SEEK: u64 = 256;
+/// The fixed cost of a job, in seeks.
+const SEEKS_PER_JOB: u64 = 20_000;
+
 pub enum Job {
     /// Changes only the manifest.
     Rearrange(Edit),
@@ -31,8 +38,8 @@ pub fn pick(version: &Version, limits: Limits, horizon: &Horizon) -> Result<Opti
         return Ok(Some(Job::Rearrange(edit)));
     }
     let stacks = Stacks::new(version, limits);
-    let merge =
-        || fullest(&stacks).map(|stack| relieve(&stacks, stack)).or_else(|| gather_scraps(&stacks));
+    let due = || fullest(&stacks).or_else(|| stacks.levels.iter().flatten().find(hinders_scans));
+    let merge = || due().map(|stack| relieve(&stacks, stack)).or_else(|| gather_scraps(&stacks));
     Ok(resize(&stacks).map(Job::Rearrange).or_else(|| merge().map(Job::Merge)))
 }
 
@@ -113,6 +120,15 @@ fn fullest<'s>(stacks: &'s Stacks) -> Option<&'s Stack> {
         stacks.levels[level].iter().max_by_key(|stack| stack.bulk.size_bytes)
     };
     urgent.or_else(due).or_else(in_crowded_level)
+}
+
+/// Whether scans have lost a few times as long to the stack's depth as its merge would take.
+fn hinders_scans(stack: &&Stack) -> bool {
+    let seeks: u64 = stack.tables.iter().map(|table| table.seeks()).sum();
+    let Bulk { size_bytes, keys } = stack.bulk;
+    stack.depth > SCANNED_DEPTH
+        && seeks - seeks / stack.depth as u64
+            >= keys.max(size_bytes / BYTES_PER_SEEK) + SEEKS_PER_JOB
 }
 
 fn relieve(stacks: &Stacks, stack: &Stack) -> MergeJob {

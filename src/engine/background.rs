@@ -160,7 +160,7 @@ impl Engine {
     fn compaction_loop(&self, committer: &Committer) -> Result<()> {
         give_way(COMPACTION_NICENESS);
         // The first tick is longer, to leave the disk to the application as it starts.
-        let (mut next_tick, mut logged_bytes) = (Instant::now() + 3 * TICK, 0);
+        let (mut next_tick, mut logged_bytes, mut seeks) = (Instant::now() + 3 * TICK, 0, 0);
         loop {
             while self.compaction_step(committer)? {}
             while !self
@@ -176,7 +176,9 @@ impl Engine {
                 };
                 let reclaimed = self.reclaim_in_background(committer, activity)?;
                 next_tick = Instant::now() + TICK;
-                if reclaimed {
+                let all_seeks =
+                    self.view.version().tables().map(|table| table.seeks()).sum::<u64>();
+                if std::mem::replace(&mut seeks, all_seeks) != all_seeks || reclaimed {
                     break;
                 }
             }

@@ -179,6 +179,7 @@ impl<'a> RunCursor<'a> {
             self.upcoming = aim.narrow();
         }
         if let Some(records) = &self.records {
+            records.table.seeks.count();
             records.prefetch(self.upcoming.start..self.upcoming.end + RECORDS_AFTER_SEEK);
         }
     }

@@ -11,6 +11,7 @@ mod pages;
 mod record;
 mod salvage;
 mod seek_index;
+mod seeks;
 mod table;
 mod verify;
 mod writer;

@@ -11,6 +11,7 @@ use super::offsets::{Offsets, OffsetsShape};
 use super::pages::Pages;
 use super::record::TableEntry;
 use super::seek_index::{self, SeekIndex};
+use super::seeks::SeekCounter;
 use crate::codec::checksum;
 use crate::entry::{Entry, Layer, RangeDelete, Seq};
 use crate::error::{Error, Result};
@@ -52,6 +53,7 @@ pub struct Table {
     /// If so, faults read ahead by themselves. Asking costs time even for pages that are cached.
     has_long_records: bool,
     path: PathBuf,
+    pub(super) seeks: SeekCounter,
 }
 
 impl Table {
@@ -97,6 +99,7 @@ impl Table {
             mapping,
             has_long_records,
             path: file.path().to_owned(),
+            seeks: SeekCounter::default(),
         })
     }
 
@@ -131,6 +134,11 @@ impl Table {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// About how many scans have started here since the table was opened.
+    pub fn seeks(&self) -> u64 {
+        self.seeks.estimate()
     }
 
     /// The whole file, unchecked.
