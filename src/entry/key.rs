@@ -91,9 +91,16 @@ fn end_of_prefix(mut prefix: StoredKey) -> Slice {
     prefix[..=last].into()
 }
 
+#[inline]
 pub fn common_prefix_len(a: &[u8], b: &[u8]) -> usize {
     let (a_words, b_words) = (a.as_chunks::<8>().0, b.as_chunks::<8>().0);
-    let whole = 8 * a_words.iter().zip(b_words).take_while(|(a, b)| a == b).count();
+    for (index, (a, b)) in a_words.iter().zip(b_words).enumerate() {
+        let difference = u64::from_le_bytes(*a) ^ u64::from_le_bytes(*b);
+        if difference != 0 {
+            return 8 * index + difference.trailing_zeros() as usize / 8;
+        }
+    }
+    let whole = 8 * a_words.len().min(b_words.len());
     whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
 }
 

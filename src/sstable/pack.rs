@@ -28,6 +28,8 @@ const MIN_VALUE_BYTES: usize = 32;
 const DICTIONARY_BYTES: usize = 48 << 10;
 /// With the dictionary, this fills the 64 KiB that an LZ4 match can reach back.
 const SHORT_VALUE_BYTES: usize = 16 << 10;
+/// A word can be read at any 16-bit position.
+const WINDOW_BYTES: usize = DICTIONARY_BYTES + SHORT_VALUE_BYTES + MIN_MATCH;
 const HASH_BITS: u32 = 13;
 const MIN_MATCH: usize = 4;
 /// LZ4 wants a block to end in five literals, and its last match to start twelve bytes before that end.
@@ -111,44 +113,45 @@ impl Packer {
 /// Finds matches for a short value in the dictionary and in the value itself.
 struct Matcher {
     /// Room for the dictionary, then the value.
-    window: Vec<u8>,
+    window: Box<[u8; WINDOW_BYTES]>,
     dictionary_start: usize,
     needed_from: usize,
     seen_bytes: usize,
     /// Positions in the window, by the hash of the four bytes there. Stale ones fail to match.
-    in_dictionary: Box<[u16]>,
-    in_value: Box<[u16]>,
+    in_dictionary: Box<[u16; 1 << HASH_BITS]>,
+    in_value: Box<[u16; 1 << HASH_BITS]>,
 }
 
 impl Matcher {
     fn new() -> Self {
         Self {
-            window: vec![0; DICTIONARY_BYTES],
+            window: zeros(),
             dictionary_start: DICTIONARY_BYTES,
             needed_from: DICTIONARY_BYTES,
             seen_bytes: 0,
-            in_dictionary: vec![0; 1 << HASH_BITS].into(),
-            in_value: vec![0; 1 << HASH_BITS].into(),
+            in_dictionary: zeros(),
+            in_value: zeros(),
         }
     }
 
     /// Writes `value` as an LZ4 block, and returns the lowest position that the block refers to.
     fn encode(&mut self, value: &[u8], out: &mut Vec<u8>) -> usize {
-        self.window.truncate(DICTIONARY_BYTES);
-        self.window.extend_from_slice(value);
-        let window = &self.window[..];
-        let matchable = &window[..window.len() - END_LITERALS];
+        let end = DICTIONARY_BYTES + value.len();
+        self.window[DICTIONARY_BYTES..end].copy_from_slice(value);
+        let window = &*self.window;
+        let matchable = &window[..end - END_LITERALS];
         let (mut literals_from, mut position) = (DICTIONARY_BYTES, DICTIONARY_BYTES);
         let mut lowest = DICTIONARY_BYTES;
-        while position + END_WITHOUT_MATCH < window.len() {
+        while position + END_WITHOUT_MATCH < end {
             let word = word_at(window, position);
             let hash = hash(word);
             let candidates = [self.in_dictionary[hash], self.in_value[hash]].map(usize::from);
             self.in_value[hash] = position as u16;
             let (mut source, mut len) = (0, 0);
             for candidate in candidates {
-                if (self.dictionary_start..position).contains(&candidate)
-                    && word_at(window, candidate) == word
+                // The word comes first: it nearly always differs, so that branch is predicted.
+                if word_at(window, candidate) == word
+                    && (self.dictionary_start..position).contains(&candidate)
                 {
                     let candidate_len =
                         common_prefix_len(&window[candidate..], &matchable[position..]);
@@ -175,7 +178,7 @@ impl Matcher {
             position += len;
             literals_from = position;
         }
-        put_literals(out, &window[literals_from..], 0);
+        put_literals(out, &window[literals_from..end], 0);
         lowest
     }
 
@@ -196,8 +199,13 @@ impl Matcher {
     }
 }
 
+/// Made on the heap, since a thread's stack may be small.
+fn zeros<T: Copy + Default + std::fmt::Debug, const N: usize>() -> Box<[T; N]> {
+    vec![T::default(); N].try_into().expect("it has that length")
+}
+
 #[inline]
-fn word_at(window: &[u8], position: usize) -> u32 {
+fn word_at(window: &[u8; WINDOW_BYTES], position: usize) -> u32 {
     u32::from_le_bytes(*window[position..].first_chunk().expect("a word starts before the end"))
 }
 
