@@ -43,13 +43,10 @@ impl Load {
         let checked = CheckedInput::read(Input::open(&self.file)?, &dialect, &self.location.dir)?;
         // New keyspaces then need no sync each: the commit makes them durable with the rows.
         let db = self.location.builder().durability(Durability::Buffered).open()?;
+        let (keyspaces, lines) = (checked.keyspaces(), checked.rows());
         let rows = checked.apply(&db)?;
         db.close()?;
-        self.format.print(&Loaded {
-            rows,
-            keyspaces: checked.keyspaces(),
-            repeated_keys: checked.rows() - rows,
-        })
+        self.format.print(&Loaded { rows, keyspaces, repeated_keys: lines - rows })
     }
 }
 

@@ -20,7 +20,7 @@ const PIECE_BYTES: usize = 1 << 20;
 const PIECES_AHEAD: usize = 2;
 
 /// Passes the latest row of each key to `visit`, in key order. The merge runs on another thread.
-pub fn for_each_row(runs: &[Run], mut visit: impl FnMut(Row<'_>) -> Result<()>) -> Result<()> {
+pub fn for_each_row(runs: Vec<Run>, mut visit: impl FnMut(Row<'_>) -> Result<()>) -> Result<()> {
     thread::scope(|scope| {
         let (sender, pieces) = mpsc::sync_channel(PIECES_AHEAD);
         let merging = scope.spawn(move || merge(runs, &sender));
@@ -31,14 +31,15 @@ pub fn for_each_row(runs: &[Run], mut visit: impl FnMut(Row<'_>) -> Result<()>) 
     })
 }
 
-fn merge(runs: &[Run], pieces: &SyncSender<Vec<u8>>) -> Result<()> {
+fn merge(runs: Vec<Run>, pieces: &SyncSender<Vec<u8>>) -> Result<()> {
     let buffer_bytes =
         (BUFFERS_BYTES / runs.len().max(1)).clamp(LEAST_BUFFER_BYTES, MOST_BUFFER_BYTES);
     let mut heads = BinaryHeap::new();
     for run in runs {
+        let first_line = run.first_line;
         let mut reader = run.read(buffer_bytes);
         if reader.advance()? {
-            heads.push(Box::new(Head { reader, first_line: run.first_line }));
+            heads.push(Box::new(Head { reader, first_line }));
         }
     }
     let (mut piece, mut last_start) = (Vec::new(), None);
@@ -63,27 +64,27 @@ fn merge(runs: &[Run], pieces: &SyncSender<Vec<u8>>) -> Result<()> {
 }
 
 /// The greatest has the least key, and among equal keys the latest line.
-struct Head<'a> {
-    reader: RunReader<'a>,
+struct Head {
+    reader: RunReader,
     first_line: u64,
 }
 
-impl Ord for Head<'_> {
+impl Ord for Head {
     fn cmp(&self, other: &Self) -> Ordering {
         other.reader.key().cmp(self.reader.key()).then(self.first_line.cmp(&other.first_line))
     }
 }
 
-impl PartialOrd for Head<'_> {
+impl PartialOrd for Head {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Head<'_> {
+impl PartialEq for Head {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Head<'_> {}
+impl Eq for Head {}

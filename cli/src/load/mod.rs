@@ -73,12 +73,12 @@ impl CheckedInput {
     }
 
     /// Commits the last row of each key, and returns how many those were.
-    pub fn apply(&self, db: &Database) -> Result<u64> {
+    pub fn apply(self, db: &Database) -> Result<u64> {
         let bar = progress::bar("loading", Unit::Items, Some(self.rows()));
         let keyspaces =
             self.runs.keys().map(|name| db.keyspace(name)).collect::<Result<Vec<_>, _>>()?;
         let (mut load, mut rows) = (db.bulk_load(), 0);
-        for (keyspace, runs) in keyspaces.iter().zip(self.runs.values()) {
+        for (keyspace, runs) in keyspaces.iter().zip(self.runs.into_values()) {
             merge::for_each_row(runs, |row| {
                 match row.expires_at {
                     Some(time) => load.insert_until(keyspace, row.key, row.value, time)?,

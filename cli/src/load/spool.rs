@@ -4,13 +4,15 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 
 const WRITE_BYTES: usize = 256 << 10;
+/// A spool starts a new file once one holds this much, and an eighth of all before it.
+const LEAST_FILE_BYTES: u64 = 24 << 20;
 
 /// A row whose key and value are within the library's limits.
 pub struct Row<'a> {
@@ -99,22 +101,25 @@ pub struct Run {
 
 impl Run {
     /// The run's spool must have been flushed.
-    pub fn read(&self, buffer_bytes: usize) -> RunReader<'_> {
+    pub fn read(self, buffer_bytes: usize) -> RunReader {
         let capacity = (self.extent.end - self.extent.start).min(buffer_bytes as u64) as usize;
         let input = BufReader::with_capacity(
             capacity,
-            ReadAt { file: &self.file, offset: self.extent.start },
+            ReadAt { file: self.file, offset: self.extent.start },
         );
         RunReader { input, rows_left: self.rows, header: Header::default(), key: Vec::new() }
     }
 }
 
-/// Writes runs to a file that has no name, and so is gone however the program ends.
+/// Writes runs to files that have no name, and so are gone however the program ends. Each goes
+/// when its last run has been read, so the tables of a sorted load take over its space.
 pub struct Spool {
+    dir: PathBuf,
     file: Arc<File>,
     /// Where the buffer's bytes belong.
     offset: u64,
     buffer: Vec<u8>,
+    earlier_files_bytes: u64,
 }
 
 impl Spool {
@@ -122,10 +127,14 @@ impl Spool {
     /// is often in memory.
     pub fn near(dir: &Path) -> Result<Self> {
         let dir = path::absolute(dir)?;
-        let nearest = dir.ancestors().find(|ancestor| ancestor.is_dir()).unwrap_or(&dir);
-        let file = tempfile::tempfile_in(nearest)
-            .with_context(|| format!("cannot create a temporary file in {nearest:?}"))?;
-        Ok(Self { file: Arc::new(file), offset: 0, buffer: Vec::new() })
+        let dir = dir.ancestors().find(|ancestor| ancestor.is_dir()).unwrap_or(&dir).to_owned();
+        Ok(Self {
+            file: nameless_file_in(&dir)?,
+            dir,
+            offset: 0,
+            buffer: Vec::new(),
+            earlier_files_bytes: 0,
+        })
     }
 
     pub fn write_run<'r>(
@@ -133,6 +142,11 @@ impl Spool {
         first_line: u64,
         rows: impl ExactSizeIterator<Item = Stored<'r>>,
     ) -> Result<Run> {
+        if self.position() >= LEAST_FILE_BYTES.max(self.earlier_files_bytes / 8) {
+            self.flush()?;
+            self.earlier_files_bytes += std::mem::take(&mut self.offset);
+            self.file = nameless_file_in(&self.dir)?;
+        }
         let (start, count) = (self.position(), rows.len() as u64);
         for row in rows {
             self.buffer.extend_from_slice(row.bytes);
@@ -157,15 +171,20 @@ impl Spool {
     }
 }
 
+fn nameless_file_in(dir: &Path) -> Result<Arc<File>> {
+    let file = tempfile::tempfile_in(dir);
+    Ok(Arc::new(file.with_context(|| format!("cannot create a temporary file in {dir:?}"))?))
+}
+
 /// Holds one key at a time. Values stay in the file until their turn, as each may be huge.
-pub struct RunReader<'a> {
-    input: BufReader<ReadAt<'a>>,
+pub struct RunReader {
+    input: BufReader<ReadAt>,
     rows_left: u64,
     header: Header,
     key: Vec<u8>,
 }
 
-impl RunReader<'_> {
+impl RunReader {
     /// Moves to the next row, if there is one. The row before must have been taken.
     pub fn advance(&mut self) -> Result<bool> {
         if self.rows_left == 0 {
@@ -197,12 +216,12 @@ impl RunReader<'_> {
 const CANNOT_READ: &str = "cannot read the load's temporary file";
 
 /// Reads a shared file from a position of its own.
-struct ReadAt<'a> {
-    file: &'a File,
+struct ReadAt {
+    file: Arc<File>,
     offset: u64,
 }
 
-impl Read for ReadAt<'_> {
+impl Read for ReadAt {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read_at(buffer, self.offset).inspect(|&read| self.offset += read as u64)
     }
