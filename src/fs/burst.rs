@@ -16,8 +16,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// A burst begins with this many appends within one lease.
 const APPENDS_IN_A_BURST: u32 = 32;
-/// How long a window is trusted, in nanoseconds.
-const LEASE: i64 = 20_000_000;
+/// How long a window is trusted.
+const LEASE_NANOS: i64 = 20_000_000;
 /// For a longer append, the zeros would cost as much as the system call.
 const MAX_APPEND_BYTES: usize = 4 << 10;
 const FIRST_WINDOW_BYTES: usize = 32 << 10;
@@ -68,13 +68,13 @@ impl Burst {
         self.window = 0..0;
         let now = now();
         if now >= self.lease_end || len > MAX_APPEND_BYTES || self.syncs > 0 {
-            (self.lease_end, self.appends) = (now + LEASE, 0);
+            (self.lease_end, self.appends) = (now + LEASE_NANOS, 0);
             self.next_window_bytes = FIRST_WINDOW_BYTES;
         }
         self.appends += 1;
         if self.appends >= APPENDS_IN_A_BURST {
             // Without a window, plain writes go on, and report whatever is wrong.
-            self.lease_end = self.open_window(file, end).map_or(now, |()| now + LEASE);
+            self.lease_end = self.open_window(file, end).map_or(now, |()| now + LEASE_NANOS);
         }
     }
 
@@ -125,4 +125,75 @@ fn overwrites_in_place(file: &File) -> bool {
 fn now() -> i64 {
     let time = clock_gettime(ClockId::MonotonicCoarse);
     time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// Appends as a real file does, and remembers what it was given.
+    struct Log {
+        file: File,
+        burst: Burst,
+        expected: Vec<u8>,
+    }
+
+    impl Log {
+        fn new() -> Self {
+            Self {
+                file: tempfile::tempfile().unwrap(),
+                burst: Burst::default(),
+                expected: Vec::new(),
+            }
+        }
+
+        /// Says whether the bytes went through the map.
+        fn append(&mut self, bytes: &[u8]) -> bool {
+            let offset = self.expected.len() as u64;
+            self.expected.extend_from_slice(bytes);
+            let stored = self.burst.store(bytes, offset);
+            if !stored {
+                self.file.write_all_at(bytes, offset).unwrap();
+                self.burst.note_written(&self.file, bytes.len(), self.expected.len() as u64);
+            }
+            stored
+        }
+
+        fn bursts(&mut self) -> bool {
+            (0..5000).any(|_| self.append(b"row"))
+        }
+    }
+
+    #[test]
+    fn the_file_holds_every_append_and_then_only_zeros() {
+        let (mut log, mut random) = (Log::new(), fastrand::Rng::with_seed(1));
+        let mut noise = vec![0; 3 * MAX_WINDOW_BYTES];
+        random.fill(&mut noise);
+        while log.expected.len() < 2 * SPAN_BYTES + MAX_WINDOW_BYTES {
+            let longest =
+                [noise.len(), 2 * MAX_APPEND_BYTES, 900][random.usize(..3000).div_ceil(3).min(2)];
+            log.append(&noise[noise.len() - random.usize(1..longest)..]);
+        }
+        let mut found = vec![0; log.file.metadata().unwrap().len() as usize];
+        log.file.read_exact_at(&mut found, 0).unwrap();
+        let (appended, after) = found.split_at(log.expected.len());
+        assert!(appended == log.expected && after.iter().all(|&byte| byte == 0));
+    }
+
+    #[test]
+    fn a_pause_or_a_sync_ends_the_use_of_the_map() {
+        let mut log = Log::new();
+        let may_burst = overwrites_in_place(&log.file);
+        assert_eq!(log.bursts(), may_burst);
+        std::thread::sleep(Duration::from_nanos(2 * LEASE_NANOS as u64));
+        assert!(!log.append(b"late"));
+
+        assert_eq!(log.bursts(), may_burst);
+        log.burst.begin_sync();
+        assert!(!log.bursts());
+        log.burst.end_sync();
+        assert_eq!(log.bursts(), may_burst);
+    }
 }

@@ -24,11 +24,14 @@ impl Table {
             );
         }
         let hasher = KeyHasher::new(self.hash_seed());
+        let records = self.records()?;
+        let mut previous_key = None;
+        // The cursor reads ahead, but may trust a page where a get would check the record.
         let mut cursor = RunCursor::new(std::slice::from_ref(self), Direction::Forward);
         cursor.seek(&[])?;
-        let mut previous_key = None;
-        while let Some(newest) = cursor.entry() {
-            let (key, ordinal) = (newest.key(), newest.ordinal());
+        while let Some(ordinal) = cursor.entry().map(|entry| entry.ordinal()) {
+            let newest = records.entry(ordinal)?;
+            let key = newest.key();
             if previous_key.replace(key) >= Some(key) || !self.summary().range.contains(key) {
                 return Err(newest.damage("a key is out of order"));
             }
@@ -49,6 +52,11 @@ impl Table {
             }
             cursor.advance()?;
         }
-        Ok(())
+        match self.pages()?.check(0..self.summary().data_bytes as usize, 0..0) {
+            Some(_) => Ok(()),
+            None => {
+                Err(self.damage_in(Part::PageSums, "a page of sound records fails its checksum"))
+            }
+        }
     }
 }

@@ -11,6 +11,7 @@ mod processes;
 mod races;
 mod reads;
 mod repair;
+mod scans;
 mod shapes;
 mod support;
 mod transactions;

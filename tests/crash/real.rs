@@ -106,13 +106,21 @@ fn kill_nine_loses_no_acknowledged_write() {
 #[test]
 #[ignore = "a program for .ci/real-disks: fills the file system that CHASTKA_DIR is on"]
 fn filler() {
+    fill_up(Durability::Sync, 50_000, 1 << 20);
+    // Short unsynced writes go through a map where they can, and here the log meets the end first.
+    fill_up(Durability::Buffered, 1000, 16 << 20);
+    fill_up(Durability::Interval(Duration::from_millis(5)), 1000, 1 << 20);
+}
+
+fn fill_up(durability: Durability, value_bytes: usize, memtable_bytes: usize) {
     let (directory, ballast) = (given_directory().join("db"), given_directory().join("ballast"));
-    let mut noise = vec![0; 24 << 20];
+    let mut noise = vec![0; (8 << 20) + 2 * memtable_bytes.max(8 << 20)];
     fastrand::Rng::with_seed(0).fill(&mut noise);
     fs::write(&ballast, &noise).unwrap();
     fs::File::open(&ballast).unwrap().sync_all().unwrap();
-    let value = |number: u32| &noise[number as usize % 1000..][..50_000];
-    let open = || builder(&directory).memtable_size(1 << 20).table_size(1 << 20).open().unwrap();
+    let value = |number: u32| &noise[number as usize * value_bytes % (8 << 20)..][..value_bytes];
+    let settings = builder(&directory).durability(durability).memtable_size(memtable_bytes);
+    let open = || settings.clone().table_size(1 << 20).open().unwrap();
     let check = |db: &Database, count: u32| {
         let rows = db.keyspace("rows").unwrap();
         for number in 0..count {
@@ -123,7 +131,8 @@ fn filler() {
     let db = open();
     let rows = db.keyspace("rows").unwrap();
     let insert = |number: u32| rows.insert(number.to_be_bytes(), value(number));
-    let failure = (0..20_000).find_map(|number| Some((number, insert(number).err()?)));
+    let failure = (0..(1 << 30) / value_bytes as u32)
+        .find_map(|number| Some((number, insert(number).err()?)));
     let (count, error) = failure.expect("a gigabyte fitted, so this is no small file system");
     let is_full =
         matches!(&error, Error::Io { source, .. } if source.kind() == ErrorKind::StorageFull);
@@ -131,12 +140,16 @@ fn filler() {
     check(&db, count);
     drop((rows, db));
 
-    fs::remove_file(&ballast).unwrap();
     // Some file systems hand out freed space only once its release is durable.
-    fs::File::open(given_directory()).unwrap().sync_all().unwrap();
+    let release = || fs::File::open(given_directory()).unwrap().sync_all().unwrap();
+    fs::remove_file(&ballast).unwrap();
+    release();
     let db = open();
     check(&db, count);
     db.keyspace("rows").unwrap().insert("with room", "again").unwrap();
     db.verify().unwrap();
-    println!("{count} rows, then: {error}");
+    println!("{durability:?}: {count} rows, then: {error}");
+    drop(db);
+    fs::remove_dir_all(&directory).unwrap();
+    release();
 }
