@@ -1,22 +1,20 @@
 //! Takes a quick run of small appends through a map, which spares each of them a system call.
 //!
-//! Either way the bytes are in the operating system's cache, and outlive the process. But a store
-//! to a map cannot return an error, only raise a signal. So a store goes only where nothing is left
-//! to fail:
-//! - The file system overwrites in place, so a page that has been written needs no more space.
-//! - A `write` has just filled the page with zeros, so it is in memory and has its space.
-//! - No sync has begun since, which could lose the page to a failing disk.
+//! Either way the bytes are in the operating system's cache, and outlive the process. A `write` of
+//! zeros first claims a window of the file, so a full disk is met there. If a store fails all the
+//! same, the append is made again by `write`, which says what is wrong.
 
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use memmap2::{MmapOptions, MmapRaw};
 use rustix::time::{ClockId, clock_gettime};
+
+use super::guarded::GuardedMap;
 
 /// A burst begins with this many appends within one lease.
 const APPENDS_IN_A_BURST: u32 = 32;
-/// How long a window is trusted.
+/// How long a window is used. Slower writers call `write`, and so hear of a failed disk at once.
 const LEASE_NANOS: i64 = 20_000_000;
 /// For a longer append, the zeros would cost as much as the system call.
 const MAX_APPEND_BYTES: usize = 4 << 10;
@@ -30,7 +28,7 @@ const SPAN_BYTES: usize = 16 << 20;
 /// A map that reaches past the end of the file.
 struct Span {
     offset: u64,
-    map: MmapRaw,
+    map: GuardedMap,
 }
 
 /// The appends to one file. Each must follow the one before it.
@@ -42,8 +40,6 @@ pub struct Burst {
     lease_end: i64,
     appends: u32,
     next_window_bytes: usize,
-    /// Syncs that are running, or have failed.
-    syncs: u32,
 }
 
 impl Burst {
@@ -52,22 +48,21 @@ impl Burst {
     #[inline]
     pub fn store(&mut self, bytes: &[u8], offset: u64) -> bool {
         let fits = self.window.start <= offset && offset + bytes.len() as u64 <= self.window.end;
-        let Some(span) = self.span.as_ref().filter(|_| fits && now() < self.lease_end) else {
+        let Some(span) = self.span.as_mut().filter(|_| fits && now() < self.lease_end) else {
             return false;
         };
-        // SAFETY: the window lies within both the map and the file, and no reference points into it.
-        unsafe {
-            let place = span.map.as_mut_ptr().add((offset - span.offset) as usize);
-            place.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        let stored = span.map.store((offset - span.offset) as usize, bytes);
+        if !stored {
+            *self = Self::default();
         }
-        true
+        stored
     }
 
     /// Counts an append of `len` bytes that reached `end`, and opens a window there if it is time.
     pub fn note_written(&mut self, file: &File, len: usize, end: u64) {
         self.window = 0..0;
         let now = now();
-        if now >= self.lease_end || len > MAX_APPEND_BYTES || self.syncs > 0 {
+        if now >= self.lease_end || len > MAX_APPEND_BYTES {
             (self.lease_end, self.appends) = (now + LEASE_NANOS, 0);
             self.next_window_bytes = FIRST_WINDOW_BYTES;
         }
@@ -78,14 +73,9 @@ impl Burst {
         }
     }
 
-    pub fn begin_sync(&mut self) {
-        (self.window, self.lease_end) = (0..0, 0);
-        self.syncs += 1;
-    }
-
-    /// Only for a sync that has succeeded.
-    pub fn end_sync(&mut self) {
-        self.syncs -= 1;
+    /// A sync ends a burst, so that a log that is synced at every write never has one.
+    pub fn end(&mut self) {
+        self.lease_end = 0;
     }
 
     fn open_window(&mut self, file: &File, start: u64) -> Option<()> {
@@ -97,6 +87,7 @@ impl Burst {
         if !self.span.as_ref().is_some_and(holds) {
             self.span = Some(Span::map(file, start)?);
         }
+        GuardedMap::is_guarded().then_some(())?;
         file.write_all_at(&ZEROS[..(end - start) as usize], start).ok()?;
         self.window = start..end;
         Some(())
@@ -104,20 +95,19 @@ impl Burst {
 }
 
 impl Span {
-    fn map(file: &File, offset: u64) -> Option<Self> {
-        if !overwrites_in_place(file) {
-            return None;
-        }
-        let map = MmapOptions::new().offset(offset).len(SPAN_BYTES).map_raw(file).ok()?;
-        Some(Self { offset, map })
+    fn map(file: &File, start: u64) -> Option<Self> {
+        let offset = start - start % MAX_WINDOW_BYTES as u64;
+        overwrites_in_place(file).then_some(())?;
+        Some(Self { offset, map: GuardedMap::new(file, offset, SPAN_BYTES)? })
     }
 }
 
-/// XFS does not, once a copy of the file shares its blocks; btrfs and ZFS never do.
+/// Where it does, the zeros hold the space for what is stored over them.
 fn overwrites_in_place(file: &File) -> bool {
     const EXT4: u32 = 0xef53;
+    const XFS: u32 = 0x5846_5342;
     const TMPFS: u32 = 0x0102_1994;
-    rustix::fs::fstatfs(file).is_ok_and(|found| matches!(found.f_type as u32, EXT4 | TMPFS))
+    rustix::fs::fstatfs(file).is_ok_and(|found| matches!(found.f_type as u32, EXT4 | XFS | TMPFS))
 }
 
 /// Nanoseconds by the clock that is cheapest to read.
@@ -191,9 +181,8 @@ mod tests {
         assert!(!log.append(b"late"));
 
         assert_eq!(log.bursts(), may_burst);
-        log.burst.begin_sync();
-        assert!(!log.bursts());
-        log.burst.end_sync();
+        log.burst.end();
+        assert!(!log.append(b"after a sync"));
         assert_eq!(log.bursts(), may_burst);
     }
 }

@@ -7,6 +7,8 @@
 #[cfg(target_os = "linux")]
 mod burst;
 mod directory;
+#[cfg(target_os = "linux")]
+mod guarded;
 mod real;
 
 use std::ffi::OsString;

@@ -103,11 +103,8 @@ impl File for RealFile {
 
     fn sync(&self) -> io::Result<()> {
         #[cfg(target_os = "linux")]
-        self.burst.lock().begin_sync();
-        self.file.sync_data()?;
-        #[cfg(target_os = "linux")]
-        self.burst.lock().end_sync();
-        Ok(())
+        self.burst.lock().end();
+        self.file.sync_data()
     }
 
     #[cfg(target_os = "linux")]
