@@ -92,6 +92,8 @@ pub trait Mapping: Send + Sync {
     fn bytes(&self) -> &[u8];
     /// A hint that `range` is about to be read. Without it, a fault reads one page.
     fn read_ahead(&self, _range: Range<usize>) {}
+    /// As [`Self::read_ahead`], but nearly free while this thread's reads find their pages cached.
+    fn read_ahead_if_cold(&self, _range: Range<usize>) {}
     /// A hint that most reads will be long, so that every fault should read many pages.
     fn expect_long_reads(&self) {}
 }

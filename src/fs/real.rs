@@ -1,5 +1,6 @@
 //! The operating system's file system.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -146,6 +147,20 @@ impl Mapping for Mmap {
         let _ = self.advise(Advice::Normal);
     }
 
+    fn read_ahead_if_cold(&self, range: Range<usize>) {
+        // Asking is a system call, so after a run of cached pages it is done only now and then.
+        const WARM_RUN: u32 = 16;
+        const WARM_INTERVAL: u32 = 64;
+        thread_local!(static SINCE_COLD: Cell<u32> = const { Cell::new(0) });
+        let calls = SINCE_COLD.replace(SINCE_COLD.get().wrapping_add(1));
+        if (calls < WARM_RUN || calls.is_multiple_of(WARM_INTERVAL))
+            && self.get(range.end.wrapping_sub(1)).is_some_and(|last| !is_cached(last))
+        {
+            SINCE_COLD.set(0);
+            self.read_ahead(range);
+        }
+    }
+
     fn read_ahead(&self, range: Range<usize>) {
         // Linux cuts each request down to the device's read-ahead size.
         const REQUEST_BYTES: usize = 512 << 10;
@@ -154,4 +169,13 @@ impl Mapping for Mmap {
             let _ = self.advise_range(Advice::WillNeed, start, REQUEST_BYTES.min(end - start));
         }
     }
+}
+
+/// Whether a mapped byte can be read without the disk.
+fn is_cached(byte: &u8) -> bool {
+    let page = std::ptr::from_ref(byte).map_addr(|at| at - at % rustix::param::page_size());
+    let mut answer = 1u8;
+    // SAFETY: the call writes one byte, for the one page that is asked about.
+    unsafe { libc::mincore(page.cast_mut().cast(), 1, (&raw mut answer).cast()) };
+    answer & 1 == 1
 }

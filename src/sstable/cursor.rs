@@ -64,7 +64,7 @@ impl<'a> Records<'a> {
     }
 
     #[inline(always)]
-    fn bytes(&self, ordinals: Range<Ordinal>) -> Result<&'a [u8]> {
+    pub(super) fn bytes(&self, ordinals: Range<Ordinal>) -> Result<&'a [u8]> {
         self.between(self.edge(ordinals.start)..self.edge(ordinals.end))
     }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::cursor::Records;
 use super::footer::{Extent, Footer, Part, Summary, decode_layers};
 use super::offsets::{Offsets, OffsetsShape};
-use super::pages::Pages;
+use super::pages::{PAGE_BYTES, Pages};
 use super::record::TableEntry;
 use super::seek_index::{self, SeekIndex};
 use super::seeks::SeekCounter;
@@ -19,6 +19,8 @@ use crate::filter::frozen::{Cpu, Fingerprint, FrozenFilter, Ordinal, Shape};
 use crate::fs::{Directory, FileId, FileName, Mapping, OpenFile};
 use crate::slice::Memory;
 
+/// A get fetches this much of a record at once. A longer value is read ahead when it is asked for.
+const FETCHED_RECORD_BYTES: usize = 16 << 10;
 const LONG_RECORD_BYTES: u64 = 256 << 10;
 
 /// What the footer said, in the form that reads want.
@@ -191,7 +193,9 @@ impl Table {
         for slot in slots {
             let ordinal = filter.ordinal(slot);
             records.prefetch(ordinal..ordinal.saturating_add(1));
-            let entry = records.entry(ordinal)?;
+            let record = records.bytes(ordinal..ordinal.saturating_add(1))?;
+            self.fetch_together(&record[..record.len().min(FETCHED_RECORD_BYTES)]);
+            let entry = TableEntry::decode(self, ordinal, record)?;
             if entry.key() == key {
                 return Ok(Probe::Found(entry));
             }
@@ -332,6 +336,15 @@ impl Table {
         let offsets =
             OffsetsShape::new(summary.keys, summary.data_bytes, offsets).unwrap_or_default();
         self.layout.get_or_init(|| Layout { shape, extents, offsets, shared_len });
+    }
+
+    /// Has `bytes` come from the disk in one request, and not in a fault for each page.
+    #[inline(always)]
+    fn fetch_together(&self, bytes: &[u8]) {
+        if bytes.as_ptr().addr() % PAGE_BYTES + bytes.len() > PAGE_BYTES {
+            let start = self.offset_of(bytes);
+            self.mapping.read_ahead_if_cold(start..start + bytes.len());
+        }
     }
 
     #[inline(always)]
