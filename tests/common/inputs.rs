@@ -131,6 +131,10 @@ impl Inputs {
     pub fn timeless_change(&mut self, now: SystemTime) -> Change {
         match self.rng.u8(..64) {
             odds if odds < self.range_removals_in_64 => Change::RemoveRange(self.span()),
+            // An eighth as often as a range: a prefix tends to take most of the keys with it.
+            19 if self.rng.u8(..8) < self.range_removals_in_64 => {
+                Change::RemovePrefix(self.prefix())
+            }
             0..20 => Change::Remove(self.key()),
             _ => Change::Insert(self.key(), self.row(now)),
         }

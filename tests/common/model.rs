@@ -89,6 +89,7 @@ pub enum Change {
     InsertWithTtl(Bytes, Bytes, Duration),
     Remove(Bytes),
     RemoveRange(Span),
+    RemovePrefix(Bytes),
 }
 
 #[derive(Clone, Debug)]
@@ -142,6 +143,7 @@ impl Model {
             }
             Change::Remove(key) => _ = rows.remove(&key),
             Change::RemoveRange(span) => rows.retain(|key, _| !span.contains(key)),
+            Change::RemovePrefix(prefix) => rows.retain(|key, _| !key.starts_with(&prefix)),
         }
     }
 

@@ -19,6 +19,7 @@ macro_rules! write_to {
             }
             Change::Remove(key) => $target.remove($($keyspace,)? key),
             Change::RemoveRange(span) => $target.remove_range($($keyspace,)? span.bounds()),
+            Change::RemovePrefix(prefix) => $target.remove_prefix($($keyspace,)? prefix),
         }
     };
 }
