@@ -59,8 +59,8 @@ mod interleavings;
 
 pub use api::{
     Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keyspace,
-    LookupOutcome, LookupStep, Readable, ReverseCursor, Row, Snapshot, TableInfo, Transaction,
-    Writable,
+    LookupOutcome, LookupStep, PrefixRange, Readable, ReverseCursor, Row, Snapshot, TableInfo,
+    Transaction, Writable,
 };
 pub use commit::Durability;
 pub use engine::{

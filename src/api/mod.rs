@@ -25,7 +25,7 @@ pub use database::Database;
 pub use inspect::{FilterInfo, KeyInfo, LookupOutcome, LookupStep, TableInfo};
 pub use iter::{Cursor, Iter, ReverseCursor, Row};
 pub use keyspace::Keyspace;
-pub use range::KeyBounds;
+pub use range::{KeyBounds, PrefixRange};
 pub use readable::Readable;
 pub use snapshot::Snapshot;
 pub use transaction::Transaction;

@@ -66,7 +66,7 @@ impl KeyspaceId {
         let end = match end {
             Bound::Included(key) => key_after(&self.key(key)),
             Bound::Excluded(key) => self.key(key)[..].into(),
-            Bound::Unbounded => end_of_prefix(self.key(&[])),
+            Bound::Unbounded => end_of_stored_prefix(self.key(&[])),
         };
         KeyRange { start, end }
     }
@@ -74,7 +74,7 @@ impl KeyspaceId {
     /// The stored keys of the user's keys that begin with `prefix`.
     pub fn prefix_range(self, prefix: &[u8]) -> KeyRange {
         let start = self.key(prefix);
-        KeyRange { start: start[..].into(), end: end_of_prefix(start) }
+        KeyRange { start: start[..].into(), end: end_of_stored_prefix(start) }
     }
 }
 
@@ -85,10 +85,16 @@ pub fn key_after(key: &[u8]) -> Slice {
     next[..].into()
 }
 
-fn end_of_prefix(mut prefix: StoredKey) -> Slice {
-    let last = prefix.iter().rposition(|&byte| byte < 0xff).expect("an id ends below 0x80");
+/// The least key above all that begin with `prefix`, if there is one. It is made in place.
+#[inline]
+pub fn end_of_prefix(prefix: &mut [u8]) -> Option<&[u8]> {
+    let last = prefix.iter().rposition(|&byte| byte < 0xff)?;
     prefix[last] += 1;
-    prefix[..=last].into()
+    Some(&prefix[..=last])
+}
+
+fn end_of_stored_prefix(mut prefix: StoredKey) -> Slice {
+    end_of_prefix(&mut prefix).expect("an id ends below 0x80").into()
 }
 
 #[inline]

@@ -19,7 +19,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 pub use batch::{Change, Mark, WriteBatch, check_value};
 pub use key::{
     KeyRange, KeyspaceId, MAX_KEY_BYTES, RangeSet, StoredKey, abbreviate, check_key,
-    common_prefix_len, is_below, key_after,
+    common_prefix_len, end_of_prefix, is_below, key_after,
 };
 pub use merge::{Cursor, Direction, Head, Merge, Rank, SeekStep};
 pub use range_delete::{Layer, RangeDelete};

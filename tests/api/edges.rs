@@ -4,7 +4,7 @@ use std::ops::Bound::Excluded;
 
 use chastka::prelude::*;
 use chastka::sim::{Disk, Fault};
-use chastka::{Error, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use chastka::{Error, MAX_KEY_BYTES, MAX_VALUE_BYTES, PrefixRange};
 
 use crate::support::*;
 
@@ -63,6 +63,7 @@ fn a_prefix_of_0xff_bytes_gives_all_its_rows_in_reverse() {
                 found.eq(keys.iter().rev().filter(|key| key.starts_with(prefix))),
                 "{prefix:?}"
             );
+            assert_eq!(collect(rows.range(PrefixRange::new(prefix))), collect(rows.prefix(prefix)));
         }
     });
 }

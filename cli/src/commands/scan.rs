@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::ops::Bound;
 
 use anyhow::Result;
-use chastka::{Cursor, ReverseCursor, Row};
+use chastka::{Cursor, PrefixRange, ReverseCursor, Row};
 use clap::Args;
 
 use crate::arguments::{Encoding, KeyspaceName, Location};
@@ -57,7 +57,8 @@ impl Scan {
         let decode =
             |key: &Option<OsString>| key.as_ref().map(|key| self.encoding.key(key)).transpose();
         let prefix = decode(&self.prefix)?.unwrap_or_default();
-        let end = [decode(&self.to)?, first_key_past(&prefix)].into_iter().flatten().min();
+        let past_prefix = PrefixRange::new(&prefix).end().map(<[u8]>::to_vec);
+        let end = [decode(&self.to)?, past_prefix].into_iter().flatten().min();
         let start = decode(&self.from)?.unwrap_or_default().max(prefix);
         let range = (Bound::Included(start), end.map_or(Bound::Unbounded, Bound::Excluded));
 
@@ -96,10 +97,4 @@ impl Scan {
             out.push(b'\n');
         }
     }
-}
-
-/// The least key above all that begin with `prefix`, if there is one.
-fn first_key_past(prefix: &[u8]) -> Option<Vec<u8>> {
-    let last = prefix.iter().rposition(|&byte| byte < u8::MAX)?;
-    Some([&prefix[..last], &[prefix[last] + 1]].concat())
 }
