@@ -40,6 +40,11 @@ impl Status {
         if let Some(failure) = error.downcast_ref::<Failure>() {
             return failure.status;
         }
+        // A file was named in place of a directory, as when `load`'s arguments are swapped.
+        if error.root_cause().downcast_ref().map(io::Error::kind) == Some(ErrorKind::NotADirectory)
+        {
+            return Self::BadInput;
+        }
         match error.downcast_ref() {
             Some(chastka::Error::InvalidInput { .. }) => Self::BadInput,
             Some(chastka::Error::NotFound { .. }) => Self::Missing,

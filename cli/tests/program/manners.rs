@@ -57,6 +57,17 @@ fn a_mistyped_path_or_keyspace_creates_nothing() {
 }
 
 #[test]
+fn a_file_in_place_of_a_directory_is_a_bad_argument() {
+    let sandbox = Sandbox::new();
+    sandbox.run("put real k v");
+    sandbox.write("db", r#"{"key":"k","value":"v"}"#);
+    let writers = ["put db k v", "load db db", "checkpoint real db", "repair real db/copy"];
+    for command in READERS.into_iter().chain(writers).chain(["ycsb --dir db"]) {
+        sandbox.fails(command, 2, "Not a directory");
+    }
+}
+
+#[test]
 fn a_closed_pipe_is_a_quiet_end() {
     let sandbox = Sandbox::new();
     sandbox.run("put db k v");
