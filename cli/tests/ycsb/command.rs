@@ -134,6 +134,13 @@ fn the_report_is_one_page_in_which_text_stays_text() {
 }
 
 #[test]
+fn a_report_cannot_go_to_a_pipe_or_a_directory() {
+    for path in ["/dev/stdout", "tmp"] {
+        fails(&sandbox(), &format!("-P workload --report {path}"), 2, "not a regular file");
+    }
+}
+
+#[test]
 fn json_sends_no_control_to_a_terminal() {
     let report = succeeds(&sandbox(), "-P workload -p table=a\u{9b}\u{202e}b --format json");
     assert!(report.contains(r"a\u009b\u202eb"), "{report}");

@@ -59,6 +59,11 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Fails now rather than after the run, and lets a report replace only an earlier report.
 fn check_report_path(path: &Path) -> Result<()> {
+    // Reading a pipe or a terminal would wait for ever.
+    ensure!(
+        path.is_file() || !path.exists(),
+        Status::BadInput.because(format!("cannot write {path:?}: it is not a regular file"))
+    );
     let mut start = Vec::new();
     let file = match File::options().read(true).append(true).open(path) {
         // A nameless file shows that the report can be made, and leaves nothing if the run fails.
