@@ -141,6 +141,13 @@ fn a_report_cannot_go_to_a_pipe_or_a_directory() {
 }
 
 #[test]
+fn json_is_asked_for_as_in_every_other_command() {
+    let report: Value = serde_json::from_str(&succeeds(&sandbox(), "-P workload --json")).unwrap();
+    assert_eq!(report["records"], 300);
+    fails(&sandbox(), "-P workload --json --format ycsb", 2, "cannot be used with");
+}
+
+#[test]
 fn json_sends_no_control_to_a_terminal() {
     let report = succeeds(&sandbox(), "-P workload -p table=a\u{9b}\u{202e}b --format json");
     assert!(report.contains(r"a\u009b\u202eb"), "{report}");

@@ -50,7 +50,7 @@ pub fn run(options: &Options) -> Result<()> {
         std::fs::write(path, html::Page(&report).to_string())
             .with_context(|| format!("cannot write {path:?}"))?;
     }
-    match options.format {
+    match options.format() {
         Format::Table => output::print(text::Table(&report).to_string().as_bytes()),
         Format::Ycsb => output::print(text::YcsbLines(&report).to_string().as_bytes()),
         Format::Json => output::print_json(&report),

@@ -46,7 +46,11 @@ pub struct Options {
 
     /// How to print the results
     #[arg(long, value_enum, default_value_t = Format::Table)]
-    pub(super) format: Format,
+    format: Format,
+
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
 
     /// Also writes a self-contained page of charts
     #[arg(long, value_name = "FILE.html")]
@@ -54,6 +58,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub(super) fn format(&self) -> Format {
+        if self.json { Format::Json } else { self.format }
+    }
+
     pub(super) fn loads(&self) -> bool {
         self.phase != Some(Phase::Run)
     }
