@@ -5,6 +5,8 @@ use chastka_cli::ycsb::Measurements;
 use indicatif::HumanCount;
 use serde::Serialize;
 
+use crate::text::counted;
+
 #[derive(Serialize)]
 pub(super) struct Report {
     pub(super) workload: String,
@@ -52,8 +54,8 @@ impl Report {
     /// The conditions of the run, as a phrase.
     pub(super) fn conditions(&self) -> String {
         let Self { records, threads, durability, .. } = self;
-        let (records, plural) = (HumanCount(*records), if *threads == 1 { "" } else { "s" });
-        format!("{records} records, {threads} thread{plural}, durability {durability}")
+        let (records, threads) = (counted(*records, "record"), counted(*threads as u64, "thread"));
+        format!("{records}, {threads}, durability {durability}")
     }
 
     /// What was checked and what the filters did, in sentences.
