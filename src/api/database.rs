@@ -184,7 +184,8 @@ impl Database {
     ///
     /// Writers go on meanwhile. Tables are shared by hard links where the file system allows.
     /// After a crash the copy is complete or absent; a sibling named `<dir>.partial-…` may be left
-    /// over, and can be deleted.
+    /// over, and can be deleted. That sibling takes the place and the mode of an empty `dir`, which
+    /// therefore cannot be a mount point.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;

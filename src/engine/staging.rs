@@ -20,7 +20,7 @@ pub struct Staging {
 impl Staging {
     /// `target` must be absent or an empty directory.
     pub fn begin(options: &Options, target: &Path) -> Result<Self> {
-        let target = options.directory(target.to_owned())?;
+        let target = options.directory(target.to_owned())?.past_links()?;
         let Some(name) = target.path().file_name() else {
             return Err(Error::invalid(format!(
                 "{:?} does not end in a directory's name",
@@ -35,6 +35,8 @@ impl Staging {
         let directory = Arc::new(options.directory(target.path().with_file_name(name))?);
         directory.create_all()?;
         let staging = Self { directory, target, finished: false };
+        // Before any row is here: the target may be private.
+        staging.directory.adopt_permissions(&staging.target)?;
         staging.directory.lock()?;
         Ok(staging)
     }

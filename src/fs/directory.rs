@@ -214,6 +214,21 @@ impl Directory {
         self.fs.sync_dir(&self.path).context("sync", &self.path)
     }
 
+    /// The directory under its own name, if it exists and this path is a symbolic link to it.
+    pub fn past_links(self) -> Result<Self> {
+        match self.fs.follow_links(&self.path) {
+            Ok(path) => Ok(Self { path, ..self }),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(self),
+            Err(error) => Err(Error::io("resolve", &self.path, error)),
+        }
+    }
+
+    /// Takes on the permissions of `other`, if that exists.
+    pub fn adopt_permissions(&self, other: &Self) -> Result<()> {
+        tolerate(self.fs.copy_permissions(&other.path, &self.path), &[ErrorKind::NotFound])
+            .context("set the permissions of", &self.path)
+    }
+
     /// Gives the whole directory the name of `target`, an absent or empty sibling.
     pub fn rename_to(&self, target: &Self) -> Result<()> {
         target.remove_if_empty()?;

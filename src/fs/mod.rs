@@ -14,7 +14,7 @@ mod real;
 use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use directory::{Directory, FileId, FileName, OpenFile};
@@ -58,6 +58,14 @@ pub trait FileSystem: Send + Sync {
     fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a name. Open handles and mappings of the file stay valid.
     fn remove_file(&self, path: &Path) -> io::Result<()>;
+    /// Where `path` leads, past any symbolic links. It may fail with `NotFound`.
+    fn follow_links(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(path.to_owned())
+    }
+    /// Gives `to` the permissions of `from`, where there are such things. It may fail with `NotFound`.
+    fn copy_permissions(&self, _from: &Path, _to: &Path) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// An open file. Closing it syncs nothing.

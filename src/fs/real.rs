@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
@@ -61,6 +61,20 @@ impl FileSystem for RealFileSystem {
 
     fn remove_file(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    fn follow_links(&self, path: &Path) -> io::Result<PathBuf> {
+        fs::canonicalize(path)
+    }
+
+    fn copy_permissions(&self, from: &Path, to: &Path) -> io::Result<()> {
+        // Some file systems give every directory one mode, and refuse to set even that.
+        let wanted = fs::metadata(from)?.permissions();
+        if fs::metadata(to)?.permissions() == wanted {
+            Ok(())
+        } else {
+            fs::set_permissions(to, wanted)
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! `compact`, `verify`, `checkpoint` and `repair`.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use crate::sandbox::Sandbox;
 
@@ -52,6 +53,22 @@ fn a_checkpoint_beside_a_writer_has_its_unflushed_rows() {
     assert_eq!(sandbox.contents("backups/monday"), sandbox.contents("db"));
     assert_eq!(sandbox.run("get backups/monday in -k new"), "the log\n");
     sandbox.fails("checkpoint db backups/monday", 2, "not empty");
+}
+
+#[test]
+fn a_copy_follows_a_link_and_keeps_a_private_directory_private() {
+    for command in ["checkpoint db copy", "repair db copy", "checkpoint db link", "repair db link/"]
+    {
+        let sandbox = filled();
+        let copy = sandbox.path("copy");
+        fs::create_dir(&copy).unwrap();
+        fs::set_permissions(&copy, Permissions::from_mode(0o700)).unwrap();
+        symlink("copy", sandbox.path("link")).unwrap();
+        sandbox.run(command);
+        assert_eq!(sandbox.contents("copy"), sandbox.contents("db"), "{command}");
+        assert_eq!(copy.metadata().unwrap().permissions().mode() & 0o777, 0o700, "{command}");
+        assert!(sandbox.path("link").is_symlink(), "{command}");
+    }
 }
 
 #[test]
