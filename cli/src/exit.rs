@@ -102,5 +102,6 @@ pub fn with_usage(error: &clap::Error) -> ExitCode {
 /// Prints one line on standard error.
 pub fn say(line: &str) {
     // If standard error is gone, the exit code is all that can be said.
-    let _ = writeln!(io::stderr(), "{}", tame(line));
+    // One write, so that the lines of programs that share a terminal or a log do not mix.
+    let _ = io::stderr().write_all(format!("{}\n", tame(line)).as_bytes());
 }
