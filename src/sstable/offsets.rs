@@ -18,11 +18,6 @@ const MAX_PREFETCH_BYTES: usize = 2 << 10;
 /// The offsets of a table whose records are all of one size.
 const EVENLY_SPACED: [u8; WORD_BYTES] = [0; _];
 
-/// The sizes that the offsets of a table can have.
-pub fn possible_sizes(keys: u32) -> impl Iterator<Item = usize> {
-    sizes_by_width(keys).chain([EVENLY_SPACED.len()])
-}
-
 /// The size of each record, if they can all be the same.
 fn stride(keys: u32, data_bytes: u64) -> Option<u32> {
     let stride = u32::try_from(data_bytes.checked_div(keys.into())?).ok()?;

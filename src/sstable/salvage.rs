@@ -3,7 +3,7 @@
 //! Each record has its own checksum, so lost offsets are found again by walking the records. Each
 //! part has its own too, so what is left of a damaged footer can still say where the parts are.
 
-use super::footer::{Extent, Footer, Part, Summary};
+use super::footer::{Extent, Footer, Part, Summary, decode_layers, encode_layers};
 use super::record::TableEntry;
 use super::table::Table;
 use super::writer::PART_ALIGNMENT;
@@ -43,11 +43,7 @@ impl Salvage {
             Err(_) => {}
         }
         let (bounds, is_whole) = walk(&table);
-        let (keys, data_bytes) = match table.summary() {
-            summary if summary.keys > 0 => (summary.keys, summary.data_bytes as usize),
-            _ => (bounds.len() as u32 - 1, bounds[bounds.len() - 1]),
-        };
-        find_parts(&table, keys, data_bytes);
+        find_parts(&table, &bounds, is_whole);
         Ok(Self { table, walked: Some(bounds), is_whole })
     }
 
@@ -97,24 +93,46 @@ fn walk(table: &Table) -> (Vec<usize>, bool) {
     (bounds, is_whole)
 }
 
+/// Where the seek index ends in a table whose records have these bounds.
+fn seek_index_end(bounds: &[usize]) -> usize {
+    let (&data_bytes, starts) = bounds.split_last().expect("the first bound is zero");
+    let starts = Vec::from_iter(starts.iter().map(|&start| start as u32));
+    let offsets_end = data_bytes.next_multiple_of(PART_ALIGNMENT)
+        + offsets::encode(&starts, data_bytes as u64).len();
+    offsets_end.next_multiple_of(PART_ALIGNMENT) + seek_index::size_bytes(starts.len() as u32)
+}
+
 /// Lays the table out with the dictionary and range deletes that can be found, unless its footer
 /// has done so. Any other part fails its checksum.
-fn find_parts(table: &Table, keys: u32, data_bytes: usize) {
+///
+/// A checksum does not say which part it is for, and values unpack against any bytes. So the
+/// dictionary's place is worked out, and never guessed.
+fn find_parts(table: &Table, bounds: &[usize], is_whole: bool) {
     let (file, salt) = (&table.file()[..], table.salt(0));
-    let extent_after = |previous_end: usize| {
+    // An empty part starts where the next one does, so there may be several.
+    let extents_after = |previous_end: usize| {
         let start = previous_end.next_multiple_of(PART_ALIGNMENT);
-        (file.len().saturating_sub(TAIL_BYTES)..file.len()).find_map(|at| {
+        (file.len().saturating_sub(TAIL_BYTES)..file.len()).filter_map(move |at| {
             let mut fields = Decoder(&file[at..]);
             fields.narrow().filter(|&found: &usize| found == start)?;
             let (range, crc) = (start..start.checked_add(fields.narrow()?)?, fields.u32()?);
             (checksum(salt, file.get(range.clone())?) == crc).then_some(Extent { range, crc })
         })
     };
-    let dictionary = offsets::possible_sizes(keys).find_map(|offsets_bytes| {
-        let offsets_end = data_bytes.next_multiple_of(PART_ALIGNMENT) + offsets_bytes;
-        extent_after(offsets_end.next_multiple_of(PART_ALIGNMENT) + seek_index::size_bytes(keys))
-    });
-    let range_deletes = dictionary.as_ref().and_then(|extent| extent_after(extent.range.end));
+    let end_of_next = |previous_end| Some(extents_after(previous_end).next()?.range.end);
+    let before_dictionary = if is_whole {
+        Some(seek_index_end(bounds))
+    } else {
+        let data_bytes = (table.summary().data_bytes as usize).max(bounds[bounds.len() - 1]);
+        end_of_next(data_bytes).and_then(end_of_next)
+    };
+    let dictionary = before_dictionary.and_then(|end| extents_after(end).next());
+    let holds_layers = |extent: &Extent| {
+        let bytes = &file[extent.range.clone()];
+        decode_layers(bytes).is_some_and(|layers| encode_layers(&layers) == bytes)
+    };
+    let range_deletes =
+        dictionary.as_ref().and_then(|extent| extents_after(extent.range.end).find(holds_layers));
 
     let lost = Extent { range: 0..0, crc: !checksum(salt, &[]) };
     let extents = Part::ALL.map(|part| match part {

@@ -190,6 +190,67 @@ fn damaged_offsets_filters_and_footers_cost_no_row() {
 }
 
 #[test]
+fn a_damaged_footer_does_not_bring_back_the_rows_of_a_range_delete() {
+    // Rows of one size have no offsets, and rows that do not compress have no dictionary.
+    for (count, is_even) in [(0, true), (40, true), (500, true), (500, false)] {
+        let disk = Disk::new(1);
+        let db = Database::builder(DIR).simulated(&disk).memory_budget(4 << 20).open().unwrap();
+        let rows = db.keyspace("rows").unwrap();
+        // The second row keeps the older table from being dropped whole.
+        ["deleted", "kept"].iter().for_each(|key| rows.insert(key, "old").unwrap());
+        db.flush().unwrap();
+        rows.remove_range("d".."e").unwrap();
+        for number in 0..count {
+            let len = if is_even { 8 } else { number % 9 };
+            rows.insert(key(number), noise(number, len)).unwrap();
+        }
+        db.flush().unwrap();
+        let table =
+            db.tables().unwrap().into_iter().max_by_key(|table| table.file.clone()).unwrap();
+        let (expected, end) = (contents(&db), table.size_bytes as usize);
+        db.close().unwrap();
+
+        let mut costly = 0;
+        for at in end - 100..end {
+            let (report, found) = repair_after(&disk, &table.file, flip(at));
+            assert_honest(&report, &found, &expected);
+            costly += usize::from(found != expected);
+        }
+        // Only the few bytes that say where the dictionary and the range deletes are.
+        assert!(costly <= 16, "{costly} with {count} rows");
+    }
+}
+
+#[test]
+fn no_other_part_is_taken_for_a_lost_dictionary() {
+    for count in (100..700).step_by(40) {
+        let disk = Disk::new(1);
+        let db = Database::builder(DIR).simulated(&disk).memory_budget(4 << 20).open().unwrap();
+        let rows = db.keyspace("rows").unwrap();
+        // The rest compress against the first, so the dictionary stays short.
+        (0..count).for_each(|number| rows.insert(key(number), noise(number % 3, 100)).unwrap());
+        db.flush().unwrap();
+        let [table] = db.tables().unwrap().try_into().unwrap();
+        let (expected, end) = (contents(&db), table.size_bytes as usize);
+        db.close().unwrap();
+        for at in (end - 80..end - 40).step_by(4) {
+            let (report, found) = repair_after(&disk, &table.file, flip(at));
+            assert_honest(&report, &found, &expected);
+        }
+    }
+}
+
+#[test]
+fn a_damaged_record_and_footer_together_spare_the_compressed_rows_before_it() {
+    let (disk, table, expected) = one_table();
+    let both =
+        |bytes| flip(table.data_bytes as usize - 1)(flip(table.size_bytes as usize - 20)(bytes)?);
+    let (report, found) = repair_after(&disk, &table.file, both);
+    assert_honest(&report, &found, &expected);
+    assert!(report.rows >= 118, "{report:?}");
+}
+
+#[test]
 fn a_table_that_is_cut_short_gives_its_first_records() {
     let (disk, table, expected) = one_table();
     let (report, found) = repair_after(&disk, &table.file, |bytes| Some(bytes[..6500].to_vec()));
