@@ -90,7 +90,11 @@ impl Loader {
             || self.keyspaces.iter().try_for_each(|keyspace| keyspace.check_exists());
         if let Some(Held { batch, .. }) = &self.held {
             engine.commit(batch, |_| check_keyspaces())?;
-            return if batch.is_empty() { Ok(()) } else { committer.sync() };
+            return match committer.sync() {
+                // A close has overtaken the sync, and made the rows durable itself.
+                Err(Error::Closed) => Ok(()),
+                synced => synced,
+            };
         }
         self.outputs.close_table()?;
         self.outputs.seal_from(&mut self.fingerprints)?;
