@@ -79,6 +79,7 @@ impl Burst {
     }
 
     fn open_window(&mut self, file: &File, start: u64) -> Option<()> {
+        GuardedMap::suits_this_thread().then_some(())?;
         let size_bytes = self.next_window_bytes as u64;
         self.next_window_bytes = (2 * self.next_window_bytes).min(MAX_WINDOW_BYTES);
         // It ends at a multiple of its size, so that the kernel caches the next one in large pages.
@@ -184,5 +185,22 @@ mod tests {
         log.burst.end();
         assert!(!log.append(b"after a sync"));
         assert_eq!(log.bursts(), may_burst);
+    }
+
+    #[test]
+    fn a_thread_that_comes_to_block_the_signal_claims_no_more_windows() {
+        let work = || {
+            Log::new().bursts();
+            // SAFETY: the calls only fill and read the set, and the thread is this test's own.
+            unsafe {
+                let mut all = std::mem::zeroed();
+                libc::sigfillset(&mut all);
+                libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
+            }
+            let mut log = Log::new();
+            assert!(!log.bursts());
+            assert_eq!(log.file.metadata().unwrap().len(), log.expected.len() as u64);
+        };
+        std::thread::spawn(work).join().unwrap();
     }
 }

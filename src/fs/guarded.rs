@@ -21,7 +21,7 @@ thread_local! {
     /// The map that this thread is storing to. The handler takes it away if the store fails.
     static STORING_TO: Cell<Option<*mut [u8]>> = const { Cell::new(None) };
     /// A thread that blocks the signal would be killed by it, whatever the handler.
-    static CAN_CATCH: bool = !is_blocked();
+    static CAN_CATCH: Cell<bool> = Cell::new(!is_blocked());
 }
 
 pub struct GuardedMap(MmapRaw);
@@ -30,6 +30,12 @@ impl GuardedMap {
     /// `offset` is a multiple of the page size. The map may reach past the end of the file.
     pub fn new(file: &File, offset: u64, len: usize) -> Option<Self> {
         MmapOptions::new().offset(offset).len(len).map_raw(file).ok().map(Self)
+    }
+
+    /// Whether this thread may store. Asking is a system call, so a store goes by the last answer.
+    pub fn suits_this_thread() -> bool {
+        CAN_CATCH.set(!is_blocked());
+        CAN_CATCH.get()
     }
 
     /// Whether stores are guarded: the handler is installed, and has not been replaced since.
@@ -52,7 +58,7 @@ impl GuardedMap {
     #[must_use]
     pub fn store(&mut self, at: usize, bytes: &[u8]) -> bool {
         assert!(at <= self.0.len() && bytes.len() <= self.0.len() - at);
-        if !CAN_CATCH.with(bool::clone) {
+        if !CAN_CATCH.get() {
             return false;
         }
         STORING_TO.set(Some(slice_from_raw_parts_mut(self.0.as_mut_ptr(), self.0.len())));
