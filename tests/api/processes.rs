@@ -1,11 +1,15 @@
 //! What takes a second process: the lock, a reader beside a writer, and a limit on descriptors.
 
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::thread;
 
-use chastka::Error;
 use chastka::prelude::*;
+use chastka::{Builder, Error};
 
 use crate::support::*;
 
@@ -26,7 +30,7 @@ impl Twin {
             "-c",
             r#"ulimit -n 256 && exec "$0" --exact "$1" --nocapture --include-ignored"#,
         ]);
-        command.arg(std::env::current_exe().unwrap()).arg(std::thread::current().name().unwrap());
+        command.arg(std::env::current_exe().unwrap()).arg(thread::current().name().unwrap());
         Self(command.env(DIR_VARIABLE, dir).stdout(Stdio::piped()).spawn().unwrap())
     }
 
@@ -52,7 +56,7 @@ fn a_second_writer_is_refused_by_name_until_the_owner_dies() {
         let _db = Database::open(&dir).unwrap();
         assert_refused(&dir);
         println!("ready");
-        return std::thread::sleep(std::time::Duration::from_secs(120));
+        return thread::sleep(std::time::Duration::from_secs(120));
     }
     let dir = tempfile::tempdir().unwrap();
     let mut owner = Twin::start(dir.path());
@@ -99,6 +103,70 @@ fn a_reader_beside_a_live_writer_sees_one_moment() {
         latest > first + 20_000
     });
     assert_eq!(last_commit(&early), first);
+}
+
+/// The writers print nothing and sync seldom, so nearly all of their commits come in bursts.
+#[test]
+fn bursts_are_seen_by_readers_and_copies_and_outlive_a_kill() {
+    const WRITERS: usize = 3;
+    let row_key = |writer: usize, commit: u64| format!("{writer}/{commit:09}");
+    let value =
+        |commit: u64| noise(commit as usize, [3000, 700, 9, 100][(commit as usize % 31).min(3)]);
+    if let Some(dir) = child_dir() {
+        let (db, rows) = open(Database::builder(dir.join("db")).durability(Durability::Buffered));
+        let counts = File::options().write(true).open(dir.join("counts")).unwrap();
+        // However long the copy takes, the log is still short and growing at the kill.
+        let gate = Mutex::new(());
+        let copying = gate.lock();
+        let write = |writer: usize| {
+            for commit in 0..1_000_000 {
+                if commit == 2000 {
+                    drop(gate.lock());
+                }
+                rows.insert(row_key(writer, commit), value(commit)).unwrap();
+                counts.write_all_at(&(commit + 1).to_be_bytes(), 8 * writer as u64).unwrap();
+            }
+        };
+        return thread::scope(|scope| {
+            for writer in 0..WRITERS {
+                scope.spawn(move || write(writer));
+            }
+            eventually(|| rows.contains_key(row_key(0, 300)).unwrap());
+            db.sync().and_then(|()| db.verify()).unwrap();
+            db.checkpoint(dir.join("copy")).unwrap();
+            drop(copying);
+            eventually(|| rows.contains_key(row_key(0, 3000)).unwrap());
+            println!("ready");
+        });
+    }
+    let assert_holds = |builder: Builder, counts: [u64; WRITERS]| {
+        let (_db, rows) = open(builder);
+        for (writer, count) in counts.into_iter().enumerate() {
+            let mut found = 0;
+            for row in rows.prefix(format!("{writer}/")) {
+                let (key, stored) = row.unwrap();
+                assert!(*key == *row_key(writer, found).as_bytes() && *stored == *value(found));
+                found += 1;
+            }
+            assert!(found >= count, "writer {writer} has {found} of {count}");
+        }
+    };
+    let dir = tempfile::tempdir().unwrap();
+    let builder = |name| Database::builder(dir.path().join(name));
+    fs::write(dir.path().join("counts"), [0; 8 * WRITERS]).unwrap();
+    let counts = || {
+        let bytes = fs::read(dir.path().join("counts")).unwrap();
+        std::array::from_fn(|writer| number(&bytes[8 * writer..][..8]))
+    };
+    let mut writer = Twin::start(dir.path());
+    writer.wait_for_word("ready");
+    let beside = open(builder("db").read_only(true));
+    drop(writer);
+    assert!(beside.1.contains_key(row_key(0, 3000)).unwrap());
+    assert_holds(builder("copy"), [300, 0, 0]);
+    builder("db").repair(dir.path().join("repaired")).unwrap();
+    assert_holds(builder("repaired"), counts());
+    assert_holds(builder("db"), counts());
 }
 
 fn fit_256_descriptors(tables_per_keyspace: usize) {

@@ -1,10 +1,14 @@
 //! What long scans check, and what many short ones ask of compaction.
 
+use std::path::{Path, PathBuf};
+
 use chastka::prelude::*;
 use chastka::sim::Disk;
 use chastka::{Error, Result};
 
-use crate::support::{DIR, Rows, assert_reads, destroy, eventually, fill, key, open, shuffled};
+use crate::support::{
+    DIR, Rows, assert_reads, destroy, eventually, fill, key, noise, open, shuffled,
+};
 
 /// Checks that a scan gives true rows up to an error, and says how many.
 fn rows_before_damage<'a>(
@@ -33,7 +37,7 @@ fn a_long_scan_stops_at_the_very_row_that_is_damaged() {
             (0..ROWS).flat_map(|number| fill(&rows, [number], 0, value_bytes(number))).collect();
         db.flush().unwrap();
         let table = db.tables().unwrap().into_iter().max_by_key(|table| table.keys).unwrap();
-        let path = std::path::Path::new(DIR).join(&table.file);
+        let path = Path::new(DIR).join(&table.file);
         db.close().unwrap();
 
         let middle = table.data_bytes / 2 / 4096 * 4096;
@@ -68,4 +72,111 @@ fn scans_have_a_deep_stack_merged_and_gets_do_not() {
     (0..10_000).for_each(|number| assert!(rows.range(key(number % ROWS)..).next().is_some()));
     eventually(|| runs() == 1);
     assert_reads(&db.snapshot(), &rows, &expected, []);
+}
+
+/// Empty, raw, compressed, longer than half a page, and long enough to skip the writer's buffer.
+fn varied_value(random: &mut fastrand::Rng) -> Vec<u8> {
+    let seed = random.usize(..);
+    match random.u16(..2000) {
+        0 => noise(seed, random.usize(260_000..270_000)),
+        1..40 => noise(seed, random.usize(2000..4200)),
+        40..200 => Vec::new(),
+        200..1000 => noise(seed, random.usize(..200)),
+        _ => format!(r#"{{"id":{seed},"status":"active","roles":["reader","writer"]}}"#).into(),
+    }
+}
+
+#[test]
+fn long_scans_and_merges_read_every_kind_of_record() {
+    const KEYS: usize = 4000;
+    for seed in 0..2 {
+        let (disk, mut random) = (Disk::new(seed), fastrand::Rng::with_seed(seed));
+        let builder = Database::builder(DIR).simulated(&disk).durability(Durability::Buffered);
+        let (db, rows) = open(builder.table_size([200 << 10, 8 << 20][seed as usize]));
+        let (mut expected, mut moments) = (Rows::new(), Vec::new());
+        for step in 1..=3 * KEYS {
+            let number = random.usize(..KEYS);
+            match random.u16(..1000) {
+                0 => {
+                    let range = key(number)..key(number + random.usize(..60));
+                    expected.retain(|key, _| !range.contains(key));
+                    rows.remove_range(range).unwrap();
+                }
+                1..150 => {
+                    expected.remove(&key(number));
+                    rows.remove(key(number)).unwrap();
+                }
+                _ => {
+                    let value = varied_value(&mut random);
+                    rows.insert(key(number), &value).unwrap();
+                    expected.insert(key(number), value);
+                }
+            }
+            if step % (KEYS / 2) == 0 {
+                moments.push((db.snapshot(), expected.clone()));
+            }
+            if step % KEYS == 0 {
+                db.flush().unwrap();
+            }
+        }
+        for is_merged in [false, true] {
+            if is_merged {
+                db.compact().unwrap();
+            }
+            let tables = db.tables().unwrap();
+            assert!(tables.iter().any(|table| table.data_bytes > 128 << 10));
+            for (snapshot, expected) in &moments {
+                assert_reads(snapshot, &rows, expected, []);
+            }
+            let mut cursor = rows.cursor(..);
+            for _ in 0..30 {
+                let from = key(random.usize(..KEYS));
+                cursor.seek(&from);
+                for (key, value) in expected.range(from..).take(random.usize(..KEYS / 2)) {
+                    let row = cursor.next_row().unwrap().unwrap();
+                    assert!((row.key(), row.value()) == (&key[..], &value[..]), "seed {seed}");
+                }
+            }
+            db.verify().unwrap();
+        }
+    }
+}
+
+/// A closed database with one table of evenly spaced rows, and how many bytes those take.
+fn even_table(rows_count: usize) -> (Disk, PathBuf, u64) {
+    let disk = Disk::new(1);
+    let (db, rows) = open(Database::builder(DIR).simulated(&disk));
+    db.flush().unwrap();
+    fill(&rows, 0..rows_count, 0, 100);
+    db.flush().unwrap();
+    let table = db.tables().unwrap().into_iter().max_by_key(|table| table.keys).unwrap();
+    db.close().unwrap();
+    (disk, Path::new(DIR).join(&table.file), table.data_bytes)
+}
+
+#[test]
+fn a_merge_does_not_pass_on_damage_that_lies_deep_in_a_table() {
+    let (disk, path, data_bytes) = even_table(2000);
+    destroy(&disk, &path, data_bytes - 50..data_bytes - 49);
+    let (db, rows) = open(Database::builder(DIR).simulated(&disk));
+    fill(&rows, [7], 1, 100);
+    assert!(matches!(db.compact(), Err(Error::Corruption { path: found, .. }) if found == path));
+    assert!(matches!(rows.get(key(1999)), Err(Error::Corruption { .. })));
+}
+
+#[test]
+fn a_page_that_passed_in_one_place_vouches_for_no_other() {
+    let (disk, path, data_bytes) = even_table(2000);
+    let mut bytes = disk.read(&path).unwrap();
+    // Whole rows change places, so each still has the form of one.
+    let (row_bytes, end) = (data_bytes as usize / 2000, data_bytes as usize);
+    bytes.copy_within(end - 300 * row_bytes..end - 200 * row_bytes, end - 100 * row_bytes);
+    disk.write(&path, bytes).unwrap();
+    let (_db, rows) = open(Database::builder(DIR).simulated(&disk).read_only(true));
+    let mut cursor = rows.cursor(..);
+    for from in [0, 1000, 1890] {
+        cursor.seek(key(from));
+        (from..1900).for_each(|at| assert_eq!(cursor.next_row().unwrap().unwrap().key(), key(at)));
+    }
+    assert!(matches!(cursor.next_row(), Err(Error::Corruption { .. })));
 }
