@@ -226,3 +226,34 @@ impl Read for ReadAt {
         self.file.read_at(buffer, self.offset).inspect(|&read| self.offset += read as u64)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_come_back_from_several_files_and_each_goes_with_its_last_run() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut spool = Spool::near(dir.path()).unwrap();
+        // The third run is still in the buffer when the fourth begins a new file.
+        let lengths = [7, LEAST_FILE_BYTES as usize - 100, 200, 9, 300];
+        let stored = |number: usize| {
+            let (value, mut bytes) = (vec![number as u8; lengths[number]], Vec::new());
+            Row { key: &[number as u8], value: &value, expires_at: None }.store(&mut bytes);
+            bytes
+        };
+        let write = |number| spool.write_run(0, [Stored::at(&stored(number))].into_iter());
+        let runs: Vec<_> = (0..lengths.len()).map(write).map(Result::unwrap).collect();
+        spool.flush().unwrap();
+        drop(spool);
+
+        let first_file = Arc::downgrade(&runs[0].file);
+        for (number, run) in runs.into_iter().enumerate() {
+            assert_eq!(first_file.upgrade().is_some(), number < 3);
+            let (mut reader, mut found) = (run.read(4096), Vec::new());
+            assert!(reader.advance().unwrap());
+            reader.take(&mut found).unwrap();
+            assert!(found == stored(number) && !reader.advance().unwrap());
+        }
+    }
+}
