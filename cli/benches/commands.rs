@@ -1,6 +1,7 @@
 //! Times each command on five million rows, beside the library doing the same work alone.
 //!
-//! `cargo bench -p chastka-cli --bench commands [load] [read]`. It needs 4 GB under `TMPDIR`.
+//! `cargo bench -p chastka-cli --bench commands [load] [read]`. It needs GNU `dd`, and 4 GB
+//! under `TMPDIR`.
 
 use std::fs::{self, File};
 use std::hint::black_box;
@@ -18,7 +19,7 @@ const KEY_BYTES: usize = 24;
 const VALUE_BYTES: usize = 100;
 /// Between its least and most runs, a case is repeated until it has taken this long.
 const PATIENCE: Duration = Duration::from_secs(1);
-const LEAST_RUNS: usize = 2;
+const LEAST_RUNS: usize = 4;
 const MOST_RUNS: usize = 9;
 
 type Row = [u8; KEY_BYTES + VALUE_BYTES];
@@ -56,6 +57,17 @@ impl Bench {
         rows.sort_unstable();
         self.write_input(rows)?;
         self.program("load, sorted", "load new input")?;
+        File::options().append(true).open(self.path("input"))?.write_all(b"not JSON")?;
+        self.time("load, refused at its last line", || {
+            ensure!(self.run("load new input").is_err(), "a bad line was loaded");
+            Ok(())
+        })?;
+        self.time("  disk: read the input", || {
+            let mut dd = Command::new("dd");
+            dd.args(["if=input", "of=/dev/null", "bs=4M", "iflag=direct", "status=none"]);
+            ensure!(dd.current_dir(&self.0).status()?.success(), "dd failed");
+            Ok(())
+        })?;
         self.time("  library: bulk load from memory", || {
             let db = Database::open(self.path("new"))?;
             let (keyspace, mut load) = (db.keyspace("default")?, db.bulk_load());
