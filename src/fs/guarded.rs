@@ -1,19 +1,21 @@
 //! A writable map whose stores fail, where those of a bare map would kill the process.
 //!
 //! A store to a page that the disk cannot back raises `SIGBUS`. The handler here knows such a store
-//! by its thread and address, and lets it finish in scratch memory. For any other `SIGBUS`, it puts
-//! the earlier handler back and steps aside.
+//! by its thread and address, and lets it finish in scratch memory. It passes any other `SIGBUS` to
+//! the handler that it replaced.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
-use std::mem::zeroed;
+use std::mem::{transmute, zeroed};
 use std::ptr::{null, null_mut, slice_from_raw_parts_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, PROT_READ, PROT_WRITE, SIGBUS};
 use memmap2::{MmapOptions, MmapRaw};
+
+type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
 static EARLIER_HANDLER: OnceLock<libc::sigaction> = OnceLock::new();
 
@@ -72,9 +74,10 @@ impl GuardedMap {
     }
 }
 
-extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`. The memory that is replaced is a map that this
-    // thread holds exclusively, and each call is a bare system call.
+    // thread holds exclusively, each call is a bare system call, and the earlier
+    // handler has the type that its flags state.
     unsafe {
         let (is_fault, address) = ((*info).si_code > 0, (*info).si_addr().addr());
         let holds_fault =
@@ -86,10 +89,17 @@ extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
                 return STORING_TO.set(None);
             }
         }
-        libc::sigaction(SIGBUS, EARLIER_HANDLER.get().unwrap_or(&zeroed()), null_mut());
-        // A fault comes again by itself.
-        if !is_fault {
-            libc::raise(SIGBUS);
+        let earlier = EARLIER_HANDLER.get().copied().unwrap_or(zeroed());
+        match earlier.sa_sigaction {
+            libc::SIG_IGN if !is_fault => {}
+            libc::SIG_DFL | libc::SIG_IGN => {
+                libc::signal(SIGBUS, libc::SIG_DFL);
+                libc::raise(SIGBUS);
+            }
+            handler if earlier.sa_flags & libc::SA_SIGINFO == 0 => {
+                transmute::<libc::sighandler_t, extern "C" fn(c_int)>(handler)(signal)
+            }
+            handler => transmute::<libc::sighandler_t, Handler>(handler)(signal, info, context),
         }
     }
 }
