@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::outputs::{NewTables, Outputs, Placement, TableFactory};
 use super::survive::Survival;
-use crate::entry::{Direction, Entry, Layer, Merge};
+use crate::entry::{Direction, Entry, Layer, Merge, is_below};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{self, Destination, FilterBytes, MergeInput, Route};
 use crate::read::Horizon;
@@ -63,7 +63,10 @@ impl MergeJob {
             proceed()?;
             if let Some(newest) = kept.first() {
                 // No checksum catches a table that was written unsorted.
-                if previous_key.replace(newest.entry.key()) >= Some(newest.entry.key()) {
+                if previous_key
+                    .replace(newest.entry.key())
+                    .is_some_and(|previous| !is_below(previous, newest.entry.key()))
+                {
                     return Err(newest.entry.damage("a key is out of order"));
                 }
                 routes

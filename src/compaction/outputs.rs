@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::limits::Limits;
 use super::survive::Survivor;
-use crate::entry::{Entry, KeyRange, KeyspaceId, Layer, RangeSet, Seq, Stamp};
+use crate::entry::{Entry, KeyRange, KeyspaceId, Layer, RangeSet, Seq, Stamp, is_below};
 use crate::error::Result;
 use crate::filter::frozen::{self, FilterBytes, Fingerprint};
 use crate::fs::{Directory, FileId, FileName};
@@ -193,7 +193,7 @@ impl Outputs {
     #[inline(always)]
     fn pass_stacks_up_to(&mut self, key: &[u8]) -> Result<()> {
         while let Some(stack) =
-            self.placement.stacks.get(self.next_stack).filter(|stack| *stack.start <= *key)
+            self.placement.stacks.get(self.next_stack).filter(|stack| !is_below(key, &stack.start))
         {
             self.cut(stack.start.clone())?;
             self.next_stack += 1;

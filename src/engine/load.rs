@@ -9,7 +9,7 @@ use super::tree::Cause;
 use super::{Engine, KeyspaceState};
 use crate::compaction::{Outputs, Placement};
 use crate::entry::{
-    Change, Mark, Seq, Stamp, StoredKey, Timestamp, WriteBatch, check_key, check_value,
+    Change, Mark, Seq, Stamp, StoredKey, Timestamp, WriteBatch, check_key, check_value, is_below,
 };
 use crate::error::{Error, Result};
 use crate::filter::frozen::Fingerprint;
@@ -60,7 +60,7 @@ impl Loader {
         check_value(value)?;
         let stored_key = keyspace.id.key(key);
         let last_key = self.held.as_ref().map_or(self.outputs.last_key(), |held| &held.last_key);
-        let ascends = *stored_key > *last_key;
+        let ascends = is_below(last_key, &stored_key);
         if self.keyspaces.last().is_none_or(|last| last.id != keyspace.id) {
             self.enter(keyspace)?;
         } else if !ascends {

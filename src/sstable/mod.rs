@@ -3,6 +3,7 @@
 //! A key's *ordinal* is its place among the table's keys. The filter turns a fingerprint into an
 //! ordinal, and the offsets turn that into the key's record, which holds all of its versions.
 
+mod appender;
 mod cursor;
 mod footer;
 mod offsets;

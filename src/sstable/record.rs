@@ -38,7 +38,8 @@ pub struct Unit<'a> {
 }
 
 impl<'a> Unit<'a> {
-    /// Appends the unit to `out`, except for a long value's bytes, which it returns to follow it.
+    /// Appends the unit to `out`, still to be signed, except for a long value's bytes, which it
+    /// returns to follow it.
     #[inline]
     pub fn encode(&self, salt: u32, out: &mut Vec<u8>) -> &'a [u8] {
         let Packed { bytes, unpacked_len } = self.value;
@@ -51,7 +52,6 @@ impl<'a> Unit<'a> {
             | flag(HAS_OLDER, self.has_older)
             | flag(PACKED, unpacked_len.is_some())
             | flag(OWN_VALUE_CRC, is_long);
-        let start = out.len();
         out.put(&[0, 0, 0, 0, flags]);
         out.put_varint(self.key.len() as u64);
         if flags & HAS_SEQ != 0 {
@@ -67,17 +67,20 @@ impl<'a> Unit<'a> {
             out.put_varint(bytes.len() as u64);
         }
         out.put(self.key);
-        let rest = if is_long {
+        if is_long {
             out.put(&checksum(salt, bytes).to_le_bytes());
-            bytes
-        } else {
-            out.put(bytes);
-            &[]
-        };
-        let crc = checksum(salt, &out[start + CRC_BYTES..]);
-        out[start..start + CRC_BYTES].copy_from_slice(&crc.to_le_bytes());
-        rest
+            return bytes;
+        }
+        out.put(bytes);
+        &[]
     }
+}
+
+/// Fills in the checksum of what [`Unit::encode`] appended.
+#[inline]
+pub fn sign(salt: u32, unit: &mut [u8]) {
+    let (crc, rest) = unit.split_at_mut(CRC_BYTES);
+    crc.copy_from_slice(&checksum(salt, rest).to_le_bytes());
 }
 
 /// One version of a key in a table. Everything but a long value has passed its checksum.

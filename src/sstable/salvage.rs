@@ -3,10 +3,10 @@
 //! Each record has its own checksum, so lost offsets are found again by walking the records. Each
 //! part has its own too, so what is left of a damaged footer can still say where the parts are.
 
+use super::appender::PART_ALIGNMENT;
 use super::footer::{Extent, Footer, Part, Summary, decode_layers, encode_layers};
 use super::record::TableEntry;
 use super::table::Table;
-use super::writer::PART_ALIGNMENT;
 use super::{offsets, seek_index};
 use crate::codec::{Decoder, checksum};
 use crate::entry::{Layer, RangeDelete};

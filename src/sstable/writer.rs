@@ -1,24 +1,17 @@
 //! Writes a table in two steps: its records first, and its filter once that can be built.
 
-use super::footer::{Extent, Footer, Origin, Part, Summary, encode_layers};
+use super::appender::Appender;
+use super::footer::{Footer, Origin, Part, Summary, encode_layers};
 use super::offsets;
 use super::pack::{Compression, Packer};
-use super::pages::PageSummer;
 use super::record::Unit;
 use super::seek_index::SeekIndexBuilder;
 use super::table::Table;
-use crate::codec::checksum;
 use crate::entry::{KeyRange, Layer, Seq, Stamp, Timestamp, key_after};
 use crate::error::Result;
 use crate::filter::frozen::FilterBytes;
-use crate::fs::{Directory, FileId, FileName, OpenFile, Reminder};
+use crate::fs::{Directory, FileId, FileName, Reminder};
 use crate::slice::Slice;
-
-/// Room for the record that fills the buffer, so that the buffer need not double for it.
-const OVERFLOW_BYTES: usize = 8 << 10;
-/// A value this long goes to the file without a copy.
-const UNBUFFERED_FROM_BYTES: usize = 256 << 10;
-pub const PART_ALIGNMENT: usize = 64;
 
 /// The memory that writing one table may use.
 #[derive(Clone, Copy, Debug)]
@@ -27,78 +20,6 @@ pub struct Buffers {
     pub write_bytes: usize,
     /// Longer values are not compressed, since that takes a copy.
     pub packed_value_bytes: usize,
-}
-
-/// Appends to a file through a buffer.
-struct Appender {
-    file: OpenFile,
-    buffer: Vec<u8>,
-    /// The size and alignment of each write.
-    piece_bytes: usize,
-    written_bytes: usize,
-    /// Sees what is written, until the records end.
-    summer: Option<PageSummer>,
-}
-
-impl Appender {
-    fn new(file: OpenFile, piece_bytes: usize, written_bytes: usize) -> Self {
-        let buffer = Vec::with_capacity(piece_bytes + OVERFLOW_BYTES);
-        Self { file, buffer, piece_bytes, written_bytes, summer: None }
-    }
-
-    fn position(&self) -> usize {
-        self.written_bytes + self.buffer.len()
-    }
-
-    /// Appends `bytes` after whatever has been put in the buffer directly.
-    #[inline]
-    fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
-        loop {
-            let until_boundary = self.piece_bytes - (self.written_bytes & (self.piece_bytes - 1));
-            let taken = bytes.len().min(until_boundary.saturating_sub(self.buffer.len()));
-            self.buffer.extend_from_slice(&bytes[..taken]);
-            bytes = &bytes[taken..];
-            if self.buffer.len() < until_boundary {
-                return Ok(());
-            }
-            self.write(until_boundary)?;
-            self.file.start_writeback(
-                (self.written_bytes - until_boundary) as u64..self.written_bytes as u64,
-            );
-        }
-    }
-
-    fn append_unbuffered(&mut self, bytes: &[u8]) -> Result<()> {
-        let start = self.written_bytes as u64;
-        self.write(self.buffer.len())?;
-        self.summer.iter_mut().for_each(|summer| summer.add(bytes));
-        self.file.write_at(bytes, self.written_bytes as u64)?;
-        self.written_bytes += bytes.len();
-        self.file.start_writeback(start..self.written_bytes as u64);
-        Ok(())
-    }
-
-    /// The page sums of all that has been appended.
-    fn end_records(&mut self) -> Vec<u8> {
-        let mut summer = self.summer.take().expect("the records end once");
-        summer.add(&self.buffer);
-        summer.finish()
-    }
-
-    fn append_part(&mut self, salt: u32, bytes: &[u8]) -> Result<Extent> {
-        let start = self.position().next_multiple_of(PART_ALIGNMENT);
-        self.buffer.resize(start - self.written_bytes, 0);
-        self.append(bytes)?;
-        Ok(Extent { range: start..self.position(), crc: checksum(salt, bytes) })
-    }
-
-    fn write(&mut self, len: usize) -> Result<()> {
-        self.summer.iter_mut().for_each(|summer| summer.add(&self.buffer[..len]));
-        self.file.write_at(&self.buffer[..len], self.written_bytes as u64)?;
-        self.buffer.drain(..len);
-        self.written_bytes += len;
-        Ok(())
-    }
 }
 
 /// Writes one table's records, in key order.
@@ -126,10 +47,7 @@ impl TableWriter {
         let file = directory.create(FileName::Table(id))?;
         let salt = id.salt(hash_seed);
         Ok(Self {
-            out: Appender {
-                summer: Some(PageSummer::new(salt)),
-                ..Appender::new(file, buffers.write_bytes, 0)
-            },
+            out: Appender::new(file, buffers.write_bytes, salt),
             hash_seed,
             salt,
             summary: Summary::empty(id),
@@ -186,12 +104,7 @@ impl TableWriter {
             summary.last_expiry = summary.last_expiry.max(stamp.expires_at);
         }
         let unit = Unit { key, stamp, value: self.packer.pack(value), has_older };
-        let rest = unit.encode(self.salt.wrapping_add(summary.keys - 1), &mut self.out.buffer);
-        if rest.len() < UNBUFFERED_FROM_BYTES {
-            self.out.append(rest)
-        } else {
-            self.out.append_unbuffered(rest)
-        }
+        self.out.append_unit(self.salt.wrapping_add(summary.keys - 1), &unit)
     }
 
     /// Writes everything but the filter, and closes the file. The table must not be empty.
@@ -220,14 +133,9 @@ impl TableWriter {
         ] {
             footer.extents[part as usize] = self.out.append_part(self.salt, bytes)?;
         }
-        self.out.write(self.out.buffer.len())?;
-        let Appender { piece_bytes, written_bytes, .. } = self.out;
-        Ok(UnsealedTable {
-            footer,
-            piece_bytes,
-            written_bytes,
-            closed: self.out.file.close_for_now()?,
-        })
+        let (piece_bytes, written_bytes) = (self.out.piece_bytes(), self.out.position());
+        let closed = self.out.finish()?.close_for_now()?;
+        Ok(UnsealedTable { footer, piece_bytes, written_bytes, closed })
     }
 }
 
@@ -257,13 +165,13 @@ impl UnsealedTable {
         let id = footer.summary.id;
         let file = directory.reopen_for_writing(FileName::Table(id))?;
         drop(closed);
-        let mut out = Appender::new(file, piece_bytes, written_bytes);
+        let mut out = Appender::resume(file, piece_bytes, written_bytes);
         for (part, bytes) in [(Part::Locators, &filter.locators), (Part::Gate, &filter.gate)] {
             footer.extents[part as usize] = out.append_part(id.salt(footer.hash_seed), bytes)?;
         }
         out.append(&footer.encode())?;
-        out.write(out.buffer.len())?;
-        out.file.sync()?;
-        Table::map(&out.file, footer.summary, footer.hash_seed)
+        let file = out.finish()?;
+        file.sync()?;
+        Table::map(&file, footer.summary, footer.hash_seed)
     }
 }
