@@ -65,6 +65,11 @@ mod tests {
     }
 
     #[test]
+    fn a_stored_key_too_short_for_the_catalog_is_damage_and_no_panic() {
+        assert!(matches!(forge(&[b"\0name", b"", b"\x01c"]), Err(Error::Corruption { .. })));
+    }
+
+    #[test]
     fn compaction_refuses_an_unsorted_table() -> Result<()> {
         let db = forge(&[b"\x01a", b"\x02stray", b"\x01c"])?;
         db.keyspace("rows")?.insert("b", "value")?;

@@ -57,15 +57,15 @@ impl Catalog {
         );
         rows.rewind()?;
         while let Some(row) = rows.next_row()? {
-            let name = &row.key()[KeyspaceId::CATALOG.prefix_len()..];
+            let name = row.key().get(KeyspaceId::CATALOG.prefix_len()..);
             let id = KeyspaceId::split(&row.value()?)
                 .map(|(id, _)| id)
                 .filter(|id| (1..u64::MAX / 2).contains(&id.0));
-            match (id, str::from_utf8(name)) {
-                (Some(id), Ok(name)) => {
+            match (id, name.map(str::from_utf8)) {
+                (Some(id), Some(Ok(name))) => {
                     drop(catalog.by_name.insert(name.to_owned(), KeyspaceState::new(id, name)))
                 }
-                (Some(id), Err(_)) if name == NEXT_ID_KEY => catalog.next_id = id,
+                (Some(id), _) if name == Some(NEXT_ID_KEY) => catalog.next_id = id,
                 _ => {
                     return Err(Error::corruption(
                         directory,
