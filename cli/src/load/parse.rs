@@ -14,6 +14,7 @@ use super::blocks::{MAX_LINE_BYTES, trimmed};
 use super::sort::Sorter;
 use super::spool::Row;
 use crate::arguments::{DEFAULT_KEYSPACE, Limit};
+use crate::text::is_plain;
 
 /// How lines become rows.
 pub struct Dialect {
@@ -30,6 +31,11 @@ impl Dialect {
             return Err(format!("it is past the limit of {MAX_LINE_BYTES} bytes"));
         }
         let line = trimmed(line);
+        if self.key_field.is_none()
+            && let Some((keyspace, row)) = plain_dump_line(line)
+        {
+            return self.add(sorter, Some(keyspace), Some(row));
+        }
         let line = match (line.first(), str::from_utf8(line)) {
             (None, _) => return Ok(()),
             (Some(b'{'), Ok(line)) => line,
@@ -88,6 +94,21 @@ impl Dialect {
         sorter.add(keyspace, row);
         Ok(())
     }
+}
+
+/// The keyspace and row of a line just as `dump` writes it when nothing needs an escape. Parsing
+/// such lines as any JSON would take as long as the engine takes to store them.
+fn plain_dump_line(line: &[u8]) -> Option<(&str, Row<'_>)> {
+    fn member<'a>(rest: &mut &'a [u8], opening: &[u8]) -> Option<&'a [u8]> {
+        *rest = rest.strip_prefix(opening)?;
+        rest.split_off(..memchr::memchr(b'"', rest)?)
+    }
+    let mut rest = line;
+    let keyspace = member(&mut rest, br#"{"keyspace":""#)?;
+    let key = member(&mut rest, br#"","key":""#)?;
+    let value = member(&mut rest, br#"","value":""#)?;
+    let is_whole = rest == br#""}"# && is_plain(line, [b'\\']);
+    is_whole.then_some((str::from_utf8(keyspace).ok()?, Row { key, value, expires_at: None }))
 }
 
 /// A string that borrows from its line, unless it has escapes.
@@ -197,4 +218,29 @@ fn abridged(text: &str) -> String {
     const SHOWN_BYTES: usize = 200;
     let shown = &text[..text.floor_char_boundary(SHOWN_BYTES)];
     format!("{shown}{}", if shown.len() < text.len() { "…" } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_dump_line_means_what_it_means_as_json() {
+        let (mut random, mut plain_lines) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let mut line = br#"{"keyspace":"users","key":"ada","value":"1815"}"#.to_vec();
+            for _ in 0..random.usize(1..3) {
+                let byte = random.choice(b"a\"\\,:{} \t\x7f\xff".iter().copied());
+                let at = random.usize(..line.len());
+                line.splice(at..at + random.usize(..2), byte.filter(|_| random.bool()));
+            }
+            if let Some((keyspace, row)) = plain_dump_line(&line) {
+                plain_lines += 1;
+                let text = |bytes| str::from_utf8(bytes).unwrap();
+                let meant = serde_json::json!({ "keyspace": keyspace, "key": text(row.key), "value": text(row.value) });
+                assert_eq!(serde_json::from_slice::<serde_json::Value>(&line).unwrap(), meant);
+            }
+        }
+        assert!((2000..18_000).contains(&plain_lines), "{plain_lines}");
+    }
 }

@@ -13,7 +13,7 @@ pub(super) fn is_hidden(character: char) -> bool {
 /// Whether `bytes` are printable ASCII without any of `special`. It has no early exit, so that it
 /// compiles to vector instructions.
 #[inline]
-pub(super) fn is_plain<const N: usize>(bytes: &[u8], special: [u8; N]) -> bool {
+pub fn is_plain<const N: usize>(bytes: &[u8], special: [u8; N]) -> bool {
     let is_odd = |byte: u8| {
         special.iter().fold(!(b' '..=b'~').contains(&byte), |odd, &other| odd | (byte == other))
     };

@@ -6,7 +6,7 @@ mod escape;
 mod json;
 
 pub use columns::Columns;
-pub use escape::{Escaped, push_escaped, tame};
+pub use escape::{Escaped, is_plain, push_escaped, tame};
 pub use json::{Field, JsonLine, push_json};
 
 /// "1 row", "2,048 rows".
