@@ -1,18 +1,15 @@
 //! Checks everything in a table.
 
-use std::sync::Arc;
-
-use super::cursor::RunCursor;
 use super::footer::Part;
 use super::table::Table;
-use crate::entry::{Cursor, Direction, Entry};
+use crate::entry::Entry;
 use crate::error::Result;
 use crate::filter::frozen::KeyHasher;
 
 impl Table {
     /// Reads every part and every version anew, and finds each key through the filter and the
     /// seek index.
-    pub fn verify(self: &Arc<Self>) -> Result<()> {
+    pub fn verify(&self) -> Result<()> {
         self.read_footer()?;
         Part::ALL.into_iter().try_for_each(|part| self.check(part))?;
         self.range_deletes()?;
@@ -26,10 +23,9 @@ impl Table {
         let hasher = KeyHasher::new(self.hash_seed());
         let records = self.records()?;
         let mut previous_key = None;
-        // The cursor reads ahead, but may trust a page where a get would check the record.
-        let mut cursor = RunCursor::new(std::slice::from_ref(self), Direction::Forward);
-        cursor.seek(&[])?;
-        while let Some(ordinal) = cursor.entry().map(|entry| entry.ordinal()) {
+        self.read_ahead(self.file());
+        // Not by a cursor, which may trust a page where a get would check the record.
+        for ordinal in 0..self.summary().keys {
             let newest = records.entry(ordinal)?;
             let key = newest.key();
             if previous_key.replace(key) >= Some(key) || !self.summary().range.contains(key) {
@@ -50,7 +46,6 @@ impl Table {
                 entry.value()?;
                 version = entry.older()?;
             }
-            cursor.advance()?;
         }
         match self.pages()?.check(0..self.summary().data_bytes as usize, 0..0) {
             Some(_) => Ok(()),
