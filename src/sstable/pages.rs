@@ -1,6 +1,6 @@
 //! A second checksum over the records, one for each page of them.
 //!
-//! A page is checked in a fifth of the time that its records would take one by one, so a long scan
+//! A page is checked several times as fast as its records one by one, so a long scan
 //! or a merge checks pages instead. Where a page fails, its records answer for themselves.
 
 use std::ops::Range;
