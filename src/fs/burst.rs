@@ -10,7 +10,8 @@ use std::os::unix::fs::FileExt;
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::guarded::GuardedMap;
+use super::map::WritableMemoryMap;
+use super::sigbus;
 
 /// A burst begins with this many appends within one lease.
 const APPENDS_IN_A_BURST: u32 = 32;
@@ -28,7 +29,7 @@ const SPAN_BYTES: usize = 16 << 20;
 /// A map that reaches past the end of the file.
 struct Span {
     offset: u64,
-    map: GuardedMap,
+    map: WritableMemoryMap,
 }
 
 /// The appends to one file. Each must follow the one before it.
@@ -51,7 +52,7 @@ impl Burst {
         let Some(span) = self.span.as_mut().filter(|_| fits && now() < self.lease_end) else {
             return false;
         };
-        let stored = span.map.store((offset - span.offset) as usize, bytes);
+        let stored = span.map.store(offset - span.offset, bytes);
         if !stored {
             *self = Self::default();
         }
@@ -79,7 +80,7 @@ impl Burst {
     }
 
     fn open_window(&mut self, file: &File, start: u64) -> Option<()> {
-        GuardedMap::suits_this_thread().then_some(())?;
+        sigbus::check_thread().then_some(())?;
         let size_bytes = self.next_window_bytes as u64;
         self.next_window_bytes = (2 * self.next_window_bytes).min(MAX_WINDOW_BYTES);
         // It ends at a multiple of its size, so that the kernel caches the next one in large pages.
@@ -88,7 +89,6 @@ impl Burst {
         if !self.span.as_ref().is_some_and(holds) {
             self.span = Some(Span::map(file, start)?);
         }
-        GuardedMap::is_guarded().then_some(())?;
         file.write_all_at(&ZEROS[..(end - start) as usize], start).ok()?;
         self.window = start..end;
         Some(())
@@ -99,7 +99,10 @@ impl Span {
     fn map(file: &File, start: u64) -> Option<Self> {
         let offset = start - start % MAX_WINDOW_BYTES as u64;
         overwrites_in_place(file).then_some(())?;
-        Some(Self { offset, map: GuardedMap::new(file, offset, SPAN_BYTES)? })
+        Some(Self {
+            offset,
+            map: WritableMemoryMap::new(file, offset..offset + SPAN_BYTES as u64)?,
+        })
     }
 }
 

@@ -6,10 +6,15 @@
 
 #[cfg(target_os = "linux")]
 mod burst;
+mod descriptors;
 mod directory;
-#[cfg(target_os = "linux")]
-mod guarded;
+#[allow(dead_code)]
+mod immutable;
+mod map;
 mod real;
+mod sigbus;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::io;
@@ -18,6 +23,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use directory::{Directory, FileId, FileName, OpenFile};
+#[allow(unused_imports)]
+pub use immutable::ImmutableFile;
+pub use map::{ReadMap, SimulatedReadMap};
 pub use real::RealFileSystem;
 
 /// How to open a file.
@@ -90,6 +98,10 @@ pub trait File: Send + Sync {
     fn keep_in_mind(&self) -> io::Result<Reminder> {
         Ok(Box::new(()))
     }
+    /// Maps the first `size_bytes` of a file that is never written again, if that can be done.
+    fn map_to_read(&self, size_bytes: u64) -> Option<ReadMap>;
+    /// A hint that `range` is about to be read.
+    fn read_ahead(&self, _range: Range<u64>) {}
     /// Maps the whole file, which must never be written again.
     fn map(&self) -> io::Result<Arc<dyn Mapping>>;
 }

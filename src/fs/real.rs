@@ -10,7 +10,8 @@ use std::{fs, io};
 
 use memmap2::{Advice, Mmap, MmapOptions};
 
-use super::{Access, DirLock, File, FileSystem, Mapping, Reminder};
+use super::map::MemoryMap;
+use super::{Access, DirLock, File, FileSystem, Mapping, ReadMap, Reminder};
 
 /// The operating system's file system.
 pub struct RealFileSystem;
@@ -143,6 +144,16 @@ impl File for RealFile {
         Ok(Box::new(MmapOptions::new().len(1).map_raw_read_only(&self.file)?))
     }
 
+    fn map_to_read(&self, size_bytes: u64) -> Option<ReadMap> {
+        MemoryMap::for_reading(&self.file, size_bytes).map(ReadMap::Memory)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn read_ahead(&self, range: Range<u64>) {
+        let len = std::num::NonZero::new(range.end - range.start);
+        let _ = rustix::fs::fadvise(&self.file, range.start, len, rustix::fs::Advice::WillNeed);
+    }
+
     fn map(&self) -> io::Result<Arc<dyn Mapping>> {
         // SAFETY: only finished tables are mapped, and nothing writes to or truncates those.
         let map = unsafe { Mmap::map(&self.file)? };
@@ -150,6 +161,21 @@ impl File for RealFile {
         let _ = map.advise(Advice::Random);
         Ok(Arc::new(map))
     }
+}
+
+/// A count that grows whenever this thread reads from a disk, or asks one to read ahead.
+pub fn disk_reads_of_thread() -> u64 {
+    #[cfg(not(target_os = "linux"))]
+    use libc::RUSAGE_SELF as WHO;
+    #[cfg(target_os = "linux")]
+    use libc::RUSAGE_THREAD as WHO;
+    // SAFETY: zeros are a valid `rusage`, and the call only fills it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(WHO, &mut usage);
+        usage
+    };
+    usage.ru_majflt as u64 + usage.ru_inblock as u64
 }
 
 impl Mapping for Mmap {

@@ -1,5 +1,7 @@
 //! One file's bytes: those that reads see, those on the medium, and the writes in between.
 
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::luck::Luck;
@@ -46,6 +48,12 @@ pub struct Contents {
     unsynced: Vec<Write>,
     /// A failed sync left bytes in the cache that will never reach the medium.
     has_lost_writes: bool,
+    /// Reads that touch these bytes fail.
+    pub unreadable: Range<u64>,
+}
+
+pub fn device_error() -> io::Error {
+    io::Error::other("simulated input/output error")
 }
 
 impl Contents {
@@ -55,6 +63,15 @@ impl Contents {
 
     pub fn bytes(&self) -> &Bytes {
         &self.cached
+    }
+
+    pub fn read(&self, out: &mut [u8], offset: u64) -> io::Result<()> {
+        let end = offset.saturating_add(out.len() as u64);
+        if offset.max(self.unreadable.start) < end.min(self.unreadable.end) {
+            return Err(device_error());
+        }
+        let start = usize::try_from(offset).unwrap_or(usize::MAX);
+        io::Read::read_exact(&mut self.cached.get(start..).unwrap_or_default(), out)
     }
 
     pub fn write(&mut self, bytes: &[u8], offset: usize) {

@@ -1,5 +1,6 @@
 //! The handle through which a test controls a simulated disk.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
@@ -111,7 +112,7 @@ impl Disk {
 
     /// The paths in a directory, sorted.
     ///
-    /// This and the next three methods reach the files from outside: they take no step and meet
+    /// This and the methods below reach the files from outside: they take no step and meet
     /// no fault.
     pub fn list(&self, directory: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
         let names = self.machine().list(directory.as_ref())?;
@@ -130,6 +131,20 @@ impl Disk {
         let parent = machine.root.find_parent(path)?;
         parent.lock().change(None, Some((machine::name(path)?, file)));
         parent.lock().sync();
+        Ok(())
+    }
+
+    /// Replaces a file's bytes in place, and syncs them. Unlike after [`write`](Self::write), a
+    /// database that has the file open sees the change, and so do the file's other names.
+    pub fn overwrite(&self, path: impl AsRef<Path>, bytes: impl Into<Vec<u8>>) -> io::Result<()> {
+        *self.machine().file(path.as_ref())?.lock() = Contents::durable(bytes.into().into());
+        Ok(())
+    }
+
+    /// Makes every read that touches `range` of a file fail, as bad sectors do. It replaces the
+    /// file's earlier range, so an empty one mends the file.
+    pub fn set_unreadable(&self, path: impl AsRef<Path>, range: Range<u64>) -> io::Result<()> {
+        self.machine().file(path.as_ref())?.lock().unreadable = range;
         Ok(())
     }
 

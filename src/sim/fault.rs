@@ -44,7 +44,8 @@ pub enum OperationKind {
     Remove,
     /// Read a file's bytes or its length.
     Read,
-    /// Map a file into memory.
+    /// Map a file into memory. Reads through the map are not operations. To have each read be one,
+    /// open the database unmapped.
     Map,
     /// Write to a file.
     Write,

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::contents::Contents;
+use super::contents::{Contents, device_error};
 use super::disk::Disk;
 use super::fault::{Fault, Operation, OperationKind as Kind};
 use super::luck::Luck;
 use super::machine::Machine;
 use super::tree::{Crash, Directory, Node, Shared};
-use crate::fs::{Access, DirLock, File, FileSystem, Mapping};
+use crate::fs::{Access, DirLock, File, FileSystem, Mapping, ReadMap, SimulatedReadMap};
 
 impl Disk {
     /// The disk as the current process sees it. It stops working at the next crash.
@@ -76,7 +76,7 @@ impl Process {
                 return Err(died());
             }
         }
-        Err(io::Error::other("simulated input/output error"))
+        Err(device_error())
     }
 
     /// Performs an operation that happens wholly or not at all.
@@ -177,11 +177,7 @@ impl File for OpenFile {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.process.atomic(Kind::Read, &self.path, |_| {
-            let contents = self.contents.lock();
-            let mut rest = contents.bytes().get(offset as usize..).unwrap_or_default();
-            io::Read::read_exact(&mut rest, buffer)
-        })
+        self.process.atomic(Kind::Read, &self.path, |_| self.contents.lock().read(buffer, offset))
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -214,9 +210,21 @@ impl File for OpenFile {
         })
     }
 
+    fn map_to_read(&self, _size_bytes: u64) -> Option<ReadMap> {
+        let map = |_: &mut Machine| Ok(Box::new(self.contents.clone()));
+        Some(ReadMap::Simulated(self.process.atomic(Kind::Map, &self.path, map).ok()?))
+    }
+
     fn map(&self) -> io::Result<Arc<dyn Mapping>> {
         let map = |_: &mut Machine| Ok(self.contents.lock().bytes().clone() as Arc<dyn Mapping>);
         self.process.atomic(Kind::Map, &self.path, map)
+    }
+}
+
+/// As with a real map, a load is no request to the disk, and so takes no step.
+impl SimulatedReadMap for Shared<Contents> {
+    fn load(&self, offset: u64, out: &mut [u8]) -> bool {
+        self.lock().read(out, offset).is_ok()
     }
 }
 

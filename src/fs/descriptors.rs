@@ -1,0 +1,78 @@
+//! Keeps a bounded number of descriptors open for any number of files.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, RwLock};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+use super::File;
+
+/// One file's place in a [`DescriptorCache`].
+#[derive(Default)]
+pub struct Slot(RwLock<Option<Arc<dyn File>>>);
+
+impl Slot {
+    /// A slot that no cache knows of, and that so stays open.
+    pub fn pinned(file: Arc<dyn File>) -> Self {
+        Self(RwLock::new(Some(file)))
+    }
+}
+
+/// Closes the descriptors that were opened longest ago. One that is in use closes after that use.
+#[derive(Default)]
+pub struct DescriptorCache {
+    oldest_first: Mutex<VecDeque<Weak<Slot>>>,
+}
+
+impl DescriptorCache {
+    /// The cache takes this fraction of the descriptors that the process may have.
+    const SHARE: u64 = 8;
+    const MAX_DESCRIPTORS: u64 = 8192;
+
+    /// The slot's descriptor, from `open` if it has none.
+    pub fn get(
+        &self,
+        slot: &Arc<Slot>,
+        open: impl Fn() -> io::Result<Box<dyn File>>,
+    ) -> io::Result<Arc<dyn File>> {
+        if let Some(file) = &*slot.0.read() {
+            return Ok(file.clone());
+        }
+        let file = Arc::<dyn File>::from(self.open_making_room(open)?);
+        if slot.0.write().replace(file.clone()).is_none() {
+            self.oldest_first.lock().push_back(Arc::downgrade(slot));
+            self.shrink_to((limit() / Self::SHARE).min(Self::MAX_DESCRIPTORS) as usize);
+        }
+        Ok(file)
+    }
+
+    /// Calls `open`, and again with the cache emptied if the process is out of descriptors.
+    pub fn open_making_room<T>(&self, open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        match open() {
+            Err(error) if is_out_of_descriptors(&error) && self.shrink_to(0) => open(),
+            outcome => outcome,
+        }
+    }
+
+    /// Says whether any slot was emptied.
+    fn shrink_to(&self, capacity: usize) -> bool {
+        let mut oldest_first = self.oldest_first.lock();
+        let excess = oldest_first.len().saturating_sub(capacity);
+        let evicted: Vec<_> = oldest_first.drain(..excess).filter_map(|it| it.upgrade()).collect();
+        drop(oldest_first);
+        evicted.iter().for_each(|slot| *slot.0.write() = None);
+        !evicted.is_empty()
+    }
+}
+
+/// How many descriptors the process may have.
+pub fn limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}

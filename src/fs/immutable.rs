@@ -1,0 +1,179 @@
+//! The one way to read a file that is never written again.
+//!
+//! Bytes are copied out of a map where that is safe, and read by `pread` otherwise. A copy that
+//! fails is made again by `pread`, which says what is wrong. Nothing here vouches for the bytes:
+//! the caller checks its copy, and uses only that.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::descriptors::{self, Slot};
+use super::directory::Shared;
+use super::map::ReadMap;
+use super::{File, FileName};
+use crate::error::{Error, Result};
+
+/// A finished file. It stays readable after [`Directory::discard`](super::Directory::discard).
+pub struct ImmutableFile {
+    map: Option<ReadMap>,
+    size_bytes: u64,
+    descriptor: Arc<Slot>,
+    /// With neither a map nor a descriptor of its own, the file needs its name to stay.
+    holds_name: bool,
+    directory: Arc<Shared>,
+    name: FileName,
+    path: PathBuf,
+}
+
+impl ImmutableFile {
+    pub(super) fn open(directory: &Arc<Shared>, name: FileName) -> Result<Self> {
+        let path = directory.path_of(name);
+        let is_writer = directory.is_locked();
+        let file = directory.descriptors.open_making_room(|| directory.open_to_read(name));
+        let file = file.map_err(|error| match descriptors::is_out_of_descriptors(&error) {
+            true if !is_writer => Error::io("open", &path, name_the_limit(&error)),
+            _ => super::directory::unopened(&path, error),
+        })?;
+        let size_bytes = file.size_bytes().map_err(|error| Error::io("measure", &path, error))?;
+        let map = directory.may_map.then(|| file.map_to_read(size_bytes)).flatten();
+        // Another process may remove a name at any time, so only a writer can count on reopening.
+        let holds_name = map.is_none() && is_writer;
+        let descriptor = match map.is_none() && !is_writer {
+            true => Slot::pinned(file.into()),
+            false => Slot::default(),
+        };
+        if holds_name {
+            directory.hold_name(name);
+        }
+        let (descriptor, directory) = (Arc::new(descriptor), directory.clone());
+        Ok(Self { map, size_bytes, descriptor, holds_name, directory, name, path })
+    }
+
+    /// The file's length when it was opened.
+    #[inline]
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Fills `out` from `offset`. A range past the end of the file is damage.
+    #[inline(always)]
+    pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        match &self.map {
+            Some(ReadMap::Memory(map)) if map.load(offset, out) => Ok(()),
+            _ => self.read_slowly(offset, out),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_slowly(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        if offset.checked_add(out.len() as u64).is_none_or(|end| end > self.size_bytes) {
+            let reason = format!("{} bytes at {offset} lie past the end of the file", out.len());
+            return Err(Error::corruption(&self.path, offset.min(self.size_bytes), reason));
+        }
+        if matches!(&self.map, Some(ReadMap::Simulated(map)) if map.load(offset, out)) {
+            return Ok(());
+        }
+        let file = match (self.descriptor(), &self.map) {
+            (Ok(file), _) => file,
+            // A mapped file may have lost its name, and then the map is the only way to it.
+            (Err(_), Some(ReadMap::Memory(map))) if map.load_unblocked(offset, out) => {
+                return Ok(());
+            }
+            (Err(error), _) => return Err(super::directory::unopened(&self.path, error)),
+        };
+        file.read_at(out, offset).map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => {
+                Error::corruption(&self.path, offset, "the file has been cut short")
+            }
+            _ => Error::io("read", &self.path, error),
+        })
+    }
+
+    fn descriptor(&self) -> io::Result<Arc<dyn File>> {
+        self.directory.descriptors.get(&self.descriptor, || self.directory.open_to_read(self.name))
+    }
+
+    /// A hint to the processor's cache. Any range will do.
+    #[inline(always)]
+    pub fn prefetch(&self, offset: u64, len: usize) {
+        if let Some(ReadMap::Memory(map)) = &self.map {
+            map.prefetch(offset, len);
+        }
+    }
+
+    /// A hint to the disk that `range` is about to be read. Without it, a fault reads one page.
+    pub fn read_ahead(&self, range: Range<u64>) {
+        // Linux cuts each request down to the device's read-ahead size.
+        const REQUEST_BYTES: u64 = 512 << 10;
+        let end = range.end.min(self.size_bytes);
+        for start in (range.start..end).step_by(REQUEST_BYTES as usize) {
+            let request = start..end.min(start + REQUEST_BYTES);
+            match &self.map {
+                Some(ReadMap::Simulated(_)) => return,
+                Some(ReadMap::Memory(map)) if map.read_ahead(request.clone()) => {}
+                _ => match self.descriptor() {
+                    Ok(file) => file.read_ahead(request),
+                    Err(_) => return,
+                },
+            }
+        }
+    }
+
+    /// As [`Self::read_ahead`], but nearly free while this thread's reads find their pages cached.
+    #[inline]
+    pub fn read_ahead_if_cold(&self, range: Range<u64>) {
+        // Beside copying this much, a needless hint costs little.
+        const LONG_READ_BYTES: u64 = 128 << 10;
+        if range.end.saturating_sub(range.start) >= LONG_READ_BYTES || is_thread_cold() {
+            self.read_ahead(range);
+        }
+    }
+}
+
+impl Drop for ImmutableFile {
+    fn drop(&mut self) {
+        if self.holds_name {
+            self.directory.release_name(self.name);
+        }
+    }
+}
+
+fn name_the_limit(error: &io::Error) -> io::Error {
+    let limit = descriptors::limit();
+    let message = format!(
+        "{error}: a read-only database holds a descriptor for each table that is not mapped, and \
+         the limit on open files is {limit}"
+    );
+    io::Error::new(error.kind(), message)
+}
+
+/// Whether this thread has lately had to go to a disk. Asking is a system call, so it is rare.
+fn is_thread_cold() -> bool {
+    const CALLS_PER_SAMPLE: u32 = 64;
+    #[derive(Clone, Copy)]
+    struct Sample {
+        disk_reads: u64,
+        is_cold: bool,
+        uses_left: u32,
+    }
+    thread_local! {
+        static LAST: Cell<Sample> =
+            const { Cell::new(Sample { disk_reads: u64::MAX, is_cold: true, uses_left: 0 }) };
+    }
+    let mut sample = LAST.get();
+    if sample.uses_left == 0 {
+        let disk_reads = super::real::disk_reads_of_thread();
+        let is_cold = disk_reads != sample.disk_reads;
+        sample = Sample { disk_reads, is_cold, uses_left: CALLS_PER_SAMPLE };
+    }
+    LAST.set(Sample { uses_left: sample.uses_left - 1, ..sample });
+    sample.is_cold
+}
