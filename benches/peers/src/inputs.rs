@@ -7,13 +7,21 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use chastka_cli::ycsb::{Records, fill_printable, scramble, stamp};
 use fastrand::Rng;
+use serde::Deserialize;
 use serde_json::Value;
 
 /// The length of the prefix that the keys of one group share in [`Keys::Grouped`].
 pub const GROUP_PREFIX_BYTES: usize = 8;
 pub const GROUP_RECORDS: u64 = 20;
-/// A longer value is read through, or a get would be timed on handing over a pointer.
 const READ_THROUGH_BYTES: usize = 4096;
+
+/// Reads all of a long value, or an engine would be timed on handing over a pointer.
+#[inline]
+pub fn read_through(value: &[u8]) {
+    if value.len() > READ_THROUGH_BYTES {
+        black_box(value.iter().fold(0, |sum, byte| sum ^ byte));
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Keys {
@@ -92,9 +100,7 @@ impl Records for Shape {
     #[inline]
     fn accepts(&self, key: &[u8], found: Option<&[u8]>) -> bool {
         found.is_some_and(|value| {
-            if self.value_bytes > READ_THROUGH_BYTES {
-                black_box(value.iter().fold(0, |sum, byte| sum ^ byte));
-            }
+            read_through(value);
             let stamp = stamp(key);
             let ends = [value.first_chunk(), value.last_chunk()];
             value.len() == self.value_bytes && ends.into_iter().flatten().all(|end| *end == stamp)
@@ -134,16 +140,23 @@ struct Report {
 }
 
 impl Earthquakes {
-    /// Reads a USGS GeoJSON feed.
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || {
-            let feed: Value = serde_json::from_slice(&fs::read(path)?)?;
-            let features = feed["features"].as_array().context("it has no list of features")?;
-            ensure!(!features.is_empty(), "its list of features is empty");
-            features.iter().map(Report::new).collect::<Result<_>>()
-        };
-        read().map(Self).with_context(|| format!("cannot read {path:?}"))
+        read_features(path)?.iter().map(Report::new).collect::<Result<_>>().map(Self)
     }
+}
+
+/// The reports in a USGS GeoJSON feed.
+pub fn read_features(path: &Path) -> Result<Vec<Value>> {
+    #[derive(Deserialize)]
+    struct Feed {
+        features: Vec<Value>,
+    }
+    let read = || {
+        let Feed { features } = serde_json::from_slice(&fs::read(path)?)?;
+        ensure!(!features.is_empty(), "its list of features is empty");
+        Ok(features)
+    };
+    read().with_context(|| format!("cannot read {path:?}"))
 }
 
 impl Report {

@@ -6,10 +6,11 @@ mod report;
 mod resident;
 mod results;
 mod rows;
+mod sets;
 mod suites;
 mod system;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, io};
@@ -21,7 +22,8 @@ use crate::engines::EngineName;
 use crate::report::chart::Chart;
 use crate::report::markdown::Markdown;
 use crate::results::{Figure, Results};
-use crate::suites::{Job, Plan, Suite};
+use crate::sets::Set;
+use crate::suites::{Job, Plan, Suite, real};
 
 /// Times chastka beside RocksDB, fjall and LMDB, and prints Markdown tables
 #[derive(Parser)]
@@ -35,6 +37,12 @@ struct Options {
     /// Only the rows whose ids start with one of these, as in `--rows load,get,ycsb-a`
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
+    /// The data sets of the real suite
+    #[arg(long, value_delimiter = ',', value_enum, default_values_t = Set::DEFAULT)]
+    sets: Vec<Set>,
+    /// Keeps each set in DIR/<set>.rows, and uses a file that is already there as it is
+    #[arg(long, value_name = "DIR")]
+    sets_dir: Option<PathBuf>,
     /// Rounds to take medians over. The huge suite runs once
     #[arg(long, default_value_t = 3)]
     rounds: u32,
@@ -92,6 +100,8 @@ fn main() -> Result<()> {
         results.borrow_from(other);
     }
 
+    real::add_means(&mut results);
+
     let mut tables = suites::tables(results.records);
     for table in &mut tables {
         table.rows.retain(|row| rows::is_chosen(&options.rows, &row.id));
@@ -106,7 +116,13 @@ fn main() -> Result<()> {
 
 fn measure(options: &Options, results: &mut Results) -> Result<()> {
     fs::create_dir_all(&options.dir).with_context(|| format!("cannot create {:?}", options.dir))?;
-    let jobs = jobs(options)?;
+    let passing_sets = tempfile::Builder::new().prefix("sets-").tempdir_in(&options.dir)?;
+    let sets_dir = options.sets_dir.as_deref().unwrap_or(passing_sets.path());
+    let jobs = jobs(options, sets_dir)?;
+    if options.suites.contains(&Suite::Real) {
+        let limit = real::row_limit(options.records);
+        sets::write_missing(&options.sets, sets_dir, limit, options.earthquakes.as_deref())?;
+    }
     for (done, job) in jobs.iter().enumerate() {
         let name = format!("{:?} on {}", job.suite, job.engine.title());
         eprint!("[{}/{}] {name}", done + 1, jobs.len());
@@ -122,12 +138,14 @@ fn measure(options: &Options, results: &mut Results) -> Result<()> {
 }
 
 /// Each round takes every engine through a suite before the next suite, and starts one engine later.
-fn jobs(options: &Options) -> Result<Vec<Job>> {
+fn jobs(options: &Options, sets_dir: &Path) -> Result<Vec<Job>> {
     let plan = Plan {
         records: options.records,
         window: Duration::from_millis(options.window_ms.into()),
         rows: options.rows.clone(),
         earthquakes: options.earthquakes.clone(),
+        sets: options.sets.clone(),
+        sets_dir: sets_dir.to_owned(),
         scratch: options.dir.clone(),
     };
     let mut suites = options.suites.clone();

@@ -8,6 +8,8 @@ pub enum Unit {
     Rate,
     Milliseconds,
     Bytes,
+    /// Disk used, as a share of the keys and values.
+    Percent,
     /// A count or a ratio, which the row's title explains.
     Number,
 }

@@ -10,6 +10,8 @@ use rustix::fs::{Advice, fadvise};
 use rustix::mm;
 
 const LOG_EXTENSIONS: [&str; 3] = ["qlog", "log", "jnl"];
+/// RocksDB's records of what it did and how it was set up.
+const DIARY_PREFIXES: [&str; 2] = ["LOG", "OPTIONS-"];
 
 /// The text after `name:` in a file under `/proc`.
 fn proc_field(path: &str, name: &str) -> Result<String> {
@@ -54,7 +56,7 @@ pub fn pages_read() -> Result<u64> {
     Ok(proc_field("/proc/self/io", "read_bytes")?.parse::<u64>()? / 4096)
 }
 
-fn files_under(dir: &Path) -> Result<Vec<PathBuf>> {
+pub fn files_under(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {
         let path = entry?.path();
@@ -74,10 +76,12 @@ pub struct DataFile {
     pub used_bytes: u64,
 }
 
-/// A database's files, all but its logs.
+/// A database's files, all but its logs and option files.
 pub fn data_files(dir: &Path) -> Result<Vec<DataFile>> {
     let is_log = |file: &Path| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
         file.extension().is_some_and(|found| LOG_EXTENSIONS.iter().any(|log| found == *log))
+            || DIARY_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     };
     let measure = |path: PathBuf| {
         // A file that an engine has deleted since the listing is left out.

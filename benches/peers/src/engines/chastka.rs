@@ -7,7 +7,8 @@ use chastka::{Database, Durability, Keyspace, Readable, Writable};
 use chastka_cli::ycsb::Store;
 
 use super::{
-    Counters, Direction, Engine, KeyValue, Settings, TIME_TO_LIVE, count_in, home_of, walk_rows,
+    Compression, Counters, Direction, Engine, KeyValue, MEMTABLE_BYTES, Settings, TIME_TO_LIVE,
+    Unsupported, count_in, home_of, walk_rows,
 };
 
 pub struct Chastka {
@@ -41,8 +42,15 @@ impl Engine for Chastka {
 
     fn open(dir: &Path, settings: Settings) -> Result<Self> {
         let durability = if settings.sync { Durability::Sync } else { Durability::Buffered };
-        let db =
-            Database::builder(dir).durability(durability).read_only(settings.read_only).open()?;
+        let compression = match settings.compression {
+            Compression::None | Compression::Lz4 => chastka::Compression::Lz4,
+            Compression::Zstd => return Err(Unsupported.into()),
+        };
+        let mut builder = Database::builder(dir).durability(durability).compression(compression);
+        if let Some(bytes) = settings.budget_bytes {
+            builder = builder.memory_budget(bytes).memtable_size(MEMTABLE_BYTES);
+        }
+        let db = builder.read_only(settings.read_only).open()?;
         let keyspaces =
             settings.keyspace_names().map(|name| db.keyspace(&name)).collect::<Result<_, _>>()?;
         Ok(Self { db, keyspaces, expiring: settings.expiring })
@@ -55,6 +63,10 @@ impl Engine for Chastka {
     fn flush(&self) -> Result<()> {
         self.db.flush()?;
         self.settle()
+    }
+
+    fn compact(&self) -> Result<()> {
+        Ok(self.db.compact()?)
     }
 
     fn remove(&self, key: &[u8]) -> Result<()> {

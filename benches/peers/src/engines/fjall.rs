@@ -13,17 +13,23 @@ use fjall::{
 };
 
 use super::{
-    Counters, Direction, Engine, KeyValue, Settings, Unsupported, count_in, home_of, walk_rows,
+    Compression, Counters, Direction, Engine, KeyValue, MEMTABLE_BYTES, Settings, Unsupported,
+    count_in, home_of, walk_rows,
 };
 
 const WORKER_THREADS: usize = 2;
 
 fn compression(settings: Settings) -> CompressionType {
-    if settings.compress { CompressionType::Lz4 } else { CompressionType::None }
+    if settings.compression == Compression::Lz4 {
+        CompressionType::Lz4
+    } else {
+        CompressionType::None
+    }
 }
 
 fn keyspace_options(settings: Settings) -> KeyspaceCreateOptions {
     KeyspaceCreateOptions::default()
+        .max_memtable_size(MEMTABLE_BYTES as u64)
         .data_block_compression_policy(CompressionPolicy::all(compression(settings)))
         .filter_block_pinning_policy(PinningPolicy::all(true))
         .index_block_pinning_policy(PinningPolicy::all(true))
@@ -78,6 +84,7 @@ impl Engine for Fjall {
 
     fn open(dir: &Path, settings: Settings) -> Result<Self> {
         ensure!(!settings.read_only && !settings.expiring, Unsupported);
+        ensure!(settings.compression != Compression::Zstd, Unsupported);
         let db = Database::builder(dir)
             .cache_size(settings.cache_bytes as u64)
             .journal_compression(compression(settings))
@@ -104,6 +111,10 @@ impl Engine for Fjall {
             keyspace.rotate_memtable()?;
         }
         self.settle()
+    }
+
+    fn compact(&self) -> Result<()> {
+        Ok(self.keyspaces.iter().try_for_each(Keyspace::major_compact)?)
     }
 
     fn remove(&self, key: &[u8]) -> Result<()> {

@@ -52,6 +52,16 @@ impl fmt::Display for Unsupported {
 
 impl std::error::Error for Unsupported {}
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    /// For values that cannot be compressed. chastka keeps its default, which finds that out itself.
+    None,
+    /// LZ4 at every level.
+    Lz4,
+    /// zstd with a dictionary, in the last level at least.
+    Zstd,
+}
+
 /// How a suite wants a database opened. Each engine turns this into its own options.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(feature = "rocksdb"), expect(dead_code, reason = "some are for the peers alone"))]
@@ -59,10 +69,11 @@ pub struct Settings {
     pub engine: EngineName,
     /// Every write is synced before it returns.
     pub sync: bool,
-    /// The peers compress with LZ4 at every level. chastka always does, where it pays.
-    pub compress: bool,
-    /// The peers' block cache. chastka and LMDB have none.
+    pub compression: Compression,
+    /// The peers' block cache. LMDB has none.
     pub cache_bytes: usize,
+    /// chastka's memory budget, if it is not the default. Its memtables keep their size.
+    pub budget_bytes: Option<usize>,
     /// Gets and writes are spread over this many keyspaces. Scans see only the first.
     pub keyspaces: usize,
     /// Every put expires after [`TIME_TO_LIVE`].
@@ -70,6 +81,7 @@ pub struct Settings {
     pub read_only: bool,
 }
 
+const MEMTABLE_BYTES: usize = 64 << 20;
 pub const TIME_TO_LIVE: std::time::Duration = std::time::Duration::from_secs(3600);
 
 impl Settings {
@@ -77,8 +89,9 @@ impl Settings {
         Self {
             engine,
             sync: false,
-            compress: false,
+            compression: Compression::None,
             cache_bytes: 4 << 30,
+            budget_bytes: None,
             keyspaces: 1,
             expiring: false,
             read_only: false,
@@ -122,6 +135,11 @@ pub trait Engine: Store + Sized {
 
     /// Turns memtables into tables, and settles.
     fn flush(&self) -> Result<()>;
+
+    /// Merges all the tables into one run.
+    fn compact(&self) -> Result<()> {
+        Err(Unsupported.into())
+    }
 
     /// Closes the database so that the next open has as little to replay as may be.
     fn close(self) -> Result<()> {

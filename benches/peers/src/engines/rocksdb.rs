@@ -6,19 +6,23 @@ use anyhow::Result;
 use chastka_cli::ycsb::Store;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompactionStyle,
-    DBCompressionType, DataBlockIndexType, ErrorKind, IngestExternalFileOptions, IteratorMode,
-    OptimisticTransactionDB, Options, PrefixRange, ReadOptions, SstFileWriter,
-    WaitForCompactOptions, WriteBatch, WriteOptions,
+    BlockBasedOptions, BottommostLevelCompaction, Cache, ColumnFamily, ColumnFamilyDescriptor,
+    CompactOptions, DB, DBCompactionStyle, DBCompressionType, DataBlockIndexType, ErrorKind,
+    IngestExternalFileOptions, IteratorMode, OptimisticTransactionDB, Options, PrefixRange,
+    ReadOptions, SstFileWriter, WaitForCompactOptions, WriteBatch, WriteOptions,
 };
 use self_cell::self_cell;
 
 use super::{
-    Counters, Direction, Engine, EngineName, KeyValue, Settings, TIME_TO_LIVE, count_in, home_of,
+    Compression, Counters, Direction, Engine, EngineName, KeyValue, MEMTABLE_BYTES, Settings,
+    TIME_TO_LIVE, count_in, home_of,
 };
 
-const WRITE_BUFFER_BYTES: usize = 64 << 20;
 const WRITE_BUFFERS: usize = 4;
+const ZSTD_LEVEL: i32 = 3;
+const DICTIONARY_BYTES: i32 = 16 << 10;
+/// RocksDB's default, which has to be repeated to set the level.
+const WINDOW_BITS: i32 = -14;
 
 fn options(settings: Settings) -> Options {
     let mut table = BlockBasedOptions::default();
@@ -30,19 +34,30 @@ fn options(settings: Settings) -> Options {
     options.create_if_missing(true);
     options.create_missing_column_families(true);
     options.set_block_based_table_factory(&table);
-    options.set_write_buffer_size(WRITE_BUFFER_BYTES);
+    options.set_write_buffer_size(MEMTABLE_BYTES);
     options.set_max_write_buffer_number(WRITE_BUFFERS as i32);
     if settings.keyspaces > 1 {
-        options.set_db_write_buffer_size(WRITE_BUFFERS * WRITE_BUFFER_BYTES);
+        options.set_db_write_buffer_size(WRITE_BUFFERS * MEMTABLE_BYTES);
     }
     options.set_memtable_whole_key_filtering(true);
     options.set_memtable_prefix_bloom_ratio(0.02);
     options.set_max_background_jobs(2);
-    options.set_compression_type(if settings.compress {
-        DBCompressionType::Lz4
-    } else {
-        DBCompressionType::None
+    options.set_compression_type(match settings.compression {
+        Compression::None => DBCompressionType::None,
+        Compression::Lz4 | Compression::Zstd => DBCompressionType::Lz4,
     });
+    if settings.compression == Compression::Zstd {
+        options.set_bottommost_compression_type(DBCompressionType::Zstd);
+        options.set_bottommost_compression_options(
+            WINDOW_BITS,
+            ZSTD_LEVEL,
+            0,
+            DICTIONARY_BYTES,
+            true,
+        );
+        // zstd's advice is to train on a hundred times the dictionary's size.
+        options.set_bottommost_zstd_max_train_bytes(100 * DICTIONARY_BYTES, true);
+    }
     options.set_allow_mmap_reads(settings.engine == EngineName::RocksdbMmap);
     if settings.engine == EngineName::RocksdbUniversal {
         options.set_compaction_style(DBCompactionStyle::Universal);
@@ -133,6 +148,15 @@ impl Engine for Rocksdb {
         let mut flush_first = WaitForCompactOptions::default();
         flush_first.set_flush(true);
         Ok(self.db().wait_for_compact(&flush_first)?)
+    }
+
+    fn compact(&self) -> Result<()> {
+        let mut everything = CompactOptions::default();
+        everything.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
+        for family in self.families() {
+            self.db().compact_range_cf_opt(family, None::<&[u8]>, None::<&[u8]>, &everything);
+        }
+        self.settle()
     }
 
     fn remove(&self, key: &[u8]) -> Result<()> {

@@ -23,7 +23,7 @@ impl Display for Markdown<'_> {
         writeln!(
             out,
             "{machine}. {} records unless stated; medians of up to {} rounds.\n\
-             Ratios are chastka's figure over the other's: more is better in k/s, less in ms and MiB.",
+             Ratios are chastka's figure over the other's: more is better in k/s, less in the other units.",
             spoken(*records),
             rounds.max().unwrap_or(0),
         )?;
@@ -133,6 +133,7 @@ fn scale(unit: Unit) -> (&'static str, f64) {
         Unit::Rate => ("k/s", 1e3),
         Unit::Milliseconds => ("ms", 1.0),
         Unit::Bytes => ("MiB", f64::from(1 << 20)),
+        Unit::Percent => ("% of raw", 1.0),
         Unit::Number => ("", 1.0),
     }
 }

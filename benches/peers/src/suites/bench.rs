@@ -14,6 +14,7 @@ use crate::engines::{Direction, Engine, EngineName, KeyValue, Settings, Unsuppor
 use crate::resident::Resident;
 use crate::results::Figure;
 use crate::rows::is_chosen;
+use crate::sets::Set;
 use crate::system::{self, Written};
 
 pub const BATCH_ROWS: usize = 1000;
@@ -29,6 +30,9 @@ pub struct Plan {
     /// Only rows whose ids start with one of these. None means all.
     pub rows: Vec<String>,
     pub earthquakes: Option<PathBuf>,
+    pub sets: Vec<Set>,
+    /// Where each of `sets` has its file.
+    pub sets_dir: PathBuf,
     /// Where the databases are made.
     pub scratch: PathBuf,
 }
@@ -103,6 +107,12 @@ impl<'a> Bench<'a> {
             value,
             disturbed: false,
         });
+    }
+
+    /// Lets the figure of `measured`, if it has one, stand for `row` too.
+    pub fn note_again(&mut self, measured: &str, row: &str) {
+        let figure = self.figures.iter().rfind(|figure| figure.row == measured).cloned();
+        self.figures.extend(figure.map(|figure| Figure { row: row.to_owned(), ..figure }));
     }
 
     /// Measures a row, if it is wanted and the engine has what it takes.

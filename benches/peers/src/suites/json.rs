@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::bench::{Bench, Until, fill};
-use crate::engines::{Engine, Settings};
+use crate::engines::{Compression, Engine, Settings};
 use crate::inputs::Earthquakes;
 use crate::rows::{Row, Unit, spoken};
 use crate::system;
@@ -26,11 +26,14 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
     let dir = bench.scratch()?;
     let db = E::open(
         dir.path(),
-        Settings { compress: true, cache_bytes: CACHE_BYTES, ..bench.settings() },
+        Settings { compression: Compression::Lz4, cache_bytes: CACHE_BYTES, ..bench.settings() },
     )?;
     fill(&db, &input, records)?;
-    bench.note("json-disk", system::disk_used_bytes(dir.path())? as f64);
     bench.keep_warm(dir.path())?;
     bench.warm_up(&db, &input, records)?;
-    bench.row("json-get", |bench| bench.gets(&db, &input, records, until))
+    bench.row("json-get", |bench| bench.gets(&db, &input, records, until))?;
+    // While it is open, fjall keeps tables that it has merged away.
+    drop(db);
+    bench.note("json-disk", system::disk_used_bytes(dir.path())? as f64);
+    Ok(())
 }

@@ -7,6 +7,7 @@ mod filter;
 mod huge;
 mod json;
 mod kilobyte;
+pub mod real;
 mod standard;
 mod synced;
 mod wide;
@@ -30,6 +31,8 @@ pub enum Suite {
     Sync,
     /// Compressed JSON records (needs --earthquakes)
     Json,
+    /// Real rows of several kinds: disk used, loads, gets and scans, with LZ4 and with zstd
+    Real,
     /// Other keys, values and operations
     Wide,
     /// Transactions, expiry, queues, checkpoints, bulk load and more
@@ -52,6 +55,7 @@ impl Suite {
         use EngineName::*;
         match self {
             Self::Kilobyte | Self::Json => engine != Lmdb,
+            Self::Real => matches!(engine, Chastka | Rocksdb | Fjall),
             Self::Huge => matches!(engine, Chastka | Rocksdb | RocksdbUniversal),
             _ => true,
         }
@@ -64,6 +68,7 @@ impl Suite {
             Self::Kilobyte => kilobyte::rows(records),
             Self::Sync => synced::rows(),
             Self::Json => json::rows(records),
+            Self::Real => real::tables().into_iter().flat_map(|table| table.rows).collect(),
             Self::Wide => wide::rows(records),
             Self::Features => features::rows(records),
             Self::Huge => huge::rows(records),
@@ -76,6 +81,7 @@ impl Suite {
             Self::Kilobyte => kilobyte::measure::<E>(bench),
             Self::Sync => synced::measure::<E>(bench),
             Self::Json => json::measure::<E>(bench),
+            Self::Real => real::measure::<E>(bench),
             Self::Wide => wide::measure::<E>(bench),
             Self::Features => features::measure::<E>(bench),
             Self::Huge => huge::measure::<E>(bench),
@@ -90,13 +96,15 @@ pub fn tables(records: u64) -> Vec<Table> {
         title: title.to_owned(),
         rows: suites.iter().flat_map(|suite| suite.rows(records)).collect(),
     };
-    vec![
+    let mut tables = vec![
         table("Main comparison", &[Standard, Kilobyte, Sync, Json, Huge]),
         Table { title: "What the filter buys and costs".to_owned(), rows: filter::rows(records) },
         Table { title: "The runner alone".to_owned(), rows: standard::runner_rows() },
         table("Other inputs and operations", &[Wide]),
         table("Features", &[Features]),
-    ]
+    ];
+    tables.extend(real::tables());
+    tables
 }
 
 /// One suite on one engine: the work of one process.
