@@ -44,7 +44,13 @@ mod read;
 mod commit;
 mod compaction;
 
-mod engine;
+mod upkeep;
+
+mod options;
+mod recovery;
+mod store;
+
+mod admin;
 
 mod api;
 
@@ -57,20 +63,19 @@ pub mod internals;
 #[cfg(all(test, feature = "shuttle"))]
 mod interleavings;
 
+pub use admin::{RepairReport, SuspectRange};
 pub use api::{
     Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keyspace,
     LookupOutcome, LookupStep, PrefixRange, Readable, ReverseCursor, Row, Snapshot, TableInfo,
     Transaction, Writable,
 };
 pub use commit::Durability;
-pub use engine::{
-    FilterStats, LevelStats, MAX_KEYSPACE_NAME_BYTES, PinnedStats, RepairReport, Stats,
-    SuspectRange, WrittenStats,
-};
 pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub use error::{Error, Result};
+pub use read::MAX_KEYSPACE_NAME_BYTES;
 pub use slice::Slice;
 pub use sstable::Compression;
+pub use store::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
 
 /// The common types, and the traits that hold the methods of batches, snapshots and transactions.
 pub mod prelude {

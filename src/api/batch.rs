@@ -1,11 +1,13 @@
 //! Atomic batches.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::Writable;
-use super::writable::HasWrites;
-use super::writes::Writes;
+use super::writable::{HasWrites, WritesTo};
+use crate::commit::Writes;
 use crate::error::Result;
+use crate::store::Store;
 
 /// Writes to any keyspaces that commit all or nothing. [`Writable`] has the methods that add them.
 ///
@@ -22,35 +24,42 @@ use crate::error::Result;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "a batch writes nothing until it is committed"]
-pub struct Batch(pub(super) Writes);
+pub struct Batch {
+    writes: Writes,
+    store: Arc<Store>,
+}
 
 impl Batch {
+    pub(super) fn new(store: Arc<Store>) -> Self {
+        Self { writes: Writes::new(store.reader()), store }
+    }
+
     /// Applies every write, or none.
     pub fn commit(self) -> Result<()> {
-        self.0.commit(|_| Ok(()))
+        self.writes.commit(self.store.writer(), |_, _| Ok(()))
     }
 
     /// The number of writes so far.
     pub fn len(&self) -> usize {
-        self.0.batch.len()
+        self.writes.batch().len()
     }
 
     /// Whether there are no writes.
     pub fn is_empty(&self) -> bool {
-        self.0.batch.is_empty()
+        self.writes.batch().is_empty()
     }
 
     /// The memory that the writes will take: their keys and values, and 128 bytes each (1 KiB for
     /// a range). A batch may reach 4 GiB.
     pub fn size_bytes(&self) -> usize {
-        self.0.batch.footprint_bytes()
+        self.writes.batch().footprint_bytes()
     }
 }
 
 impl HasWrites for Batch {
     #[inline]
-    fn writes(&mut self) -> &mut Writes {
-        &mut self.0
+    fn writes(&mut self) -> WritesTo<'_> {
+        WritesTo { store: &self.store, writes: &mut self.writes }
     }
 }
 

@@ -7,10 +7,11 @@ use std::time::SystemTime;
 
 use super::Database;
 use crate::commit::Durability;
-use crate::engine::{Handle, Options};
 use crate::error::Result;
+use crate::options::Options;
 use crate::sim;
 use crate::sstable::Compression;
+use crate::store::Store;
 
 /// Opens a database with settings other than the defaults. Any of them may differ at the next open.
 ///
@@ -117,7 +118,7 @@ impl Builder {
 
     /// Opens the database, recovering it if it was not closed.
     pub fn open(self) -> Result<Database> {
-        Ok(Database { handle: Arc::new(Handle::open(self.options)?) })
+        Ok(Database { store: Arc::new(Store::open(self.options)?) })
     }
 }
 

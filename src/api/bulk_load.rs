@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::Keyspace;
-use crate::engine::{Handle, Loader};
+use crate::admin::Loader;
 use crate::entry::Timestamp;
 use crate::error::Result;
+use crate::store::Store;
 
 /// Writes sorted rows straight into tables, past the log and the memtable, in bounded memory.
 ///
@@ -32,12 +33,12 @@ use crate::error::Result;
 pub struct BulkLoad {
     /// The error that ended the load, if one has.
     loader: Result<Loader>,
-    handle: Arc<Handle>,
+    store: Arc<Store>,
 }
 
 impl BulkLoad {
-    pub(super) fn new(handle: Arc<Handle>) -> Self {
-        Self { loader: Ok(Loader::new(&handle)), handle }
+    pub(super) fn new(store: Arc<Store>) -> Self {
+        Self { loader: Ok(Loader::new(&store)), store }
     }
 
     /// Adds a row.
@@ -63,7 +64,7 @@ impl BulkLoad {
 
     /// Makes the rows visible. They, and all earlier writes, are then durable in every mode.
     pub fn commit(self) -> Result<()> {
-        self.loader?.commit(&self.handle)
+        self.loader?.commit(&self.store)
     }
 
     fn add(
@@ -75,8 +76,8 @@ impl BulkLoad {
     ) -> Result<()> {
         let loader = self.loader.as_mut().map_err(|error| error.clone())?;
         let added = keyspace
-            .id_in(&self.handle)
-            .and_then(|_| loader.add(&self.handle, &keyspace.state, key, value, expires_at));
+            .id_in(&self.store)
+            .and_then(|_| loader.add(&self.store, &keyspace.state, key, value, expires_at));
         added.inspect_err(|error| self.loader = Err(error.clone()))
     }
 }

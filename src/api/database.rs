@@ -4,10 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::writes::Writes;
 use super::{Batch, Builder, BulkLoad, Keyspace, Snapshot, Transaction};
-use crate::engine::{Handle, Stats};
+use crate::admin;
 use crate::error::{Error, Result};
+use crate::store::{Stats, Store};
 
 /// An open database: a directory of keyspaces. Cloning it is cheap, and any thread may use it.
 ///
@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 /// database is reopened. Reads go on.
 #[derive(Clone)]
 pub struct Database {
-    pub(super) handle: Arc<Handle>,
+    pub(super) store: Arc<Store>,
 }
 
 impl Database {
@@ -43,38 +43,38 @@ impl Database {
 
     /// Opens a keyspace, creating it if need be. Its name is any text of up to 255 bytes.
     pub fn keyspace(&self, name: &str) -> Result<Keyspace> {
-        Ok(Keyspace { state: self.handle.keyspace(name)?, handle: self.handle.clone() })
+        Ok(Keyspace { state: self.store.keyspace(name)?, store: self.store.clone() })
     }
 
     /// The names of all keyspaces, sorted.
     pub fn keyspace_names(&self) -> Vec<String> {
-        self.handle.keyspaces().iter().map(|keyspace| keyspace.name.clone()).collect()
+        self.store.reader().keyspaces().iter().map(|keyspace| keyspace.name.clone()).collect()
     }
 
     /// Whether a keyspace of this name exists.
     pub fn contains_keyspace(&self, name: &str) -> bool {
-        self.handle.contains_keyspace(name)
+        self.store.reader().keyspace(name).is_some()
     }
 
     /// Deletes a keyspace and its rows with one small write, if it exists. Older snapshots still
     /// read it.
     pub fn delete_keyspace(&self, name: &str) -> Result<()> {
-        self.handle.delete_keyspace(name)
+        self.store.writer()?.delete_keyspace(name)
     }
 
     /// Starts a batch of writes that commit together.
     pub fn batch(&self) -> Batch {
-        Batch(Writes::new(self.handle.clone()))
+        Batch::new(self.store.clone())
     }
 
     /// Holds the present moment for reading.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::new(self.handle.clone())
+        Snapshot::new(self.store.clone())
     }
 
     /// Starts a transaction.
     pub fn transaction(&self) -> Transaction {
-        Transaction::new(self.handle.clone())
+        Transaction::new(self.store.clone())
     }
 
     /// Runs `body` in a transaction and commits it, trying again after a conflict.
@@ -121,12 +121,12 @@ impl Database {
         &self,
         body: impl FnMut(&mut Transaction) -> Result<T, E>,
     ) -> Result<T, E> {
-        Transaction::retry(&self.handle, body)
+        Transaction::retry(&self.store, body)
     }
 
     /// Starts loading sorted rows straight into tables.
     pub fn bulk_load(&self) -> BulkLoad {
-        BulkLoad::new(self.handle.clone())
+        BulkLoad::new(self.store.clone())
     }
 
     /// The database's state, and what it has done since it was opened.
@@ -139,22 +139,22 @@ impl Database {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn stats(&self) -> Stats {
-        self.handle.stats()
+        self.store.stats()
     }
 
     /// Makes everything written so far survive power loss. Concurrent callers share a sync.
     pub fn sync(&self) -> Result<()> {
-        self.handle.sync()
+        self.store.sync()
     }
 
     /// Turns the memtables into tables, which also makes them durable.
     pub fn flush(&self) -> Result<()> {
-        self.handle.flush()
+        self.store.upkeep()?.flush()
     }
 
     /// Flushes and merges everything. Dead space that nothing pins is free on return.
     pub fn compact(&self) -> Result<()> {
-        self.handle.compact()
+        self.store.upkeep()?.compact()
     }
 
     /// Returns when no flush or compaction is running or due. That includes giving back the space
@@ -172,12 +172,12 @@ impl Database {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn wait_idle(&self) -> Result<()> {
-        self.handle.wait_idle()
+        self.store.wait_idle()
     }
 
     /// Reads and checks everything on disk. Any damage is an [`Error::Corruption`].
     pub fn verify(&self) -> Result<()> {
-        self.handle.verify()
+        admin::verify(&self.store)
     }
 
     /// Makes `dir`, which must be absent or empty, a durable copy of the present moment.
@@ -197,7 +197,7 @@ impl Database {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn checkpoint(&self, dir: impl AsRef<Path>) -> Result<()> {
-        self.handle.checkpoint(dir.as_ref())
+        admin::checkpoint(&self.store, dir.as_ref())
     }
 
     /// Makes every write durable, releases the directory, and closes every handle: later calls
@@ -212,7 +212,7 @@ impl Database {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn close(&self) -> Result<()> {
-        self.handle.close()
+        self.store.close()
     }
 }
 

@@ -94,9 +94,10 @@ pub enum LookupOutcome {
 impl Database {
     /// Describes every table: level 0 first, and each level in key order. It reads every filter.
     pub fn tables(&self) -> Result<Vec<TableInfo>> {
-        let version = self.handle.view.version();
-        self.handle.check_open()?;
-        let keyspaces = self.handle.keyspaces();
+        let reader = self.store.reader();
+        let version = reader.view().version();
+        reader.check_open()?;
+        let keyspaces = reader.keyspaces();
         let names =
             keyspaces.iter().map(|keyspace| (keyspace.id, keyspace.name.as_str())).collect();
         let mut tables = Vec::new();
@@ -158,11 +159,12 @@ impl Keyspace {
     pub fn explain(&self, key: impl AsRef<[u8]>) -> Result<Vec<LookupStep>> {
         check_key(key.as_ref())?;
         let key = self.id().key(key.as_ref());
-        let view = self.handle.view.hold();
-        let present = self.handle.present();
-        self.handle.check_open()?;
+        let reader = self.store.reader();
+        let view = reader.view().hold();
+        let present = reader.present();
+        reader.check_open()?;
         let mut path = LookupPath { steps: Vec::new(), now: present.now };
-        view.lookup(&key, self.handle.hasher.fingerprint(&key), present.seq, &mut path)?;
+        view.lookup(&key, reader.hasher().fingerprint(&key), present.seq, &mut path)?;
         Ok(path.steps)
     }
 }

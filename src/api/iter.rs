@@ -2,12 +2,20 @@
 
 use std::fmt;
 use std::iter::FusedIterator;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::rows::Rows;
 use crate::entry::{Direction, Entry, Timestamp};
 use crate::error::Result;
+use crate::read::Rows;
 use crate::slice::{Bytes, Slice};
+use crate::store::Store;
+
+/// Rows that keep their database open.
+pub(super) struct OwnedRows {
+    pub rows: Rows,
+    pub store: Arc<Store>,
+}
 
 /// The rows of a range as `(key, value)`, in key order, from either end.
 ///
@@ -25,12 +33,13 @@ use crate::slice::{Bytes, Slice};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "an iterator reads nothing until it is consumed"]
-pub struct Iter(pub(super) Rows);
+pub struct Iter(pub(super) OwnedRows);
 
 impl Iter {
     #[inline(always)]
     fn next_from(&mut self, direction: Direction) -> Option<Result<(Slice, Slice)>> {
-        let row = self.0.next(
+        let row = self.0.rows.next(
+            self.0.store.reader(),
             direction,
             #[inline(always)]
             |key, row| Ok((row.memory().share(key), row.value()?.into_slice())),
@@ -85,12 +94,12 @@ impl fmt::Debug for Iter {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "a cursor reads nothing until it is asked for a row"]
-pub struct Cursor(pub(super) Rows);
+pub struct Cursor(pub(super) OwnedRows);
 
 impl Cursor {
     /// Makes the next row the first one of the range at or above `key`, ahead or behind.
     pub fn seek(&mut self, key: impl AsRef<[u8]>) {
-        self.0.seek(key.as_ref());
+        self.0.rows.seek(key.as_ref());
     }
 
     /// The next row, or `None` at the end of the range.
@@ -118,7 +127,7 @@ impl fmt::Debug for Cursor {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "a cursor reads nothing until it is asked for a row"]
-pub struct ReverseCursor(pub(super) Rows);
+pub struct ReverseCursor(pub(super) OwnedRows);
 
 impl ReverseCursor {
     /// The next row down, or `None` at the start of the range.
@@ -143,8 +152,9 @@ pub struct Row<'a> {
 
 impl<'a> Row<'a> {
     #[inline(always)]
-    fn next_of(rows: &'a mut Rows, direction: Direction) -> Result<Option<Self>> {
-        rows.next(
+    fn next_of(owned: &'a mut OwnedRows, direction: Direction) -> Result<Option<Self>> {
+        owned.rows.next(
+            owned.store.reader(),
             direction,
             #[inline(always)]
             |key, row| Ok(Row { key, value: row.value()?, expires_at: row.stamp().expires_at }),

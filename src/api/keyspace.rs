@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::reader::Reader;
-use super::writes::Writes;
-use super::{Cursor, Iter, KeyBounds, Readable, ReverseCursor, Transaction, Writable};
-use crate::engine::{Handle, KeyspaceState};
+use super::readable::Reads;
+use super::{Batch, Cursor, Iter, KeyBounds, Readable, ReverseCursor, Transaction, Writable};
 use crate::entry::{KeyspaceId, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
+use crate::read::{KeyspaceState, Query};
 use crate::slice::Slice;
+use crate::store::Store;
 
 /// A named, ordered map from keys to values. Cloning it is cheap, and any thread may use it.
 ///
@@ -30,7 +30,7 @@ use crate::slice::Slice;
 /// ```
 #[derive(Clone)]
 pub struct Keyspace {
-    pub(super) handle: Arc<Handle>,
+    pub(super) store: Arc<Store>,
     pub(super) state: Arc<KeyspaceState>,
 }
 
@@ -44,14 +44,14 @@ impl Keyspace {
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Slice>> {
         fn get(keyspace: &Keyspace, key: &[u8]) -> Result<Option<Slice>> {
-            keyspace.reader().get(keyspace, key)
+            keyspace.reads().get(keyspace, key)
         }
         get(self, key.as_ref())
     }
 
     /// Whether `key` has a row. It does not read a long value.
     pub fn contains_key(&self, key: impl AsRef<[u8]>) -> Result<bool> {
-        self.reader().contains_key(self, key.as_ref())
+        self.reads().contains_key(self, key.as_ref())
     }
 
     /// The values of `keys` at one moment, in the order given. It is faster than a loop of gets,
@@ -70,12 +70,12 @@ impl Keyspace {
         &self,
         keys: impl IntoIterator<Item = K>,
     ) -> Result<Vec<Option<Slice>>> {
-        self.reader().get_many(self, keys)
+        self.reads().get_many(self, keys)
     }
 
     /// When the row of `key` expires. `None` if it never does, or if there is no row.
     pub fn expires_at(&self, key: impl AsRef<[u8]>) -> Result<Option<SystemTime>> {
-        self.reader().expires_at(self, key.as_ref())
+        self.reads().expires_at(self, key.as_ref())
     }
 
     /// Every row.
@@ -85,22 +85,22 @@ impl Keyspace {
 
     /// The rows whose keys lie in `range`.
     pub fn range(&self, range: impl KeyBounds) -> Iter {
-        Iter(self.reader().range(self, &range))
+        Iter(self.reads().range(self, &range))
     }
 
     /// The rows whose keys begin with `prefix`.
     pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> Iter {
-        self.reader().prefix(self, prefix.as_ref())
+        self.reads().prefix(self, prefix.as_ref())
     }
 
     /// A cursor that lends the rows whose keys lie in `range`.
     pub fn cursor(&self, range: impl KeyBounds) -> Cursor {
-        Cursor(self.reader().range(self, &range))
+        Cursor(self.reads().range(self, &range))
     }
 
     /// As [`cursor`](Self::cursor), from the greatest key down.
     pub fn reverse_cursor(&self, range: impl KeyBounds) -> ReverseCursor {
-        ReverseCursor(self.reader().range(self, &range))
+        ReverseCursor(self.reads().range(self, &range))
     }
 
     /// The row with the least key. It stays quick however many rows before it were removed.
@@ -139,7 +139,7 @@ impl Keyspace {
         value: impl AsRef<[u8]>,
         ttl: Duration,
     ) -> Result<()> {
-        self.set(key.as_ref(), value.as_ref(), self.handle.clock.now().plus(ttl))
+        self.set(key.as_ref(), value.as_ref(), self.store.reader().now().plus(ttl))
     }
 
     /// Sets `key` to `value` until `expires_at`. A time past the year 2554 means never.
@@ -171,9 +171,9 @@ impl Keyspace {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn remove_range(&self, range: impl KeyBounds) -> Result<()> {
-        let mut writes = Writes::new(self.handle.clone());
-        writes.remove_range(self, &range);
-        writes.commit(|_| Ok(()))
+        let mut batch = Batch::new(self.store.clone());
+        batch.remove_range(self, range);
+        batch.commit()
     }
 
     /// Removes every key that begins with `prefix`, as [`remove_range`](Self::remove_range) does.
@@ -189,9 +189,9 @@ impl Keyspace {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn remove_prefix(&self, prefix: impl AsRef<[u8]>) -> Result<()> {
-        let mut writes = Writes::new(self.handle.clone());
-        writes.remove_prefix(self, prefix.as_ref());
-        writes.commit(|_| Ok(()))
+        let mut batch = Batch::new(self.store.clone());
+        batch.remove_prefix(self, prefix);
+        batch.commit()
     }
 
     /// Atomically sets `key` to `new` if its value is `expected`, and says whether it did.
@@ -211,7 +211,7 @@ impl Keyspace {
         expected: Option<&[u8]>,
         new: Option<&[u8]>,
     ) -> Result<bool> {
-        Transaction::retry(&self.handle, |tx| {
+        Transaction::retry(&self.store, |tx| {
             let matches = tx.get(self, &key)?.as_deref() == expected;
             if matches {
                 self.set_or_remove_in(tx, key.as_ref(), new);
@@ -237,7 +237,7 @@ impl Keyspace {
         key: impl AsRef<[u8]>,
         mut change: impl FnMut(Option<&[u8]>) -> Option<Vec<u8>>,
     ) -> Result<Option<Slice>> {
-        Transaction::retry(&self.handle, |tx| {
+        Transaction::retry(&self.store, |tx| {
             let new = change(tx.get(self, &key)?.as_deref());
             self.set_or_remove_in(tx, key.as_ref(), new.as_deref());
             Ok(new.map(Slice::from))
@@ -256,7 +256,7 @@ impl Keyspace {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn pop_first(&self) -> Result<Option<(Slice, Slice)>> {
-        Transaction::retry(&self.handle, |tx| {
+        Transaction::retry(&self.store, |tx| {
             Ok(tx.first(self)?.inspect(|(key, _)| tx.remove(self, key)))
         })
     }
@@ -268,23 +268,23 @@ impl Keyspace {
 
     /// The id, which means something only to the keyspace's own database.
     #[inline]
-    pub(super) fn id_in(&self, handle: &Arc<Handle>) -> Result<KeyspaceId> {
+    pub(super) fn id_in(&self, store: &Arc<Store>) -> Result<KeyspaceId> {
         #[cold]
         fn foreign(name: &str) -> Error {
             Error::invalid(format!("the keyspace {name:?} belongs to another database"))
         }
-        if Arc::ptr_eq(&self.handle, handle) { Ok(self.id()) } else { Err(foreign(self.name())) }
+        if Arc::ptr_eq(&self.store, store) { Ok(self.id()) } else { Err(foreign(self.name())) }
     }
 
     #[inline]
-    fn reader(&self) -> Reader<'_> {
-        Reader { handle: &self.handle, moment: None, uncommitted: None }
+    fn reads(&self) -> Reads<'_> {
+        Reads { store: &self.store, query: Query::latest(self.store.reader()) }
     }
 
     fn set(&self, key: &[u8], value: &[u8], expires_at: Timestamp) -> Result<()> {
-        let mut batch = WriteBatch::new(self.handle.hasher);
+        let mut batch = WriteBatch::new(self.store.reader().hasher());
         batch.set(self.id(), key, value, expires_at)?;
-        self.handle.commit(&batch, |_| self.state.check_exists())
+        self.store.writer()?.commit(&batch, |_| self.state.check_exists())
     }
 
     fn set_or_remove_in(&self, tx: &mut Transaction, key: &[u8], value: Option<&[u8]>) {

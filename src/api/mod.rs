@@ -1,4 +1,4 @@
-//! The public types. Each is a thin handle on the engine's one read path or its one commit path.
+//! The public types. They check that a keyspace belongs to its database, and forward.
 
 mod batch;
 mod builder;
@@ -9,14 +9,10 @@ mod iter;
 mod keyspace;
 mod range;
 mod readable;
-mod reader;
 mod repair;
-mod rows;
 mod snapshot;
-mod tracking;
 mod transaction;
 mod writable;
-mod writes;
 
 pub use batch::Batch;
 pub use builder::Builder;

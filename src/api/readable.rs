@@ -1,28 +1,79 @@
 //! The reads that snapshots and transactions share.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::reader::Reader;
+use super::iter::OwnedRows;
 use super::{Cursor, Iter, KeyBounds, Keyspace, ReverseCursor};
+use crate::entry::{KeyRange, Timestamp};
 use crate::error::Result;
+use crate::read::Query;
 use crate::slice::Slice;
+use crate::store::Store;
+
+/// A query, and the database whose keyspaces it may be asked about.
+#[derive(Clone, Copy)]
+pub struct Reads<'a> {
+    pub(super) store: &'a Arc<Store>,
+    pub(super) query: Query<'a>,
+}
+
+impl Reads<'_> {
+    #[inline(always)]
+    pub(super) fn get(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<Slice>> {
+        self.query.get(keyspace.id_in(self.store)?, key)
+    }
+
+    pub(super) fn contains_key(self, keyspace: &Keyspace, key: &[u8]) -> Result<bool> {
+        self.query.contains_key(keyspace.id_in(self.store)?, key)
+    }
+
+    pub(super) fn expires_at(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<SystemTime>> {
+        let expiry = self.query.expiry(keyspace.id_in(self.store)?, key)?;
+        Ok(expiry.and_then(Timestamp::to_system_time))
+    }
+
+    pub(super) fn get_many<K: AsRef<[u8]>>(
+        self,
+        keyspace: &Keyspace,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Result<Vec<Option<Slice>>> {
+        self.query.get_many(keyspace.id_in(self.store)?, keys)
+    }
+
+    pub(super) fn range(self, keyspace: &Keyspace, range: &impl KeyBounds) -> OwnedRows {
+        self.rows(keyspace, keyspace.id().range(range.lower_bound(), range.upper_bound()))
+    }
+
+    pub(super) fn prefix(self, keyspace: &Keyspace, prefix: &[u8]) -> Iter {
+        Iter(self.rows(keyspace, keyspace.id().prefix_range(prefix)))
+    }
+
+    fn rows(self, keyspace: &Keyspace, range: KeyRange) -> OwnedRows {
+        let mut rows = self.query.rows(keyspace.id(), range);
+        if let Err(error) = keyspace.id_in(self.store) {
+            rows.fail(error);
+        }
+        OwnedRows { rows, store: self.store.clone() }
+    }
+}
 
 /// Keeps [`Readable`] to the types of this crate.
-pub trait HasReader {
-    fn reader(&self) -> Reader<'_>;
+pub trait HasReads {
+    fn reads(&self) -> Reads<'_>;
 }
 
 /// Reads of one moment: those of a [`Snapshot`](crate::Snapshot) or a
 /// [`Transaction`](crate::Transaction). Each means what the [`Keyspace`] method of its name means.
-pub trait Readable: HasReader {
+pub trait Readable: HasReads {
     /// The value of `key`.
     fn get(&self, keyspace: &Keyspace, key: impl AsRef<[u8]>) -> Result<Option<Slice>> {
-        self.reader().get(keyspace, key.as_ref())
+        self.reads().get(keyspace, key.as_ref())
     }
 
     /// Whether `key` has a row.
     fn contains_key(&self, keyspace: &Keyspace, key: impl AsRef<[u8]>) -> Result<bool> {
-        self.reader().contains_key(keyspace, key.as_ref())
+        self.reads().contains_key(keyspace, key.as_ref())
     }
 
     /// The values of `keys`, in the order given.
@@ -31,12 +82,12 @@ pub trait Readable: HasReader {
         keyspace: &Keyspace,
         keys: impl IntoIterator<Item = K>,
     ) -> Result<Vec<Option<Slice>>> {
-        self.reader().get_many(keyspace, keys)
+        self.reads().get_many(keyspace, keys)
     }
 
     /// When the row of `key` expires. `None` if it never does, or if there is no row.
     fn expires_at(&self, keyspace: &Keyspace, key: impl AsRef<[u8]>) -> Result<Option<SystemTime>> {
-        self.reader().expires_at(keyspace, key.as_ref())
+        self.reads().expires_at(keyspace, key.as_ref())
     }
 
     /// Every row.
@@ -46,22 +97,22 @@ pub trait Readable: HasReader {
 
     /// The rows whose keys lie in `range`.
     fn range(&self, keyspace: &Keyspace, range: impl KeyBounds) -> Iter {
-        Iter(self.reader().range(keyspace, &range))
+        Iter(self.reads().range(keyspace, &range))
     }
 
     /// The rows whose keys begin with `prefix`.
     fn prefix(&self, keyspace: &Keyspace, prefix: impl AsRef<[u8]>) -> Iter {
-        self.reader().prefix(keyspace, prefix.as_ref())
+        self.reads().prefix(keyspace, prefix.as_ref())
     }
 
     /// A cursor that lends the rows whose keys lie in `range`.
     fn cursor(&self, keyspace: &Keyspace, range: impl KeyBounds) -> Cursor {
-        Cursor(self.reader().range(keyspace, &range))
+        Cursor(self.reads().range(keyspace, &range))
     }
 
     /// As [`cursor`](Self::cursor), from the greatest key down.
     fn reverse_cursor(&self, keyspace: &Keyspace, range: impl KeyBounds) -> ReverseCursor {
-        ReverseCursor(self.reader().range(keyspace, &range))
+        ReverseCursor(self.reads().range(keyspace, &range))
     }
 
     /// The row with the least key.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Builder;
-use crate::engine::{self, RepairReport};
+use crate::admin::{self, RepairReport};
 use crate::error::Result;
 
 impl Builder {
@@ -28,6 +28,6 @@ impl Builder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn repair(self, into_dir: impl AsRef<Path>) -> Result<RepairReport> {
-        engine::repair(&self.options, into_dir.as_ref())
+        admin::repair(&self.options, into_dir.as_ref())
     }
 }

@@ -4,10 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Readable;
-use super::readable::HasReader;
-use super::reader::Reader;
-use crate::engine::Handle;
-use crate::read::SnapshotGuard;
+use super::readable::{HasReads, Reads};
+use crate::read::{Query, SnapshotGuard};
+use crate::store::Store;
 
 /// Every keyspace as it was at one moment, expiry included. [`Readable`] has its reads.
 ///
@@ -27,19 +26,19 @@ use crate::read::SnapshotGuard;
 #[derive(Clone)]
 pub struct Snapshot {
     guard: Arc<SnapshotGuard>,
-    handle: Arc<Handle>,
+    store: Arc<Store>,
 }
 
 impl Snapshot {
-    pub(super) fn new(handle: Arc<Handle>) -> Self {
-        Self { guard: Arc::new(handle.snapshot()), handle }
+    pub(super) fn new(store: Arc<Store>) -> Self {
+        Self { guard: Arc::new(store.reader().snapshot()), store }
     }
 }
 
-impl HasReader for Snapshot {
+impl HasReads for Snapshot {
     #[inline]
-    fn reader(&self) -> Reader<'_> {
-        Reader { handle: &self.handle, moment: Some(self.guard.moment()), uncommitted: None }
+    fn reads(&self) -> Reads<'_> {
+        Reads { store: &self.store, query: Query::at(self.store.reader(), self.guard.moment()) }
     }
 }
 

@@ -1,14 +1,40 @@
 //! The writes that batches and transactions share.
 
+use std::ops::Bound;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::writes::Writes;
 use super::{KeyBounds, Keyspace};
-use crate::entry::Timestamp;
+use crate::commit::Writes;
+use crate::entry::{KeyspaceId, Timestamp, WriteBatch, check_key};
+use crate::error::Result;
+use crate::store::Store;
+
+/// Collected writes, and the database whose keyspaces they may go to.
+pub struct WritesTo<'a> {
+    pub(super) store: &'a Arc<Store>,
+    pub(super) writes: &'a mut Writes,
+}
+
+impl WritesTo<'_> {
+    #[inline]
+    pub(super) fn set(self, keyspace: &Keyspace, key: &[u8], value: &[u8], expires_at: Timestamp) {
+        self.add(keyspace, |batch, id| batch.set(id, key, value, expires_at));
+    }
+
+    #[inline]
+    fn add(
+        self,
+        keyspace: &Keyspace,
+        write: impl FnOnce(&mut WriteBatch, KeyspaceId) -> Result<()>,
+    ) {
+        self.writes.add(&keyspace.state, |batch| write(batch, keyspace.id_in(self.store)?));
+    }
+}
 
 /// Keeps [`Writable`] to the types of this crate.
 pub trait HasWrites {
-    fn writes(&mut self) -> &mut Writes;
+    fn writes(&mut self) -> WritesTo<'_>;
 }
 
 /// Writes that commit together: those of a [`Batch`](crate::Batch) or a
@@ -30,7 +56,7 @@ pub trait Writable: HasWrites {
         value: impl AsRef<[u8]>,
         ttl: Duration,
     ) {
-        let expires_at = self.writes().handle.clock.now().plus(ttl);
+        let expires_at = self.writes().store.reader().now().plus(ttl);
         self.writes().set(keyspace, key.as_ref(), value.as_ref(), expires_at);
     }
 
@@ -52,11 +78,21 @@ pub trait Writable: HasWrites {
 
     /// Removes every key in `range`.
     fn remove_range(&mut self, keyspace: &Keyspace, range: impl KeyBounds) {
-        self.writes().remove_range(keyspace, &range);
+        self.writes().add(keyspace, |batch, id| {
+            for bound in [range.lower_bound(), range.upper_bound()] {
+                if let Bound::Included(key) | Bound::Excluded(key) = bound {
+                    check_key(key)?;
+                }
+            }
+            batch.remove_range(&id.range(range.lower_bound(), range.upper_bound()))
+        });
     }
 
     /// Removes every key that begins with `prefix`.
     fn remove_prefix(&mut self, keyspace: &Keyspace, prefix: impl AsRef<[u8]>) {
-        self.writes().remove_prefix(keyspace, prefix.as_ref());
+        self.writes().add(keyspace, |batch, id| {
+            check_key(prefix.as_ref())?;
+            batch.remove_range(&id.prefix_range(prefix.as_ref()))
+        });
     }
 }

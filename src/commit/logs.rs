@@ -34,7 +34,7 @@ impl Logs {
         self.writers.as_ref().map(|_| ()).map_err(Error::clone)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn append(&mut self, position: Position, payload: &[u8], write_now: bool) -> Result<()> {
         let size_bytes = self.with_current(|log| {
             let size_bytes = log.append(position, payload)?;
@@ -85,7 +85,7 @@ impl Logs {
         self.frozen.clear();
     }
 
-    #[inline(always)]
+    #[inline]
     fn with_current<T>(
         &mut self,
         operation: impl FnOnce(&mut LogWriter) -> Result<T>,

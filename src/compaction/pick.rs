@@ -1,6 +1,6 @@
 //! Chooses the next job that the tree's shape calls for.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::limits::{Bulk, Limits, STACK_DEPTH};
@@ -10,14 +10,14 @@ use crate::entry::{Layer, RangeSet};
 use crate::error::Result;
 use crate::read::Horizon;
 use crate::sstable::Table;
-use crate::version::{Edit, Run, Version};
+use crate::version::{Edit, Resize, Run, Version};
 
 /// A stack at this pressure goes before anything that could add to it.
 const URGENT: f64 = 1.5;
 /// Level 0 is due at this many tables, even if they do not overlap.
 const LEVEL_0_TABLES: usize = 4 * STACK_DEPTH;
 
-/// Scans are content with a stack this deep.
+/// Seeks never make a stack due that is only this deep.
 const SCANNED_DEPTH: usize = 2;
 /// A seek in one more table costs about three times as much as merging a key, or this many bytes.
 const BYTES_PER_SEEK: u64 = 256;
@@ -32,20 +32,20 @@ pub enum Job {
 
 /// The job that is due, if any.
 pub fn pick(version: &Version, limits: Limits, horizon: &Horizon) -> Result<Option<Job>> {
-    if let Some(edit) =
-        drop_covered(version, horizon)?.or_else(|| sink_unobstructed(version, limits))
-    {
+    if let Some(edit) = drop_covered(version, horizon)?.or_else(|| trivial_move(version, limits)) {
         return Ok(Some(Job::Rearrange(edit)));
     }
     let stacks = Stacks::new(version, limits);
-    let due = || fullest(&stacks).or_else(|| stacks.levels.iter().flatten().find(hinders_scans));
-    let merge = || due().map(|stack| relieve(&stacks, stack)).or_else(|| gather_scraps(&stacks));
-    Ok(resize(&stacks).map(Job::Rearrange).or_else(|| merge().map(Job::Merge)))
+    let due = || fullest(&stacks).or_else(|| stacks.levels.iter().flatten().find(is_due_by_seeks));
+    let merge =
+        || due().map(|stack| compact_stack(&stacks, stack)).or_else(|| join_small_stacks(&stacks));
+    let resized = resize(&stacks).map(|resize| Edit { resize: Some(resize), ..Edit::default() });
+    Ok(resized.map(Job::Rearrange).or_else(|| merge().map(Job::Merge)))
 }
 
 /// Drops, unread, the tables that newer range deletes wholly cover for every reader.
 fn drop_covered(version: &Version, horizon: &Horizon) -> Result<Option<Edit>> {
-    let (mut deleted, mut removed) = (RangeSet::default(), HashSet::new());
+    let (mut deleted, mut removed) = (RangeSet::default(), BTreeSet::new());
     for run in version.runs() {
         let mut ranges = Vec::new();
         for table in &run.tables {
@@ -64,33 +64,32 @@ fn drop_covered(version: &Version, horizon: &Horizon) -> Result<Option<Edit>> {
             deleted = deleted.ranges().iter().cloned().chain(ranges).collect();
         }
     }
-    Ok((!removed.is_empty()).then(|| Edit::Replace { removed, added: Vec::new(), level: 0 }))
+    Ok((!removed.is_empty()).then(|| Edit { removed, ..Edit::default() }))
 }
 
 /// Whether a table is too small to be left as it is.
-pub fn is_scrap(table: &Table, limits: Limits) -> bool {
+pub fn is_small(table: &Table, limits: Limits) -> bool {
     bulk_of(table).share_of(limits.table) < 0.25
 }
 
 /// Moves large tables that overlap nothing older straight to the last level.
-fn sink_unobstructed(version: &Version, limits: Limits) -> Option<Edit> {
+fn trivial_move(version: &Version, limits: Limits) -> Option<Edit> {
     let level = version.last_level();
     let settled: HashSet<_> = version.levels()[level].iter().map(|table| table.id()).collect();
-    let can_sink = |table: &&Arc<Table>| !settled.contains(&table.id()) && !is_scrap(table, limits);
-    let added: Vec<_> = version.runs().last()?.tables.iter().filter(can_sink).cloned().collect();
-    let removed = added.iter().map(|table| table.id()).collect();
-    (!added.is_empty()).then_some(Edit::Replace { removed, added, level })
+    let can_move = |table: &&Arc<Table>| !settled.contains(&table.id()) && !is_small(table, limits);
+    let added: Vec<_> = version.runs().last()?.tables.iter().filter(can_move).cloned().collect();
+    (!added.is_empty()).then(|| Edit::replace(&added, &added, level))
 }
 
 /// Gives the tree as many levels as its last one needs.
-fn resize(stacks: &Stacks) -> Option<Edit> {
+fn resize(stacks: &Stacks) -> Option<Resize> {
     let last = stacks.version.last_level();
     let count = stacks.levels[last].len();
     if count > Stacks::capacity(last) {
-        return Some(Edit::AddLevel);
+        return Some(Resize::AddLevel);
     }
     (last > 1 && stacks.levels[1].is_empty() && count <= Stacks::capacity(last - 1) / 2)
-        .then_some(Edit::RemoveLevel)
+        .then_some(Resize::RemoveLevel)
 }
 
 /// A stack is due at a pressure of 1.
@@ -123,7 +122,7 @@ fn fullest<'s>(stacks: &'s Stacks) -> Option<&'s Stack> {
 }
 
 /// Whether scans have lost a few times as long to the stack's depth as its merge would take.
-fn hinders_scans(stack: &&Stack) -> bool {
+fn is_due_by_seeks(stack: &&Stack) -> bool {
     let seeks: u64 = stack.tables.iter().map(|table| table.seeks()).sum();
     let Bulk { size_bytes, keys } = stack.bulk;
     stack.depth > SCANNED_DEPTH
@@ -131,7 +130,7 @@ fn hinders_scans(stack: &&Stack) -> bool {
             >= keys.max(size_bytes / BYTES_PER_SEEK) + SEEKS_PER_JOB
 }
 
-fn relieve(stacks: &Stacks, stack: &Stack) -> MergeJob {
+fn compact_stack(stacks: &Stacks, stack: &Stack) -> MergeJob {
     match small_top(stack, stacks.limits) {
         Some(top) => stacks.job(top.to_vec(), stack.level, Vec::new()),
         None => stacks.push_down(stack, |targets, pushed| {
@@ -155,12 +154,12 @@ fn small_top(stack: &Stack, limits: Limits) -> Option<&[Arc<Table>]> {
 }
 
 /// Joins neighbouring stacks that together make less than one table.
-fn gather_scraps(stacks: &Stacks) -> Option<MergeJob> {
-    let is_small = |scraps: &&[Stack]| {
-        scraps.iter().map(|stack| stack.bulk).sum::<Bulk>().share_of(stacks.limits.table) < 1.0
+fn join_small_stacks(stacks: &Stacks) -> Option<MergeJob> {
+    let fit_one_table = |group: &&[Stack]| {
+        group.iter().map(|stack| stack.bulk).sum::<Bulk>().share_of(stacks.limits.table) < 1.0
     };
-    let scraps =
-        stacks.levels.iter().find_map(|level| level.windows(STACK_DEPTH).find(is_small))?;
-    let inputs = scraps.iter().flat_map(|stack| &stack.tables).cloned().collect();
-    Some(stacks.job(inputs, scraps[0].level, Vec::new()))
+    let group =
+        stacks.levels.iter().find_map(|level| level.windows(STACK_DEPTH).find(fit_one_table))?;
+    let inputs = group.iter().flat_map(|stack| &stack.tables).cloned().collect();
+    Some(stacks.job(inputs, group[0].level, Vec::new()))
 }

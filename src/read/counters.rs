@@ -6,6 +6,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
+use crossbeam_utils::CachePadded;
+
 use super::ProbeCounts;
 
 const OWNED_STRIPES: usize = u64::BITS as usize;
@@ -35,7 +37,6 @@ impl Drop for Claim {
 thread_local!(static CLAIM: Claim = Claim::new());
 
 #[derive(Default)]
-#[repr(align(64))]
 struct Stripe {
     rejected: AtomicU64,
     false_positives: AtomicU64,
@@ -43,16 +44,16 @@ struct Stripe {
 }
 
 /// The sum of all [`ProbeCounts`].
-pub struct FilterCounters(Box<[Stripe; OWNED_STRIPES + 1]>);
+pub struct FilterCounters(Box<[CachePadded<Stripe>; OWNED_STRIPES + 1]>);
 
 impl Default for FilterCounters {
     fn default() -> Self {
-        Self(Box::new(std::array::from_fn(|_| Stripe::default())))
+        Self(Box::new(std::array::from_fn(|_| CachePadded::default())))
     }
 }
 
 impl FilterCounters {
-    #[inline(always)]
+    #[inline]
     pub fn add(&self, counts: ProbeCounts) {
         let index = CLAIM.try_with(|claim| claim.0).unwrap_or(SHARED_STRIPE);
         let add = |total: &AtomicU64, count: u64| match index {

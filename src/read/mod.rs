@@ -1,17 +1,28 @@
-//! The one read path: a pinned view, point lookups and scans in it, and the moments that readers hold.
+//! The reader: the pinned view, gets and scans in it, snapshots, the clock and the keyspaces' names.
+//!
+//! Nothing here writes to the disk or waits for a writer. A read-only database is only a [`Reader`].
 
+mod catalog;
 mod clock;
 mod counters;
 mod get;
+mod query;
+mod reader;
+mod rows;
 mod scan;
 mod snapshots;
 mod source;
+mod tracking;
 mod view;
 
+pub use catalog::{Catalog, KeyspaceState, MAX_KEYSPACE_NAME_BYTES};
 pub use clock::{Clock, TimeSource};
-pub use counters::FilterCounters;
 pub use get::{Lookup, Observer, ProbeCounts, Step};
+pub use query::{Query, Uncommitted};
+pub use reader::Reader;
+pub use rows::Rows;
 pub use scan::Scan;
-pub use snapshots::{Horizon, SnapshotGuard, Snapshots};
+pub use snapshots::{Horizon, SnapshotGuard};
 pub use source::{AnyEntry, OwnWrites, Source};
+pub use tracking::{KeyRead, ReadSet, Tracking};
 pub use view::{CurrentView, View};

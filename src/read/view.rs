@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
+use crossbeam_utils::CachePadded;
 
 use crate::entry::Seq;
 use crate::memtable::Memtable;
@@ -17,10 +18,6 @@ pub struct View {
     pub version: Arc<Version>,
 }
 
-/// Keeps a value that changes at every commit off its neighbours' cache line.
-#[repr(align(64))]
-struct Apart<T>(T);
-
 /// The newest view, and the last write that readers may see. Readers take no lock for either.
 ///
 /// A reader without a snapshot pins the view first and reads the number second. The other order
@@ -28,7 +25,8 @@ struct Apart<T>(T);
 pub struct CurrentView {
     view: ArcSwap<View>,
     updating: Mutex<()>,
-    visible: Apart<AtomicU64>,
+    /// Padded, because it changes at every commit.
+    visible: CachePadded<AtomicU64>,
 }
 
 impl CurrentView {
@@ -36,7 +34,7 @@ impl CurrentView {
         Self {
             view: ArcSwap::from_pointee(view),
             updating: Mutex::new(()),
-            visible: Apart(AtomicU64::new(visible.0)),
+            visible: CachePadded::new(AtomicU64::new(visible.0)),
         }
     }
 
@@ -57,19 +55,19 @@ impl CurrentView {
 
     #[inline]
     pub fn visible(&self) -> Seq {
-        Seq(self.visible.0.load(Ordering::Acquire))
+        Seq(self.visible.load(Ordering::Acquire))
     }
 
     /// Makes every write up to `last` visible.
     #[inline]
     pub fn publish(&self, last: Seq) {
-        self.visible.0.fetch_max(last.0, Ordering::AcqRel);
+        self.visible.fetch_max(last.0, Ordering::AcqRel);
     }
 
-    /// As [`Self::publish`], but cheaper, where publishers take turns in order.
+    /// As [`Self::publish`], but cheaper. The caller must hold the lock that orders commits.
     #[inline]
-    pub fn publish_in_turn(&self, last: Seq) {
-        self.visible.0.store(last.0, Ordering::Release);
+    pub fn publish_under_lock(&self, last: Seq) {
+        self.visible.store(last.0, Ordering::Release);
     }
 
     pub fn update(&self, change: impl FnOnce(&mut View)) {

@@ -4,17 +4,18 @@
 //! later table is newer than an earlier one. Of two tables that hold a key, the newer has the
 //! newer versions. Tables of one level may overlap.
 
+mod edit;
 mod locator;
 mod manifest;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use edit::{Edit, Resize};
 pub use manifest::{Manifest, TableListing};
 
 use self::locator::TableLocator;
 use crate::entry::{Direction, KeyRange, is_below};
-use crate::fs::FileId;
 use crate::sstable::{RunCursor, Table};
 
 /// Tables in order of age, oldest first.
@@ -66,30 +67,6 @@ impl Run {
     }
 }
 
-/// A change to the set of tables.
-pub enum Edit {
-    /// Takes `removed` out, and puts `added` into `level`. They take the place of the newest table
-    /// removed from that level, or else become its newest.
-    Replace { removed: HashSet<FileId>, added: Vec<Arc<Table>>, level: usize },
-    /// Inserts an empty level below level 0.
-    AddLevel,
-    /// Removes level 1, which must be empty and not the last.
-    RemoveLevel,
-}
-
-impl Edit {
-    /// Adds tables as the newest of all.
-    pub fn add_newest(added: Vec<Arc<Table>>) -> Self {
-        Self::Replace { removed: HashSet::new(), added, level: 0 }
-    }
-
-    /// Whether the table leaves the tree, and does not just move.
-    pub fn discards(&self, id: FileId) -> bool {
-        matches!(self, Self::Replace { removed, added, .. }
-            if removed.contains(&id) && !added.iter().any(|table| table.id() == id))
-    }
-}
-
 pub struct Version {
     levels: Vec<Level>,
     runs: Vec<Run>,
@@ -135,19 +112,27 @@ impl Version {
         self.locator.tables_over(key)
     }
 
-    pub fn edited(&self, edit: Edit) -> Self {
+    /// The successor under `edit`. `new_tables` are those that it adds and this version lacks.
+    pub fn edited(&self, edit: &Edit, new_tables: &[Arc<Table>]) -> Self {
+        let is_removed = |table: &Arc<Table>| edit.removed.contains(&table.id());
+        let moved = self.tables().filter(|table| is_removed(table));
+        let by_id: HashMap<_, _> =
+            moved.chain(new_tables).map(|table| (table.id(), table)).collect();
         let mut levels = self.levels.clone();
-        match edit {
-            Edit::Replace { removed, added, level } => {
-                let is_removed = |table: &Arc<Table>| removed.contains(&table.id());
-                let newer = levels[level].iter().rev().position(is_removed).unwrap_or(0);
-                levels.iter_mut().for_each(|level| level.retain(|table| !is_removed(table)));
-                let place = levels[level].len() - newer;
-                levels[level].splice(place..place, added);
-            }
-            Edit::AddLevel => levels.insert(1, Level::new()),
-            Edit::RemoveLevel => assert!(levels.remove(1).is_empty()),
+        let newer = levels[edit.level].iter().rev().position(is_removed).unwrap_or(0);
+        levels.iter_mut().for_each(|level| level.retain(|table| !is_removed(table)));
+        let place = levels[edit.level].len() - newer;
+        levels[edit.level].splice(place..place, edit.added.iter().map(|id| by_id[id].clone()));
+        match edit.resize {
+            Some(Resize::AddLevel) => levels.insert(1, Level::new()),
+            Some(Resize::RemoveLevel) => assert!(levels.remove(1).is_empty()),
+            None => {}
         }
         Self::new(levels)
+    }
+
+    /// The successor that has `tables` as the newest of all.
+    pub fn with_newest(&self, tables: &[Arc<Table>]) -> Self {
+        self.edited(&Edit::add_newest(tables), tables)
     }
 }

@@ -16,9 +16,6 @@ pub use report::{RepairReport, SuspectRange};
 
 use self::inventory::Inventory;
 use self::report::Findings;
-use super::Options;
-use super::catalog::Catalog;
-use super::recovery::Refill;
 use super::staging::Staging;
 use crate::compaction::{self, TableFactory};
 use crate::entry::{Direction, Entry, KeyRange, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
@@ -26,8 +23,10 @@ use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileId};
 use crate::memtable::Memtable;
-use crate::read::{Horizon, Scan, View};
-use crate::version::{Edit, Level, Version};
+use crate::options::Options;
+use crate::read::{Catalog, Horizon, Scan, View};
+use crate::recovery::Refill;
+use crate::version::{Level, Version};
 use crate::wal::LogReader;
 
 pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
@@ -78,7 +77,7 @@ impl Top {
         let Self { factory, version } = self;
         let tables =
             compaction::flush(factory, &memtable, Seq::LATEST, version, &Horizon::timeless())?;
-        *version = Arc::new(version.edited(Edit::add_newest(tables.keep())));
+        *version = Arc::new(version.with_newest(&tables.keep()));
         Ok(())
     }
 }
@@ -190,7 +189,10 @@ fn name_the_nameless(
         while taken.contains(&name) {
             name.push('+');
         }
-        catalog.add(&name, id, hasher, |batch| tree.commit(batch))?;
+        let mut batch = WriteBatch::new(hasher);
+        let keyspace = catalog.write_creation(&name, id, &mut batch)?;
+        tree.commit(&batch)?;
+        catalog.insert(keyspace);
         Ok(name)
     };
     in_use.into_iter().map(give_name).collect()

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use self_cell::self_cell;
 
-use crate::commit::{ReadSet, ScanId};
-use crate::engine::Handle;
+use super::tracking::ScanId;
+use super::{AnyEntry, OwnWrites, ReadSet, Reader, Scan, View};
 use crate::entry::{Direction, Entry, KeyRange, KeyspaceId, Moment};
 use crate::error::{Error, Result};
-use crate::read::{AnyEntry, OwnWrites, Scan, View};
 use crate::slice::Slice;
 use crate::sync::Mutex;
 
@@ -122,12 +121,10 @@ pub struct Rows {
     keyspace: KeyspaceId,
     /// Where the front starts anew before its next row.
     seek_to: Option<Slice>,
-    handle: Arc<Handle>,
 }
 
 impl Rows {
-    pub fn new(
-        handle: Arc<Handle>,
+    pub(super) fn new(
         view: Arc<View>,
         own: Option<OwnWrites>,
         keyspace: KeyspaceId,
@@ -136,7 +133,7 @@ impl Rows {
         reads: Option<Arc<Mutex<ReadSet>>>,
     ) -> Self {
         let scans = Scans::new(Pinned { view, own, range, moment, reads }, |_| Ends::default());
-        Self { scans, progress: Progress::Reading, keyspace, seek_to: None, handle }
+        Self { scans, progress: Progress::Reading, keyspace, seek_to: None }
     }
 
     pub fn fail(&mut self, error: Error) {
@@ -156,10 +153,11 @@ impl Rows {
     #[inline(always)]
     pub fn next<'r, T>(
         &'r mut self,
+        reader: &Reader,
         direction: Direction,
         read: impl FnOnce(&'r [u8], AnyEntry<'r>) -> Result<T>,
     ) -> Result<Option<T>> {
-        if !self.advance(direction)? {
+        if !self.advance(reader, direction)? {
             return Ok(None);
         }
         let row = self.scans.with_dependent(
@@ -172,11 +170,12 @@ impl Rows {
         Ok(Some(item))
     }
 
-    /// Says whether the end has a row. The rows count as finished until that row has been read.
+    /// Says whether the end has a row. It leaves the state at `Finished`, so that an error ends the
+    /// scan; [`Self::next`] sets it back once the row has been read.
     #[inline(never)]
-    fn advance(&mut self, direction: Direction) -> Result<bool> {
+    fn advance(&mut self, reader: &Reader, direction: Direction) -> Result<bool> {
         match std::mem::replace(&mut self.progress, Progress::Finished) {
-            Progress::Reading => self.handle.check_open()?,
+            Progress::Reading => reader.check_open()?,
             Progress::Failed(error) => return Err(*error),
             Progress::Finished => return Ok(false),
         }

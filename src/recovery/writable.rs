@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::refill::replay;
 use super::{Recovered, open_logs, open_tables, read_manifest};
 use crate::compaction::{self, NewTables, TableFactory};
-use crate::engine::options::{MEMTABLES, Options};
 use crate::entry::Seq;
 use crate::error::{Error, Result};
 use crate::fs::{Directory, FileName};
+use crate::options::{MEMTABLES, Options};
 use crate::read::{Horizon, View};
-use crate::version::{Edit, Manifest, Version};
+use crate::version::{Manifest, Version};
 use crate::wal::{LogReader, LogWriter};
 
 /// Nothing is deleted until a manifest that does not need it is durable.
@@ -86,7 +86,7 @@ fn renew_logs(
     manifest.flushed = replay(&mut old_logs, manifest.flushed, memtable_bytes, |memtable| {
         let tables =
             compaction::flush(factory, &memtable, Seq::LATEST, version, &Horizon::timeless())?;
-        *version = version.edited(Edit::add_newest(tables.tables().to_vec()));
+        *version = version.with_newest(tables.tables());
         replayed.push(tables);
         Ok(())
     })?;

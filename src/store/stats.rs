@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Engine;
-use crate::commit::Committer;
-use crate::compaction::Merged;
+use crate::commit::{Stalls, Writer};
+use crate::read::Reader;
+use crate::upkeep::Upkeep;
 use crate::version::{Level, Run};
 
 /// The state of a database, and what it has done since it was opened.
@@ -89,63 +89,42 @@ pub struct PinnedStats {
     pub memtable_bytes: u64,
 }
 
-/// The part of [`Stats`] that background work and stalls add to.
-#[derive(Default)]
-pub struct WorkCounters(Stats);
-
-impl WorkCounters {
-    pub fn count_flush(&mut self, size_bytes: u64) {
-        self.0.flushes += 1;
-        self.count_load(size_bytes);
-    }
-
-    pub fn count_load(&mut self, size_bytes: u64) {
-        self.0.written.flush_bytes += size_bytes;
-    }
-
-    pub fn count_merge(&mut self, merged: &Merged, elapsed: Duration) {
-        self.0.compactions += 1;
-        self.0.compaction_time += elapsed;
-        self.0.written.compaction_bytes += merged.tables.size_bytes();
-        self.0.filter.fingerprints_merged += merged.fingerprints;
-        self.0.filter.merge_time += merged.filter_time;
-    }
-
-    pub fn count_stall(&mut self, elapsed: Duration) {
-        self.0.stalls += 1;
-        self.0.stall_time += elapsed;
-    }
-}
-
-impl Engine {
-    pub fn stats(&self) -> Stats {
-        let pinned = self.tree.pinned();
-        let view = self.view.hold();
+impl Stats {
+    pub(super) fn add_reader(&mut self, reader: &Reader) {
+        let view = reader.view().hold();
         let level = |tables: &Level| LevelStats {
             tables: tables.len() as u64,
             runs: Run::layer(tables).len() as u64,
             keys: tables.iter().map(|table| u64::from(table.summary().keys)).sum(),
             size_bytes: tables.iter().map(|table| table.size_bytes()).sum(),
         };
-        let mut stats = self.work.lock().0.clone();
-        stats.levels = view.version.levels().iter().map(level).collect();
-        stats.memtable_bytes =
+        self.levels = view.version.levels().iter().map(level).collect();
+        self.memtable_bytes =
             view.memtables.iter().map(|memtable| memtable.size_bytes() as u64).sum();
-        stats.written.log_bytes = self.committer.as_ref().map_or(0, Committer::logged_bytes);
-        let probes = self.filter_counters.total();
-        stats.filter.probes = probes.rejected + probes.false_positives + probes.found;
-        stats.filter.rejected = probes.rejected;
-        stats.filter.false_positives = probes.false_positives;
-        stats.pinned = PinnedStats {
-            snapshots: self.snapshots.count() as u64,
-            old_version_bytes: view
-                .version
-                .tables()
-                .map(|table| table.summary().old_version_bytes)
-                .sum(),
-            table_bytes: pinned.table_bytes,
-            memtable_bytes: pinned.memtable_bytes,
-        };
-        stats
+        let probes = reader.probe_counts();
+        self.filter.probes = probes.rejected + probes.false_positives + probes.found;
+        self.filter.rejected = probes.rejected;
+        self.filter.false_positives = probes.false_positives;
+        self.pinned.snapshots = reader.snapshot_count() as u64;
+        self.pinned.old_version_bytes =
+            view.version.tables().map(|table| table.summary().old_version_bytes).sum();
+    }
+
+    pub(super) fn add_writer(&mut self, writer: &Writer) {
+        self.written.log_bytes = writer.logged_bytes();
+        Stalls { count: self.stalls, time: self.stall_time } = writer.stalls();
+    }
+
+    pub(super) fn add_upkeep(&mut self, upkeep: &Upkeep) {
+        let (pinned, work) = (upkeep.installer().pinned(), upkeep.counts());
+        self.pinned.table_bytes = pinned.table_bytes;
+        self.pinned.memtable_bytes = pinned.memtable_bytes;
+        self.flushes = work.flushes;
+        self.written.flush_bytes = work.flush_bytes;
+        self.compactions = work.merges;
+        self.compaction_time = work.merge_time;
+        self.written.compaction_bytes = work.merge_bytes;
+        self.filter.fingerprints_merged = work.fingerprints_merged;
+        self.filter.merge_time = work.filter_time;
     }
 }

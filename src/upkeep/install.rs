@@ -1,30 +1,20 @@
-//! Installs changes to the set of tables, and lets go of what they replace.
+//! Installs version edits, and lets go of what they replace.
+//!
+//! # Invariants
+//! - An edit is durable in the manifest before readers see it.
+//! - A file is removed only once a durable manifest does without it.
+//! - After a failed write of the manifest nobody knows which one is on disk, so none is written again.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::recovery::open_logs;
-use crate::entry::Seq;
-use crate::error::{Error, Result};
-use crate::fs::{Directory, FileId, FileName};
+use crate::error::Result;
+use crate::fs::{Directory, FileName};
 use crate::memtable::Memtable;
-use crate::read::CurrentView;
+use crate::read::Reader;
 use crate::sstable::Table;
 use crate::sync::Mutex;
 use crate::version::{Edit, Manifest, Run, Version};
-use crate::wal;
-
-/// Why the tables change.
-pub enum Cause {
-    Compaction,
-    /// The oldest memtable became tables, and a new log takes the place of its log.
-    Flush {
-        through: Seq,
-        spare_log: FileId,
-    },
-    /// A bulk load with this number, when there is nothing to flush.
-    Load(Seq),
-}
 
 /// Replaced tables and flushed memtables that readers may still hold. Freeing one takes
 /// milliseconds, which would otherwise fall on whichever reader came last.
@@ -35,27 +25,29 @@ struct Retired {
 }
 
 /// What readers keep alive although the database no longer needs it.
+#[derive(Default)]
 pub struct Pinned {
     pub table_bytes: u64,
     pub memtable_bytes: u64,
 }
 
-pub struct Tree {
+/// Owns the manifest. Nothing else changes which tables the reader sees.
+pub struct Installer {
     directory: Arc<Directory>,
     /// As it is on disk, or the error since which nobody knows.
     manifest: Mutex<Result<Manifest>>,
-    view: Arc<CurrentView>,
+    reader: Arc<Reader>,
     level_0_depth: AtomicUsize,
     retired: Mutex<Retired>,
 }
 
-impl Tree {
-    pub fn new(directory: Arc<Directory>, manifest: Manifest, view: Arc<CurrentView>) -> Self {
-        let level_0_depth = level_0_depth(&view.version()).into();
+impl Installer {
+    pub fn new(directory: Arc<Directory>, manifest: Manifest, reader: Arc<Reader>) -> Self {
+        let level_0_depth = level_0_depth(&reader.view().version()).into();
         Self {
             directory,
             manifest: Mutex::new(Ok(manifest)),
-            view,
+            reader,
             level_0_depth,
             retired: Mutex::default(),
         }
@@ -66,44 +58,36 @@ impl Tree {
         self.level_0_depth.load(Relaxed)
     }
 
-    /// Makes the edit durable, then visible, and then removes the files that it replaced.
-    /// `once_visible` runs before that last, slow step.
-    pub fn install(&self, edit: Edit, cause: Cause, once_visible: impl FnOnce()) -> Result<()> {
+    /// Makes the edit durable, and then visible. `new_tables` are those that it adds and the
+    /// current version lacks.
+    pub fn install(&self, edit: &Edit, new_tables: &[Arc<Table>]) -> Result<Obsolete<'_>> {
         let mut on_disk = self.manifest.lock();
         let manifest = on_disk.as_mut().map_err(|error| error.clone())?;
-        let old = self.view.version();
-        let replaced: Vec<_> =
+        let old = self.reader.view().version();
+        let tables: Vec<_> =
             old.tables().filter(|table| edit.discards(table.id())).cloned().collect();
-        let mut unneeded: Vec<_> =
-            replaced.iter().map(|table| FileName::Table(table.id())).collect();
-        let version = Arc::new(old.edited(edit));
+        let mut files: Vec<_> = tables.iter().map(|table| FileName::Table(table.id())).collect();
+        let version = Arc::new(old.edited(edit, new_tables));
         manifest.set_tables(&version);
         manifest.is_confirmed = false;
-        match cause {
-            Cause::Compaction => {}
-            Cause::Load(seq) => manifest.flushed = seq,
-            Cause::Flush { through, spare_log } => {
-                manifest.flushed = through;
-                manifest.logs.push(spare_log);
-                unneeded.push(FileName::Log(manifest.logs.remove(0)));
-            }
+        manifest.flushed = edit.flushed.unwrap_or(manifest.flushed);
+        if let Some(spare_log) = edit.spare_log {
+            manifest.logs.push(spare_log);
+            files.push(FileName::Log(manifest.logs.remove(0)));
         }
         manifest.write(&self.directory).inspect_err(|error| *on_disk = Err(error.clone()))?;
 
         self.level_0_depth.store(level_0_depth(&version), Relaxed);
         let mut flushed = None;
-        self.view.update(|view| {
+        self.reader.view().update(|view| {
             view.version = version;
-            flushed = view.memtables.pop_if(|_| matches!(cause, Cause::Flush { .. }));
+            flushed = view.memtables.pop_if(|_| edit.spare_log.is_some());
         });
         drop(on_disk);
         // The memtable is freed before writers may start another in its place.
         let still_read = flushed.filter(|memtable| Arc::strong_count(memtable) > 1);
         self.retired.lock().memtables.extend(still_read);
-        once_visible();
-        unneeded.into_iter().for_each(|name| self.directory.discard(name));
-        self.retired.lock().tables.extend(replaced);
-        Ok(())
+        Ok(Obsolete { installer: self, files, tables })
     }
 
     /// Writes the manifest once more, marked so that the next open need not write anything.
@@ -116,26 +100,10 @@ impl Tree {
         manifest.replace_lazily(&self.directory).inspect_err(|error| *on_disk = Err(error.clone()))
     }
 
-    /// Checks that the manifest is as it was written, that its tables are there, and that its logs
-    /// hold every visible write.
-    pub fn verify_files(&self) -> Result<()> {
-        let on_disk = self.manifest.lock();
-        // After a failed write there is nothing to compare with, and the next open will tell.
-        let Ok(manifest) = &*on_disk else { return Ok(()) };
-        let damaged = |name, reason| Error::corruption(&self.directory.path_of(name), 0, reason);
-        if Manifest::read(&self.directory)?.encode() != manifest.encode() {
-            return Err(damaged(
-                FileName::Manifest,
-                "the manifest was replaced behind the database's back",
-            ));
-        }
-        for table in manifest.levels.iter().flatten() {
-            table.open(&self.directory, manifest.hash_seed)?;
-        }
-        let (mut logs, flushed) = (open_logs(&self.directory, manifest)?, manifest.flushed);
-        let visible = self.view.visible();
-        drop(on_disk);
-        wal::check_holds(&mut logs, flushed, visible)
+    /// Shows `inspect` the manifest that is on disk, and installs nothing meanwhile, so all the
+    /// files that it names exist. `None` if a failed write has left that unknown.
+    pub fn with_manifest<T>(&self, inspect: impl FnOnce(&Manifest) -> T) -> Option<T> {
+        self.manifest.lock().as_ref().ok().map(inspect)
     }
 
     /// Frees what no reader holds any more.
@@ -159,10 +127,24 @@ impl Tree {
         }
     }
 
-    /// Lets go of every table and memtable.
+    /// Lets go of every retired table and memtable.
     pub fn release(&self) {
-        self.view.update(|view| *view = Default::default());
         *self.retired.lock() = Retired::default();
+    }
+}
+
+/// The files that an edit has replaced. Dropping this removes them, which is slow, so a caller first
+/// does whatever writers are waiting for.
+pub struct Obsolete<'a> {
+    installer: &'a Installer,
+    files: Vec<FileName>,
+    tables: Vec<Arc<Table>>,
+}
+
+impl Drop for Obsolete<'_> {
+    fn drop(&mut self) {
+        self.files.iter().for_each(|&name| self.installer.directory.discard(name));
+        self.installer.retired.lock().tables.append(&mut self.tables);
     }
 }
 

@@ -1,19 +1,18 @@
 //! Bulk load: sorted rows go straight into tables, which then join the tree in one commit.
 //!
 //! A load that stays small is committed as a batch instead. Tables would cost it a flush and
-//! several syncs, and leave scraps for compaction.
+//! several syncs, and leave small tables for compaction.
 
 use std::sync::Arc;
 
-use super::tree::Cause;
-use super::{Engine, KeyspaceState};
 use crate::compaction::{Outputs, Placement};
 use crate::entry::{
     Change, Mark, Seq, Stamp, StoredKey, Timestamp, WriteBatch, check_key, check_value, is_below,
 };
 use crate::error::{Error, Result};
 use crate::filter::frozen::Fingerprint;
-use crate::version::Edit;
+use crate::read::KeyspaceState;
+use crate::store::Store;
 
 /// A load is small if a memtable holds this many like it.
 const SMALL_LOADS_PER_MEMTABLE: usize = 128;
@@ -35,11 +34,14 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn new(engine: &Engine) -> Self {
-        let placement = Placement::above(engine.view.version().tables(), Seq::ZERO);
+    pub fn new(store: &Store) -> Self {
+        let placement = Placement::above(store.reader().view().version().tables(), Seq::ZERO);
         Self {
-            held: Some(Held { batch: WriteBatch::new(engine.hasher), last_key: StoredKey::new() }),
-            outputs: Outputs::new(&engine.factory, placement, Vec::new(), 0),
+            held: Some(Held {
+                batch: WriteBatch::new(store.reader().hasher()),
+                last_key: StoredKey::new(),
+            }),
+            outputs: Outputs::new(store.factory(), placement, Vec::new(), 0),
             fingerprints: Vec::new(),
             keyspaces: Vec::new(),
         }
@@ -49,13 +51,13 @@ impl Loader {
     #[inline]
     pub fn add(
         &mut self,
-        engine: &Engine,
+        store: &Store,
         keyspace: &Arc<KeyspaceState>,
         key: &[u8],
         value: &[u8],
         expires_at: Timestamp,
     ) -> Result<()> {
-        engine.committer()?;
+        store.writer()?;
         check_key(key)?;
         check_value(value)?;
         let stored_key = keyspace.id.key(key);
@@ -74,23 +76,29 @@ impl Loader {
                 + WriteBatch::WRITE_OVERHEAD_BYTES
                 + stored_key.len()
                 + value.len();
-            if size_bytes <= engine.options.memtable_bytes() / SMALL_LOADS_PER_MEMTABLE {
+            if size_bytes <= store.options().memtable_bytes() / SMALL_LOADS_PER_MEMTABLE {
                 held.last_key = stored_key;
                 return held.batch.set(keyspace.id, key, value, expires_at);
             }
             self.write_held()?;
         }
-        self.write(&stored_key, ascends, value, expires_at, engine.hasher.fingerprint(&stored_key))
+        self.write(
+            &stored_key,
+            ascends,
+            value,
+            expires_at,
+            store.reader().hasher().fingerprint(&stored_key),
+        )
     }
 
     /// Makes the rows durable and visible, as the newest writes.
-    pub fn commit(mut self, engine: &Engine) -> Result<()> {
-        let committer = engine.committer()?;
+    pub fn commit(mut self, store: &Store) -> Result<()> {
+        let writer = store.writer()?;
         let check_keyspaces =
             || self.keyspaces.iter().try_for_each(|keyspace| keyspace.check_exists());
         if let Some(Held { batch, .. }) = &self.held {
-            engine.commit(batch, |_| check_keyspaces())?;
-            return match committer.sync() {
+            writer.commit(batch, |_| check_keyspaces())?;
+            return match writer.sync() {
                 // A close has overtaken the sync, and made the rows durable itself.
                 Err(Error::Closed) => Ok(()),
                 synced => synced,
@@ -98,33 +106,7 @@ impl Loader {
         }
         self.outputs.close_table()?;
         self.outputs.seal_from(&mut self.fingerprints)?;
-        let tables = self.outputs.finish();
-        engine.stall_for_compaction(committer)?;
-        // The rows must lie above every earlier write. The first flush does most of that work
-        // while other writers still run.
-        engine.flush_all(committer)?;
-        let turn = committer.take_turn(None)?;
-        check_keyspaces()?;
-        engine.flush_all(committer)?;
-
-        let flushing = engine.flushing.lock();
-        engine.check_open()?;
-        // Until the load is published, a new snapshot must not see it, so its number must be kept.
-        let before = engine.snapshot();
-        let seq = before.moment().seq.plus(1);
-        engine.work.lock().count_load(tables.size_bytes());
-        let tables = tables
-            .keep()
-            .into_iter()
-            .map(|table| Arc::into_inner(table).expect("it is ours alone"));
-        let edit =
-            Edit::add_newest(tables.map(|table| Arc::new(table.with_loaded_at(seq))).collect());
-        engine.halt_on_failure(committer, "bulk load", || {
-            engine.tree.install(edit, Cause::Load(seq), || committer.publish_unlogged(seq))
-        })?;
-        drop((before, flushing, turn));
-        engine.start_due_work();
-        Ok(())
+        store.upkeep()?.ingest(self.outputs.finish(), check_keyspaces)
     }
 
     /// A key that does not ascend begins another keyspace, and so another table.

@@ -1,14 +1,15 @@
-//! A queue of threads that each want the commit path to themselves for a while.
+//! The queue for exclusive sections, in which only one thread may commit.
 //!
-//! A transaction that keeps losing takes a turn, so that it cannot starve. Its turn is a lease and
-//! not a lock: the transaction runs the user's code, which may itself wait for another writer.
+//! A bulk load takes one to install its tables. A transaction that keeps losing takes one so that it
+//! cannot starve, but only as a lease that runs out: it runs the user's code, which may itself wait
+//! for another writer.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::sync::thread::{self, ThreadId};
 
-/// How often a thread that waits for an unending turn looks again unprompted.
+/// How often a thread that waits for a section with no lease looks again without being woken.
 const UNENDING_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Names one place in the queue.
@@ -18,23 +19,23 @@ pub struct Ticket(u64);
 struct Waiter {
     ticket: Ticket,
     thread: ThreadId,
-    /// `None` for a turn that does not run out.
+    /// `None` for a section that does not run out.
     lease: Option<Duration>,
     /// When it was first seen at the front.
     began: Option<Instant>,
 }
 
 #[derive(Default)]
-pub struct Turns {
+pub struct ExclusiveQueue {
     queue: VecDeque<Waiter>,
     tickets: u64,
 }
 
-impl Turns {
+impl ExclusiveQueue {
     pub fn enqueue(&mut self, lease: Option<Duration>) -> Ticket {
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
-        // A thread that has a turn already gives up its place, or its new turn would seem to have come.
+        // A thread that is queued already gives up that place, or it would enter the new section early.
         let thread = thread::current().id();
         self.queue.retain(|waiter| waiter.thread != thread);
         self.queue.push_back(Waiter { ticket, thread, lease, began: None });

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::engine::options::MAX_SIZE_BYTES;
 use crate::entry::{Mark, Seq, WriteBatch};
 use crate::error::Result;
 use crate::memtable::{Memtable, MemtableWriter};
+use crate::options::MAX_SIZE_BYTES;
 use crate::wal::{self, LogReader};
 
 /// Replays the logs into memtables, hands each to `full` in turn, and returns the last write's number.

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Engine;
+use super::{Scan, View};
 use crate::entry::{Direction, Entry, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
-use crate::filter::frozen::KeyHasher;
-use crate::read::{Scan, View};
 use crate::sync::{AtomicBool, Ordering};
 
 /// The longest name of a keyspace.
@@ -29,7 +27,17 @@ impl KeyspaceState {
         Arc::new(Self { id, name: name.to_owned(), deleted: AtomicBool::new(false) })
     }
 
-    /// Conclusive while a commit is being validated.
+    /// Adds the writes that delete the keyspace's name and rows to `batch`.
+    pub fn write_deletion(&self, batch: &mut WriteBatch) -> Result<()> {
+        batch.set(KeyspaceId::CATALOG, self.name.as_bytes(), &[], Timestamp::DELETED)?;
+        batch.remove_range(&self.id.prefix_range(&[]))
+    }
+
+    pub fn set_deleted(&self, deleted: bool) {
+        self.deleted.store(deleted, Ordering::Release);
+    }
+
+    /// The flag is set under the lock that orders commits, so a commit's validation can rely on it.
     #[inline]
     pub fn check_exists(&self) -> Result<()> {
         match self.deleted.load(Ordering::Acquire) {
@@ -86,69 +94,49 @@ impl Catalog {
         self.by_name.values()
     }
 
-    /// Gives `id` a name, if `commit` succeeds with the rows that say so.
-    pub fn add(
-        &mut self,
+    pub fn get(&self, name: &str) -> Option<&Arc<KeyspaceState>> {
+        self.by_name.get(name)
+    }
+
+    /// The least id that no keyspace has ever had.
+    pub fn next_id(&self) -> KeyspaceId {
+        self.next_id
+    }
+
+    /// Refuses a name that is too long.
+    pub fn check_name(name: &str) -> Result<()> {
+        match name.len() {
+            ..=MAX_KEYSPACE_NAME_BYTES => Ok(()),
+            len => Err(Error::invalid(format!(
+                "a keyspace name of {len} bytes is past the limit of {MAX_KEYSPACE_NAME_BYTES}"
+            ))),
+        }
+    }
+
+    /// Adds the rows that give `id` a name to `batch`. Once that is committed, pass the result to
+    /// [`Self::insert`].
+    pub fn write_creation(
+        &self,
         name: &str,
         id: KeyspaceId,
-        hasher: KeyHasher,
-        commit: impl FnOnce(&WriteBatch) -> Result<()>,
+        batch: &mut WriteBatch,
     ) -> Result<Arc<KeyspaceState>> {
-        let next_id = self.next_id.max(KeyspaceId(id.0.saturating_add(1)));
-        let mut batch = WriteBatch::new(hasher);
         batch.set(KeyspaceId::CATALOG, name.as_bytes(), &id.key(&[]), Timestamp::NEVER)?;
-        batch.set(KeyspaceId::CATALOG, NEXT_ID_KEY, &next_id.key(&[]), Timestamp::NEVER)?;
-        commit(&batch)?;
-        self.next_id = next_id;
-        let keyspace = KeyspaceState::new(id, name);
-        self.by_name.insert(name.to_owned(), keyspace.clone());
-        Ok(keyspace)
-    }
-}
-
-impl Engine {
-    /// Opens a keyspace, creating it if need be.
-    pub fn keyspace(&self, name: &str) -> Result<Arc<KeyspaceState>> {
-        self.check_open()?;
-        if name.len() > MAX_KEYSPACE_NAME_BYTES {
-            let len = name.len();
-            return Err(Error::invalid(format!(
-                "a keyspace name of {len} bytes is past the limit of {MAX_KEYSPACE_NAME_BYTES}"
-            )));
-        }
-        let mut catalog = self.catalog.lock();
-        if let Some(keyspace) = catalog.by_name.get(name) {
-            return Ok(keyspace.clone());
-        } else if self.options.read_only {
-            return Err(Error::NoSuchKeyspace { name: name.to_owned() });
-        }
-        let id = catalog.next_id;
-        catalog.add(name, id, self.hasher, |batch| self.commit(batch, |_| Ok(())))
+        let next_id = self.next_id_after(id).key(&[]);
+        batch.set(KeyspaceId::CATALOG, NEXT_ID_KEY, &next_id, Timestamp::NEVER)?;
+        Ok(KeyspaceState::new(id, name))
     }
 
-    /// Deleting a keyspace that does not exist does nothing.
-    pub fn delete_keyspace(&self, name: &str) -> Result<()> {
-        self.committer()?;
-        let mut catalog = self.catalog.lock();
-        let Some(keyspace) = catalog.by_name.get(name) else { return Ok(()) };
-        let mut batch = WriteBatch::new(self.hasher);
-        batch.set(KeyspaceId::CATALOG, name.as_bytes(), &[], Timestamp::DELETED)?;
-        batch.remove_range(&keyspace.id.prefix_range(&[]))?;
-        self.commit(&batch, |_| {
-            // Set in commit order, so that no write can land after the range delete.
-            keyspace.deleted.store(true, Ordering::Release);
-            Ok(())
-        })?;
-        catalog.by_name.remove(name);
-        Ok(())
+    pub fn insert(&mut self, keyspace: Arc<KeyspaceState>) {
+        self.next_id = self.next_id_after(keyspace.id);
+        self.by_name.insert(keyspace.name.clone(), keyspace);
     }
 
-    /// Sorted by name.
-    pub fn keyspaces(&self) -> Vec<Arc<KeyspaceState>> {
-        self.catalog.lock().keyspaces().cloned().collect()
+    pub fn remove(&mut self, name: &str) {
+        self.by_name.remove(name);
     }
 
-    pub fn contains_keyspace(&self, name: &str) -> bool {
-        self.catalog.lock().by_name.contains_key(name)
+    fn next_id_after(&self, id: KeyspaceId) -> KeyspaceId {
+        self.next_id.max(KeyspaceId(id.0.saturating_add(1)))
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::refill::replay;
 use super::{Recovered, open_logs, open_tables, read_manifest};
-use crate::engine::Options;
 use crate::entry::Seq;
 use crate::error::{Error, Result};
 use crate::fs::{Directory, FileId};
+use crate::options::Options;
 use crate::read::View;
 use crate::sstable::Table;
 use crate::version::Manifest;

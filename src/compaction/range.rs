@@ -1,4 +1,5 @@
-//! Merges some key ranges all the way down, one bounded job at a time, to free their dead space.
+//! Merges some key ranges down to the last level, one bounded job at a time. A manual compaction
+//! does this for all keys, and reclaiming space does it for the ranges that hold dead rows.
 
 use std::sync::Arc;
 
@@ -10,30 +11,31 @@ use crate::fs::FileId;
 use crate::sstable::Table;
 use crate::version::{Run, Version};
 
-/// A sweep deals only with what was written before it began, so it ends even while writes go on.
-pub struct Sweep {
+/// It deals only with what was written before it began, so it ends even while writes go on.
+pub struct RangeCompaction {
     pub ranges: RangeSet,
     pub began: Moment,
-    /// Tables from this id on were written during the sweep.
+    /// Tables from this id on were written after it began.
     pub first_new_table: FileId,
 }
 
-impl Sweep {
-    /// `None` when the sweep is done.
+impl RangeCompaction {
+    /// `None` when nothing is left to do.
     pub fn next_job(&self, version: &Version, limits: Limits) -> Option<MergeJob> {
         let stacks = Stacks::new(version, limits);
         let stack = stacks.levels.iter().flatten().find(|stack| {
-            let mut swept = stack.tables.iter().filter(|table| self.includes(table));
+            let mut included = stack.tables.iter().filter(|table| self.includes(table));
             if stacks.is_last(stack) {
-                Run::layer(swept.clone()).len() > 1 || swept.any(|table| self.may_shrink(table))
+                Run::layer(included.clone()).len() > 1
+                    || included.any(|table| self.may_shrink(table))
             } else {
-                swept.next().is_some()
+                included.next().is_some()
             }
         })?;
-        let all_swept = |targets: &[&Stack], _| {
+        let all_included = |targets: &[&Stack], _| {
             targets.iter().all(|target| self.ranges.overlaps(&target.range))
         };
-        Some(stacks.push_down(stack, all_swept))
+        Some(stacks.push_down(stack, all_included))
     }
 
     fn includes(&self, table: &Arc<Table>) -> bool {

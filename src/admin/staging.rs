@@ -4,10 +4,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Options;
 use crate::entry::Seq;
 use crate::error::{Error, Result};
 use crate::fs::Directory;
+use crate::options::Options;
 use crate::version::{Manifest, Version};
 
 /// A directory under construction. It is removed if it is dropped unfinished.

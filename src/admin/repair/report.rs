@@ -1,8 +1,8 @@
 //! What a repair found, and what it could not save.
 
-use super::super::KeyspaceState;
 use crate::entry::{KeyRange, KeyspaceId, RangeSet};
 use crate::error::Error;
+use crate::read::KeyspaceState;
 
 /// What [`Builder::repair`](crate::Builder::repair) did.
 ///

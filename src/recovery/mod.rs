@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 pub use refill::Refill;
 
-use super::Options;
 use crate::compaction::TableFactory;
 use crate::entry::Seq;
 use crate::error::Result;
 use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileId, FileName};
+use crate::options::Options;
 use crate::read::View;
 use crate::sstable::Table;
 use crate::version::{Manifest, TableListing, Version};

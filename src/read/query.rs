@@ -1,16 +1,11 @@
 //! Every read of a keyspace, a snapshot or a transaction, written once.
 
-use std::sync::Arc;
-use std::time::SystemTime;
-
-use super::rows::Rows;
-use super::tracking::Tracking;
-use super::{Iter, KeyBounds, Keyspace};
-use crate::engine::Handle;
-use crate::entry::{Entry, KeyRange, Moment, Seq, StoredKey, Timestamp, WriteBatch, check_key};
+use super::{AnyEntry, Lookup, OwnWrites, ProbeCounts, Reader, Rows, Tracking, View};
+use crate::entry::{
+    Entry, KeyRange, KeyspaceId, Moment, Seq, StoredKey, Timestamp, WriteBatch, check_key,
+};
 use crate::error::Result;
 use crate::filter::frozen::{Cpu, Fingerprint, with_cpu_features};
-use crate::read::{AnyEntry, Lookup, OwnWrites, ProbeCounts, View};
 use crate::slice::Slice;
 
 /// How many lookups of a `get_many` have their cache misses overlapped.
@@ -19,8 +14,8 @@ const OVERLAPPED_LOOKUPS: usize = 16;
 /// A transaction's part in its reads.
 #[derive(Clone, Copy)]
 pub struct Uncommitted<'a> {
-    pub(super) batch: &'a WriteBatch,
-    pub(super) tracking: &'a Tracking,
+    pub batch: &'a WriteBatch,
+    pub tracking: &'a Tracking,
 }
 
 /// A stored key, and the sequence number to look for it at.
@@ -36,41 +31,54 @@ fn value_of(row: AnyEntry) -> Result<Slice> {
     Ok(row.value()?.into_slice())
 }
 
-/// Says at what moment to read, and over what.
+/// Says at what moment to read, and under which uncommitted writes.
 #[derive(Clone, Copy)]
-pub struct Reader<'a> {
-    pub(super) handle: &'a Arc<Handle>,
+pub struct Query<'a> {
+    reader: &'a Reader,
     /// `None` for the present.
-    pub(super) moment: Option<Moment>,
-    pub(super) uncommitted: Option<Uncommitted<'a>>,
+    moment: Option<Moment>,
+    uncommitted: Option<Uncommitted<'a>>,
 }
 
-impl Reader<'_> {
+impl<'a> Query<'a> {
+    #[inline]
+    pub fn latest(reader: &'a Reader) -> Self {
+        Self { reader, moment: None, uncommitted: None }
+    }
+
+    /// A snapshot must hold `moment`.
+    #[inline]
+    pub fn at(reader: &'a Reader, moment: Moment) -> Self {
+        Self { reader, moment: Some(moment), uncommitted: None }
+    }
+
+    #[inline]
+    pub fn under(self, uncommitted: Uncommitted<'a>) -> Self {
+        Self { uncommitted: Some(uncommitted), ..self }
+    }
+
     #[inline(always)]
-    pub(super) fn get(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<Slice>> {
+    pub fn get(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<Slice>> {
         self.with_row(keyspace, key, value_of)
     }
 
-    #[inline(always)]
-    pub(super) fn contains_key(self, keyspace: &Keyspace, key: &[u8]) -> Result<bool> {
-        Ok(self.with_row(keyspace, key, |_| Ok(()))?.is_some())
+    pub fn contains_key(self, keyspace: KeyspaceId, key: &[u8]) -> Result<bool> {
+        Ok(self.expiry(keyspace, key)?.is_some())
     }
 
-    pub(super) fn expires_at(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<SystemTime>> {
-        Ok(self
-            .with_row(keyspace, key, |row| Ok(row.stamp().expires_at.to_system_time()))?
-            .flatten())
+    /// When the row expires. `None` if there is no row.
+    pub fn expiry(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<Timestamp>> {
+        self.with_row(keyspace, key, |row| Ok(row.stamp().expires_at))
     }
 
-    pub(super) fn get_many<K: AsRef<[u8]>>(
+    pub fn get_many<K: AsRef<[u8]>>(
         self,
-        keyspace: &Keyspace,
+        keyspace: KeyspaceId,
         keys: impl IntoIterator<Item = K>,
     ) -> Result<Vec<Option<Slice>>> {
-        let id = keyspace.id_in(self.handle)?;
-        let view = self.handle.view.hold();
-        let reader = Self { moment: Some(self.moment()), ..self };
-        let (at, own) = (reader.seq()?, self.own_writes());
+        let view = self.reader.view().hold();
+        let query = Self { moment: Some(self.moment()), ..self };
+        let (at, own) = (query.seq()?, self.own_writes());
         let mut keys = keys.into_iter().fuse();
         let mut values = Vec::with_capacity(keys.size_hint().0.min(1 << 16));
         let mut group: Vec<(StoredKey, Fingerprint)> = Vec::with_capacity(OVERLAPPED_LOOKUPS);
@@ -79,60 +87,41 @@ impl Reader<'_> {
             group.clear();
             for key in keys.by_ref().take(OVERLAPPED_LOOKUPS) {
                 check_key(key.as_ref())?;
-                let key = id.key(key.as_ref());
-                let fingerprint = self.handle.hasher.fingerprint(&key);
+                let key = keyspace.key(key.as_ref());
+                let fingerprint = self.reader.hasher().fingerprint(&key);
                 view.prefetch_filters(&key, fingerprint);
                 group.push((key, fingerprint));
             }
             if group.is_empty() {
-                self.handle.filter_counters.add(counts);
+                self.reader.count_probes(counts);
                 return Ok(values);
             }
             group.iter().for_each(|(key, fingerprint)| view.prefetch_record(key, *fingerprint));
             for (key, fingerprint) in &group {
                 let sought = Sought { key, fingerprint: *fingerprint, at };
-                values.push(reader.find(&view, own.as_ref(), sought, &mut counts, value_of)?);
+                values.push(query.find(&view, own.as_ref(), sought, &mut counts, value_of)?);
             }
         }
     }
 
-    pub(super) fn range(self, keyspace: &Keyspace, range: &impl KeyBounds) -> Rows {
-        self.rows(keyspace, keyspace.id().range(range.lower_bound(), range.upper_bound()))
-    }
-
-    pub(super) fn prefix(self, keyspace: &Keyspace, prefix: &[u8]) -> Iter {
-        Iter(self.rows(keyspace, keyspace.id().prefix_range(prefix)))
-    }
-
-    fn rows(self, keyspace: &Keyspace, range: KeyRange) -> Rows {
-        let view = self.handle.view.hold();
-        let reads = self.uncommitted.map(|uncommitted| uncommitted.tracking.reads.clone());
-        let mut rows = Rows::new(
-            self.handle.clone(),
-            view,
-            self.own_writes(),
-            keyspace.id(),
-            range,
-            self.moment(),
-            reads,
-        );
-        if let Err(error) = keyspace.id_in(self.handle) {
-            rows.fail(error);
-        }
-        rows
+    /// `range` is in stored keys, and lies within `keyspace`.
+    pub fn rows(self, keyspace: KeyspaceId, range: KeyRange) -> Rows {
+        let view = self.reader.view().hold();
+        let reads = self.uncommitted.map(|uncommitted| uncommitted.tracking.reads().clone());
+        Rows::new(view, self.own_writes(), keyspace, range, self.moment(), reads)
     }
 
     #[inline(always)]
     fn with_row<T>(
         self,
-        keyspace: &Keyspace,
+        keyspace: KeyspaceId,
         key: &[u8],
         read: impl FnOnce(AnyEntry) -> Result<T>,
     ) -> Result<Option<T>> {
         check_key(key)?;
-        let key = keyspace.id_in(self.handle)?.key(key);
-        let fingerprint = self.handle.hasher.fingerprint(&key);
-        let view = self.handle.view.pin();
+        let key = keyspace.key(key);
+        let fingerprint = self.reader.hasher().fingerprint(&key);
+        let view = self.reader.view().pin();
         let (at, own) = (self.seq()?, self.own_writes());
         let mut counts = ProbeCounts::default();
         let found = self.find(
@@ -142,7 +131,7 @@ impl Reader<'_> {
             &mut counts,
             read,
         );
-        self.handle.filter_counters.add(counts);
+        self.reader.count_probes(counts);
         found
     }
 
@@ -180,7 +169,7 @@ impl Reader<'_> {
         };
         if lookup.is_absent() {
             if let Some(uncommitted) = self.uncommitted {
-                uncommitted.tracking.reads.lock().add_key(key, fingerprint);
+                uncommitted.tracking.reads().lock().add_key(key, fingerprint);
             }
             lookup = view.lookup_with(cpu, key, fingerprint, at, counts)?;
         }
@@ -197,13 +186,13 @@ impl Reader<'_> {
     /// Call this after pinning the view.
     #[inline(always)]
     fn seq(self) -> Result<Seq> {
-        self.handle.check_open()?;
-        Ok(self.moment.map_or_else(|| self.handle.view.visible(), |moment| moment.seq))
+        self.reader.check_open()?;
+        Ok(self.moment.map_or_else(|| self.reader.view().visible(), |moment| moment.seq))
     }
 
     /// Call this after pinning the view.
     fn moment(self) -> Moment {
-        self.moment.unwrap_or_else(|| self.handle.present())
+        self.moment.unwrap_or_else(|| self.reader.present())
     }
 
     #[inline(always)]

@@ -1,0 +1,343 @@
+//! Puts commits in order: validate, log, apply, publish.
+//!
+//! # Invariants
+//! - Commits are logged and applied in one order, under one lock that is never held for a sync.
+//! - A commit becomes visible whole, after all earlier ones. Under [`Durability::Sync`] that is
+//!   only once it is durable.
+//! - Each memtable has its own log, and a log is used only after a durable manifest names it.
+//! - After a failed write or sync of the log, nothing is written to it or synced again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::exclusive::{ExclusiveQueue, Ticket};
+use super::group::SyncGroup;
+use super::logs::Logs;
+use crate::entry::{Mark, Seq, WriteBatch};
+use crate::error::{Error, Result};
+use crate::memtable::MemtableWriter;
+use crate::read::Reader;
+use crate::sync::{Condvar, Mutex, MutexGuard, lock_briefly_held};
+use crate::wal::{LogWriter, Position};
+
+/// Writers report their progress each time they have filled this much of a memtable.
+const PACE_BYTES: usize = 32 << 10;
+
+/// When a write that has returned is safe.
+///
+/// In every mode, what survives a crash is the state after some whole number of commits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Durability {
+    /// A write survives power loss once it returns. Concurrent writers share a sync.
+    #[default]
+    Sync,
+    /// As `Buffered`, and synced in the background this often.
+    Interval(Duration),
+    /// A write survives the death of the process. Power loss may take the newest writes.
+    Buffered,
+}
+
+/// What came of an attempt that met no error.
+pub enum Attempt<T> {
+    Done(T),
+    /// There is no room for another memtable. Try again once this write has been flushed.
+    NoRoom {
+        flush_through: Seq,
+    },
+}
+
+/// What the writer must do after a commit.
+#[derive(Default)]
+pub struct Receipt {
+    /// A memtable is ready to be flushed.
+    pub froze: bool,
+    /// If upkeep is behind, this writer is delayed in proportion to this many bytes.
+    pub paced_bytes: usize,
+    /// How full the memtable is, if it is the last one that there is room for.
+    pub last_memtable_fill: f32,
+}
+
+/// The memory of the memtables.
+#[derive(Clone, Copy)]
+pub struct MemtableSizes {
+    pub each_bytes: usize,
+    pub total_bytes: usize,
+}
+
+impl MemtableSizes {
+    /// Whether a batch, and a new memtable for it, fit beside the memtables that are held. One that
+    /// fits beside nothing waits only until little is held, since other writers may keep adding.
+    fn allow(self, held_bytes: usize, batch_bytes: usize) -> bool {
+        let slack_bytes = self.total_bytes / 12;
+        let wanted_bytes = held_bytes + batch_bytes + batch_bytes.max(self.each_bytes);
+        batch_bytes == 0
+            || held_bytes <= slack_bytes
+            || wanted_bytes <= self.total_bytes + slack_bytes
+    }
+}
+
+struct State {
+    /// Why commits are refused.
+    refusal: Option<Error>,
+    logs: Logs,
+    active: MemtableWriter,
+    exclusive: ExclusiveQueue,
+}
+
+pub struct Pipeline {
+    state: Mutex<State>,
+    exclusive_ended: Condvar,
+    group: SyncGroup,
+    reader: Arc<Reader>,
+    syncs_each_commit: bool,
+    sizes: MemtableSizes,
+}
+
+impl Pipeline {
+    /// Starts writing after the view's last write, which is durable. The first of `logs` is used first.
+    pub fn new(
+        reader: Arc<Reader>,
+        logs: Vec<LogWriter>,
+        durability: Durability,
+        sizes: MemtableSizes,
+    ) -> Self {
+        let view = reader.view();
+        let last = view.visible();
+        let active = MemtableWriter::new(last, sizes.each_bytes);
+        view.update(|view| view.memtables.insert(0, active.memtable().clone()));
+        Self {
+            state: Mutex::new(State {
+                refusal: None,
+                logs: Logs::new(logs),
+                active,
+                exclusive: ExclusiveQueue::default(),
+            }),
+            exclusive_ended: Condvar::new(),
+            group: SyncGroup::new(last),
+            reader,
+            syncs_each_commit: durability == Durability::Sync,
+            sizes,
+        }
+    }
+
+    /// Commits a batch that is not empty, if `validate` accepts the history up to the number given.
+    #[inline]
+    pub fn commit(
+        &self,
+        batch: &WriteBatch,
+        validate: impl FnOnce(Seq) -> Result<()>,
+    ) -> Result<Attempt<Receipt>> {
+        let mut state = self.lock_for_commit()?;
+        let previous = state.active.last_seq();
+        validate(previous)?;
+
+        let mut receipt = Receipt::default();
+        if !state.active.has_room_for(batch) {
+            match self.rotate(&mut state, batch.footprint_bytes())? {
+                Attempt::Done(froze) => receipt.froze = froze,
+                Attempt::NoRoom { flush_through } => return Ok(Attempt::NoRoom { flush_through }),
+            }
+        }
+        state.active.prefetch(batch);
+
+        let position = Position { first: previous.plus(1), durable: self.group.durable() };
+        let logged = state.logs.append(position, batch.encoded(), !self.syncs_each_commit);
+        logged.inspect_err(|error| Self::refuse_in(&mut state, error))?;
+
+        let size_before = state.active.size_bytes();
+        state.active.apply(batch, Mark::default());
+        let (last, size_bytes) = (state.active.last_seq(), state.active.size_bytes());
+        receipt.paced_bytes = (size_bytes / PACE_BYTES - size_before / PACE_BYTES) * PACE_BYTES;
+        if receipt.paced_bytes > 0 && !state.logs.has_spare() {
+            receipt.last_memtable_fill = size_bytes as f32 / self.sizes.each_bytes as f32;
+        }
+
+        if self.syncs_each_commit {
+            drop(state);
+            self.sync_through(last)?;
+        } else {
+            self.reader.view().publish_under_lock(last);
+        }
+        Ok(Attempt::Done(receipt))
+    }
+
+    /// Makes every commit so far durable.
+    pub fn sync(&self) -> Result<()> {
+        let last = self.state.lock().active.last_seq();
+        self.sync_through(last)
+    }
+
+    /// Returns once every commit that has been applied, up to `last`, is visible.
+    pub fn await_visible(&self, last: Seq) -> Result<()> {
+        if self.reader.view().visible() >= last {
+            return Ok(());
+        }
+        // Without syncs, a commit is published before the lock is released.
+        let last = last.min(self.state.lock().active.last_seq());
+        if self.syncs_each_commit { self.sync_through(last) } else { Ok(()) }
+    }
+
+    /// Ends writes to the active memtable, unless it is empty, so that it can be flushed.
+    /// Returns the number of the last write.
+    pub fn freeze(&self) -> Result<Attempt<Seq>> {
+        let mut state = self.state.lock();
+        let last = state.active.last_seq();
+        let is_empty = state.active.memtable().is_empty();
+        if !is_empty && let Attempt::NoRoom { flush_through } = self.rotate(&mut state, 0)? {
+            return Ok(Attempt::NoRoom { flush_through });
+        }
+        Ok(Attempt::Done(last))
+    }
+
+    /// Swaps the log of a memtable that has been flushed for an empty one.
+    pub fn recycle_log(&self, spare: LogWriter) {
+        let retired = self.state.lock().logs.recycle(spare);
+        // Closing a large file takes time, so it happens outside the lock.
+        drop(retired);
+    }
+
+    /// Publishes `seq`, the next number, for a commit that went straight to tables. The caller
+    /// holds an exclusive section with no lease, and has flushed every memtable.
+    pub fn publish_unlogged(&self, seq: Seq) {
+        let mut state = self.state.lock();
+        assert!(state.active.memtable().is_empty() && state.active.last_seq().plus(1) == seq);
+        self.replace_active(&mut state, seq, 0, false);
+        self.reader.view().publish(seq);
+    }
+
+    /// Holds off the commits of all other threads, for at most `lease`, until the result is dropped.
+    pub fn exclusive(&self, lease: Option<Duration>) -> Result<Exclusive<'_>> {
+        let section =
+            Exclusive { pipeline: self, ticket: self.state.lock().exclusive.enqueue(lease) };
+        drop(self.lock_for_commit()?);
+        self.await_visible(Seq::LATEST)?;
+        Ok(section)
+    }
+
+    /// Refuses all later commits. The first reason given is the one that they report.
+    pub fn refuse(&self, reason: &Error) {
+        Self::refuse_in(&mut self.state.lock(), reason);
+        self.exclusive_ended.notify_all();
+    }
+
+    /// The error that has stopped writes, if one has. Closing is not such an error.
+    pub fn check_health(&self) -> Result<()> {
+        let state = self.state.lock();
+        state.logs.check_health()?;
+        state.refusal.clone().filter(|reason| !matches!(reason, Error::Closed)).map_or(Ok(()), Err)
+    }
+
+    /// The first write that is not in a table.
+    pub fn oldest_unflushed(&self) -> Seq {
+        let view = self.reader.view().pin();
+        view.memtables.last().map_or(Seq::ZERO, |oldest| oldest.base_seq()).plus(1)
+    }
+
+    /// The last write before those of the active memtable.
+    pub fn last_frozen(&self) -> Seq {
+        self.reader.view().pin().memtables.first().map_or(Seq::ZERO, |active| active.base_seq())
+    }
+
+    /// The size at which a memtable is frozen.
+    pub fn memtable_bytes(&self) -> usize {
+        self.sizes.each_bytes
+    }
+
+    pub fn logged_bytes(&self) -> u64 {
+        self.state.lock().logs.appended_bytes()
+    }
+
+    /// Lets go of the logs and the memtable. Commits must already be refused.
+    pub fn release(&self) {
+        let mut state = self.state.lock();
+        state.logs.close();
+        state.active = MemtableWriter::new(state.active.last_seq(), 0);
+    }
+
+    #[cold]
+    fn refuse_in(state: &mut State, reason: &Error) {
+        if matches!(state.refusal, None | Some(Error::Closed)) {
+            state.refusal = Some(reason.clone());
+        }
+    }
+
+    #[inline]
+    fn lock_for_commit(&self) -> Result<MutexGuard<'_, State>> {
+        let mut state = lock_briefly_held(&self.state);
+        loop {
+            if let Some(refusal) = &state.refusal {
+                return Err(refusal.clone());
+            }
+            match state.exclusive.wait_for_others() {
+                None => return Ok(state),
+                Some(patience) => drop(self.exclusive_ended.wait_for(&mut state, patience)),
+            }
+        }
+    }
+
+    /// Starts a memtable with room for `needed_bytes`, and says whether the old one needs a flush.
+    #[cold]
+    fn rotate(&self, state: &mut State, needed_bytes: usize) -> Result<Attempt<bool>> {
+        let view = self.reader.view().hold();
+        let flush_through = self.oldest_unflushed();
+        let freezes = !state.active.memtable().is_empty();
+        if freezes {
+            if !state.logs.has_spare() {
+                return Ok(Attempt::NoRoom { flush_through });
+            }
+            state.logs.rotate().inspect_err(|error| Self::refuse_in(state, error))?;
+        }
+        let held_bytes = view.memtables.iter().map(|memtable| memtable.size_bytes()).sum();
+        if !self.sizes.allow(held_bytes, needed_bytes) {
+            self.replace_active(state, state.active.last_seq(), 0, freezes);
+            return Ok(Attempt::NoRoom { flush_through });
+        }
+        self.replace_active(state, state.active.last_seq(), needed_bytes, freezes);
+        Ok(Attempt::Done(freezes))
+    }
+
+    fn replace_active(&self, state: &mut State, base: Seq, needed_bytes: usize, keep_old: bool) {
+        state.active = MemtableWriter::new(base, needed_bytes.max(self.sizes.each_bytes));
+        self.reader.view().update(|view| {
+            view.memtables.splice(..usize::from(!keep_old), [state.active.memtable().clone()]);
+        });
+    }
+
+    fn sync_through(&self, last: Seq) -> Result<()> {
+        self.group.sync_through(last, || {
+            let synced = self.sync_logs();
+            match &synced {
+                Ok(last) if self.syncs_each_commit => self.reader.view().publish(*last),
+                Ok(_) => {}
+                Err(error) => {
+                    self.state.lock().logs.fail(error);
+                    self.refuse(error);
+                }
+            }
+            synced
+        })
+    }
+
+    /// Syncs all that has been logged, and returns the number of its last write.
+    fn sync_logs(&self) -> Result<Seq> {
+        let mut state = self.state.lock();
+        let (files, last) =
+            (state.logs.take_unsynced(self.syncs_each_commit)?, state.active.last_seq());
+        drop(state);
+        files.iter().try_for_each(|file| file.sync())?;
+        Ok(last)
+    }
+}
+
+/// While this lives, and its lease lasts, only its thread commits.
+pub struct Exclusive<'a> {
+    pipeline: &'a Pipeline,
+    ticket: Ticket,
+}
+
+impl Drop for Exclusive<'_> {
+    fn drop(&mut self) {
+        self.pipeline.state.lock().exclusive.leave(self.ticket);
+        self.pipeline.exclusive_ended.notify_all();
+    }
+}

@@ -1,0 +1,89 @@
+//! Write stalls. Writers are slowed a little at a time, well before they would have to stop.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::pipeline::Receipt;
+use crate::entry::Seq;
+use crate::error::Result;
+use crate::sync::Mutex;
+
+/// What writers are held to under the lightest pressure. Full pressure divides it by 16.
+const FASTEST_BYTES_PER_SECOND: f32 = 1e9;
+const LONGEST_DELAY: Duration = Duration::from_millis(100);
+
+/// All that the writer asks of whoever turns its memtables into tables.
+pub trait Drain: Send + Sync {
+    /// Starts the flush of a memtable that has just been frozen.
+    fn start_due_work(&self);
+
+    /// Does or awaits the flush of every frozen memtable that holds a write up to `last`.
+    fn flush_through(&self, last: Seq) -> Result<()>;
+
+    /// How far compaction is behind: 0 if it keeps up, and 1 when flushes must wait for it.
+    fn backlog(&self) -> f32;
+
+    /// Waits until a background job ends, for at most `timeout`. Returns `false` at once if there
+    /// are no background threads.
+    fn await_progress(&self, timeout: Duration) -> bool;
+}
+
+/// How often and how long writers were delayed.
+#[derive(Clone, Copy, Default)]
+pub struct Stalls {
+    pub count: u64,
+    pub time: Duration,
+}
+
+/// Delays writers while flushes or compactions are behind.
+pub struct Throttle {
+    drain: Arc<dyn Drain>,
+    stalls: Mutex<Stalls>,
+}
+
+impl Throttle {
+    pub fn new(drain: Arc<dyn Drain>) -> Self {
+        Self { drain, stalls: Mutex::default() }
+    }
+
+    pub fn stalls(&self) -> Stalls {
+        *self.stalls.lock()
+    }
+
+    /// Starts the work that a commit made due, and delays the writer if that work is behind.
+    #[cold]
+    pub fn pace(&self, receipt: &Receipt) {
+        if receipt.froze {
+            self.drain.start_due_work();
+        }
+        let pressure = receipt.last_memtable_fill.max(self.drain.backlog()).min(1.0);
+        if pressure > 0.0 && receipt.paced_bytes > 0 {
+            let seconds =
+                receipt.paced_bytes as f32 / FASTEST_BYTES_PER_SECOND * (4.0 * pressure).exp2();
+            let started = Instant::now();
+            if self.drain.await_progress(Duration::from_secs_f32(seconds).min(LONGEST_DELAY)) {
+                self.count(started);
+            }
+        }
+    }
+
+    /// Stops the writer until the memtables that hold the writes up to `last` are flushed.
+    #[cold]
+    pub fn make_room(&self, last: Seq) -> Result<()> {
+        let started = Instant::now();
+        self.drain.flush_through(last)?;
+        self.count(started);
+        Ok(())
+    }
+
+    /// As [`Self::make_room`], but in advance, so it does not count as a stall.
+    pub fn flush_through(&self, last: Seq) -> Result<()> {
+        self.drain.flush_through(last)
+    }
+
+    fn count(&self, started: Instant) {
+        let mut stalls = self.stalls.lock();
+        stalls.count += 1;
+        stalls.time += started.elapsed();
+    }
+}

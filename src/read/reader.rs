@@ -1,0 +1,120 @@
+//! The state that all reads of one database share.
+
+use std::sync::Arc;
+
+use super::counters::FilterCounters;
+use super::snapshots::Snapshots;
+use super::{
+    Catalog, Clock, CurrentView, Horizon, KeyspaceState, ProbeCounts, SnapshotGuard, View,
+};
+use crate::entry::{Moment, Seq, Timestamp};
+use crate::error::{Error, Result};
+use crate::filter::frozen::KeyHasher;
+use crate::sync::{AtomicBool, Mutex, Ordering};
+
+/// What a database needs in order to be read. The writer and upkeep publish their results to it.
+///
+/// Its locks are leaves: no other lock is taken, and no I/O is done, while one is held.
+pub struct Reader {
+    view: CurrentView,
+    hasher: KeyHasher,
+    clock: Clock,
+    snapshots: Snapshots,
+    catalog: Mutex<Catalog>,
+    filter_counters: FilterCounters,
+    closed: AtomicBool,
+}
+
+impl Reader {
+    /// `visible` is the last write in `view`.
+    pub fn new(
+        view: View,
+        visible: Seq,
+        catalog: Catalog,
+        hasher: KeyHasher,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            view: CurrentView::new(view, visible),
+            hasher,
+            clock,
+            snapshots: Snapshots::default(),
+            catalog: Mutex::new(catalog),
+            filter_counters: FilterCounters::default(),
+            closed: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub fn view(&self) -> &CurrentView {
+        &self.view
+    }
+
+    #[inline]
+    pub fn hasher(&self) -> KeyHasher {
+        self.hasher
+    }
+
+    /// The time by which rows expire.
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    pub fn present(&self) -> Moment {
+        Moment { seq: self.view.visible(), now: self.clock.now() }
+    }
+
+    pub fn snapshot(&self) -> SnapshotGuard {
+        self.snapshots.hold(|| self.present())
+    }
+
+    /// How many snapshots and transactions are held.
+    pub fn snapshot_count(&self) -> usize {
+        self.snapshots.count()
+    }
+
+    /// The readers that a flush or merge must serve. Take it after choosing the job's inputs.
+    pub fn horizon(&self) -> Horizon {
+        self.snapshots.horizon(|| self.clock.now())
+    }
+
+    pub fn keyspace(&self, name: &str) -> Option<Arc<KeyspaceState>> {
+        self.catalog.lock().get(name).cloned()
+    }
+
+    /// Sorted by name.
+    pub fn keyspaces(&self) -> Vec<Arc<KeyspaceState>> {
+        self.catalog.lock().keyspaces().cloned().collect()
+    }
+
+    /// Lends the catalog to the writer, which keeps it in step with the commits.
+    pub fn with_catalog<T>(&self, brief_use: impl FnOnce(&mut Catalog) -> T) -> T {
+        brief_use(&mut self.catalog.lock())
+    }
+
+    #[inline]
+    pub(super) fn count_probes(&self, counts: ProbeCounts) {
+        self.filter_counters.add(counts);
+    }
+
+    /// How the filters have answered all gets so far.
+    pub fn probe_counts(&self) -> ProbeCounts {
+        self.filter_counters.total()
+    }
+
+    /// A read calls this after it pins the view, because [`Self::release`] empties the view.
+    #[inline]
+    pub fn check_open(&self) -> Result<()> {
+        if self.closed.load(Ordering::Acquire) { Err(Error::Closed) } else { Ok(()) }
+    }
+
+    /// Makes every later read, and every running merge, fail with [`Error::Closed`].
+    pub fn close(&self) {
+        self.closed.store(true, Ordering::Release);
+    }
+
+    /// Lets go of every table and memtable. The reader must be closed.
+    pub fn release(&self) {
+        self.view.update(|view| *view = View::default());
+    }
+}

@@ -1,0 +1,174 @@
+//! An open database: a reader and, unless it is read-only, a writer and its upkeep.
+//!
+//! This module only puts the three together, hands them out, and closes them in the right order.
+
+mod stats;
+
+use std::sync::Arc;
+
+pub use stats::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
+
+use crate::commit::{Pipeline, Writer};
+use crate::compaction::TableFactory;
+use crate::error::{Error, Result};
+use crate::filter::frozen::KeyHasher;
+use crate::options::Options;
+use crate::read::{Catalog, Clock, KeyspaceState, Reader};
+use crate::recovery::{self, Recovered};
+use crate::sync::Mutex;
+use crate::upkeep::{Installer, Jobs, Threads, Upkeep};
+use crate::version::Manifest;
+use crate::wal::LogWriter;
+
+/// The parts that a read-only database lacks.
+struct WriteSide {
+    writer: Writer,
+    pipeline: Arc<Pipeline>,
+    upkeep: Arc<Upkeep>,
+    /// They hold the parts but not the store, so dropping the store ends them.
+    threads: Mutex<Threads>,
+}
+
+impl WriteSide {
+    fn new(
+        reader: &Arc<Reader>,
+        factory: &TableFactory,
+        manifest: Manifest,
+        logs: Vec<LogWriter>,
+        options: &Options,
+    ) -> Self {
+        let sizes = options.memtable_sizes();
+        let pipeline = Arc::new(Pipeline::new(reader.clone(), logs, options.durability, sizes));
+        let installer = Installer::new(factory.directory.clone(), manifest, reader.clone());
+        let jobs = Jobs::new(reader.clone(), pipeline.clone(), factory.clone(), installer);
+        let upkeep =
+            Upkeep::new(reader.clone(), pipeline.clone(), jobs, options.background_threads);
+        let upkeep = Arc::new(upkeep);
+        let writer =
+            Writer::new(reader.clone(), pipeline.clone(), upkeep.clone(), options.share_bytes());
+        let threads = Mutex::new(Threads::new(reader.clone(), pipeline.clone(), upkeep.clone()));
+        Self { writer, pipeline, upkeep, threads }
+    }
+
+    fn close(&self, reader: &Reader) -> Result<()> {
+        self.pipeline.refuse(&Error::Closed);
+        // A failure that matters is recorded in the pipeline, and the last flush reports it.
+        drop(self.upkeep.catch_up_before_close());
+        reader.close();
+        self.threads.lock().join();
+        self.upkeep.close()
+    }
+}
+
+pub struct Store {
+    reader: Arc<Reader>,
+    write_side: Option<WriteSide>,
+    options: Options,
+    factory: TableFactory,
+    /// Held throughout a close, so that a second caller returns only once the directory is free.
+    closing: Mutex<()>,
+}
+
+impl Store {
+    pub fn open(options: Options) -> Result<Self> {
+        let Recovered { factory, manifest, view, last_seq, logs } = recovery::recover(&options)?;
+        let catalog = Catalog::read(&view, last_seq, factory.directory.path())?;
+        let (hasher, clock) =
+            (KeyHasher::new(manifest.hash_seed), Clock::new(options.time_source.clone()));
+        let reader = Arc::new(Reader::new(view, last_seq, catalog, hasher, clock));
+        let write_side = (!options.read_only)
+            .then(|| WriteSide::new(&reader, &factory, manifest, logs, &options));
+        let store = Self { reader, write_side, options, factory, closing: Mutex::new(()) };
+        if let Some(side) = store.write_side.as_ref().filter(|_| store.options.background_threads) {
+            let started = side.threads.lock().start(store.options.durability);
+            started.map_err(|error| Error::io("start a thread for", &store.options.path, error))?;
+        }
+        Ok(store)
+    }
+
+    #[inline]
+    pub fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    /// Fails if the database is closed or read-only.
+    #[inline]
+    pub fn writer(&self) -> Result<&Writer> {
+        Ok(&self.write_side()?.writer)
+    }
+
+    /// Fails if the database is closed or read-only.
+    pub fn upkeep(&self) -> Result<&Upkeep> {
+        Ok(&self.write_side()?.upkeep)
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The database's directory, and the settings of its new tables.
+    pub fn factory(&self) -> &TableFactory {
+        &self.factory
+    }
+
+    /// Opens a keyspace, creating it if need be.
+    pub fn keyspace(&self, name: &str) -> Result<Arc<KeyspaceState>> {
+        self.reader.check_open()?;
+        Catalog::check_name(name)?;
+        match self.reader.keyspace(name).filter(|keyspace| keyspace.check_exists().is_ok()) {
+            Some(keyspace) => Ok(keyspace),
+            None if self.write_side.is_none() => {
+                Err(Error::NoSuchKeyspace { name: name.to_owned() })
+            }
+            None => self.writer()?.create_keyspace(name),
+        }
+    }
+
+    /// Makes every commit so far durable. A read-only database has none.
+    pub fn sync(&self) -> Result<()> {
+        self.reader.check_open()?;
+        self.write_side.as_ref().map_or(Ok(()), |side| side.writer.sync())
+    }
+
+    /// Returns when no upkeep is running or due. A read-only database has none.
+    pub fn wait_idle(&self) -> Result<()> {
+        self.reader.check_open()?;
+        self.write_side.as_ref().map_or(Ok(()), |side| side.upkeep.wait_idle())
+    }
+
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        if let Some(WriteSide { writer, upkeep, .. }) = &self.write_side {
+            stats.add_writer(writer);
+            stats.add_upkeep(upkeep);
+        }
+        stats.add_reader(&self.reader);
+        stats
+    }
+
+    /// Stops the threads, flushes, and releases the directory.
+    pub fn close(&self) -> Result<()> {
+        let _closing = self.closing.lock();
+        self.reader.check_open()?;
+        let outcome = self.write_side.as_ref().map_or(Ok(()), |side| side.close(&self.reader));
+        self.reader.close();
+        self.reader.release();
+        self.factory.directory.unlock();
+        outcome
+    }
+
+    #[inline]
+    fn write_side(&self) -> Result<&WriteSide> {
+        self.reader.check_open()?;
+        self.write_side.as_ref().ok_or(Error::ReadOnly)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        match self.close() {
+            Ok(()) | Err(Error::Closed) => {}
+            Err(error) => tracing::error!(%error, "the database did not close cleanly"),
+        }
+    }
+}

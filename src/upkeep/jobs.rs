@@ -1,0 +1,159 @@
+//! Runs one flush, one compaction or one ingestion, and installs its result.
+//!
+//! Nothing here decides when. The caller must keep two jobs from taking the same inputs.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Installer;
+use crate::commit::Pipeline;
+use crate::compaction::{self, Job, Limits, MergeJob, NewTables, TableFactory};
+use crate::entry::Seq;
+use crate::error::{Error, Result};
+use crate::fs::FileId;
+use crate::read::Reader;
+use crate::sync::Mutex;
+use crate::version::Edit;
+use crate::wal::LogWriter;
+
+/// What the jobs have done since the database was opened.
+#[derive(Clone, Copy, Default)]
+pub struct WorkCounts {
+    pub flushes: u64,
+    /// Written by flushes and bulk loads.
+    pub flush_bytes: u64,
+    pub merges: u64,
+    pub merge_bytes: u64,
+    pub merge_time: Duration,
+    pub fingerprints_merged: u64,
+    /// The part of `merge_time` that went to the filters.
+    pub filter_time: Duration,
+}
+
+pub struct Jobs {
+    reader: Arc<Reader>,
+    pipeline: Arc<Pipeline>,
+    factory: TableFactory,
+    installer: Installer,
+    counts: Mutex<WorkCounts>,
+}
+
+impl Jobs {
+    pub fn new(
+        reader: Arc<Reader>,
+        pipeline: Arc<Pipeline>,
+        factory: TableFactory,
+        installer: Installer,
+    ) -> Self {
+        Self { reader, pipeline, factory, installer, counts: Mutex::default() }
+    }
+
+    pub fn installer(&self) -> &Installer {
+        &self.installer
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.factory.limits
+    }
+
+    /// Every table that is started from now on has this id or a higher one.
+    pub fn next_table_id(&self) -> FileId {
+        self.factory.directory.next_id()
+    }
+
+    pub fn counts(&self) -> WorkCounts {
+        *self.counts.lock()
+    }
+
+    /// Stops all writes if `work` fails or panics.
+    pub fn halt_on_failure<T>(&self, name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
+            Err(Error::Panicked { message: text.unwrap_or("no message").to_owned() })
+        });
+        self.installer.free_retired();
+        outcome.inspect_err(|error| {
+            if !matches!(error, Error::Closed) {
+                tracing::error!(%error, "{name} failed; writes are refused until the database is reopened");
+                self.pipeline.refuse(error);
+            }
+        })
+    }
+
+    /// Turns the oldest memtable, which must be frozen, into tables.
+    pub fn flush_oldest(&self) -> Result<()> {
+        let (started, view) = (Instant::now(), self.reader.view());
+        let memtable = view.pin().memtables.last().cloned().expect("a memtable is frozen");
+        let through = memtable.last_seq();
+        // Tables may hold only what every future snapshot sees.
+        self.pipeline.await_visible(through)?;
+        let tables = compaction::flush(
+            &self.factory,
+            &memtable,
+            Seq::LATEST,
+            &view.version(),
+            &self.reader.horizon(),
+        )?;
+        drop(memtable);
+        let size_bytes = tables.size_bytes();
+        let spare = LogWriter::create(&self.factory.directory, self.factory.hash_seed)?;
+        let tables = tables.keep();
+        let edit = Edit {
+            flushed: Some(through),
+            spare_log: Some(spare.id()),
+            ..Edit::add_newest(&tables)
+        };
+        let obsolete = self.installer.install(&edit, &tables)?;
+        self.pipeline.recycle_log(spare);
+        drop(obsolete);
+        let mut counts = self.counts.lock();
+        counts.flushes += 1;
+        counts.flush_bytes += size_bytes;
+        tracing::debug!(size_bytes, elapsed = ?started.elapsed(), "flushed a memtable");
+        Ok(())
+    }
+
+    pub fn compact(&self, job: &Job) -> Result<()> {
+        match job {
+            Job::Rearrange(edit) => self.installer.install(edit, &[]).map(drop),
+            Job::Merge(job) => self.merge(job),
+        }
+    }
+
+    /// Commits a bulk load's tables as the next write. The caller holds the pipeline's exclusive
+    /// section, and has flushed every memtable.
+    pub fn ingest(&self, tables: NewTables) -> Result<()> {
+        // Until the load is published, a new snapshot must not see it, so its number must be kept.
+        let before = self.reader.snapshot();
+        let seq = before.moment().seq.plus(1);
+        self.counts.lock().flush_bytes += tables.size_bytes();
+        let tables = tables.keep().into_iter();
+        let tables = tables.map(|table| Arc::into_inner(table).expect("it is ours alone"));
+        let tables: Vec<_> = tables.map(|table| Arc::new(table.with_loaded_at(seq))).collect();
+        self.installer
+            .install(&Edit { flushed: Some(seq), ..Edit::add_newest(&tables) }, &tables)?;
+        self.pipeline.publish_unlogged(seq);
+        Ok(())
+    }
+
+    fn merge(&self, job: &MergeJob) -> Result<()> {
+        let started = Instant::now();
+        let merged = job.run(&self.factory, &self.reader.horizon(), || self.reader.check_open())?;
+        let (size_bytes, level) = (merged.tables.size_bytes(), job.output_level);
+        let mut counts = self.counts.lock();
+        counts.merges += 1;
+        counts.merge_bytes += size_bytes;
+        counts.merge_time += started.elapsed();
+        counts.fingerprints_merged += merged.fingerprints;
+        counts.filter_time += merged.filter_time;
+        drop(counts);
+        let tables = merged.tables.keep();
+        self.installer.install(&Edit::replace(&job.inputs, &tables, level), &tables)?;
+        tracing::debug!(inputs = job.inputs.len(), level, size_bytes, elapsed = ?started.elapsed(), "merged tables");
+        Ok(())
+    }
+}
