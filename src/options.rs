@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use crate::commit::{Durability, MemtableSizes};
 use crate::compaction::{Limits, TableFactory};
 use crate::error::{Error, Result};
 use crate::fs::{Directory, FileSystem};
-use crate::read::TimeSource;
+use crate::read::{MonotonicSource, TimeSource};
 use crate::sstable::Compression;
 
 /// One memtable takes writes while the others wait for their flush.
@@ -33,6 +33,8 @@ pub struct Options {
     pub background_threads: bool,
     pub hash_seed: Option<u64>,
     pub time_source: TimeSource,
+    /// `None` if every leap of `time_source` is to be believed.
+    pub monotonic_source: Option<MonotonicSource>,
 }
 
 impl Options {
@@ -50,6 +52,7 @@ impl Options {
             background_threads: true,
             hash_seed: None,
             time_source: Arc::new(SystemTime::now),
+            monotonic_source: Some(Arc::new(Instant::now)),
         }
     }
 

@@ -1,49 +1,137 @@
 //! Bulk load: sorted rows go straight into tables, which then join the tree in one commit.
 //!
-//! A load that stays small is committed as a batch instead. Tables would cost it a flush and
-//! several syncs, and leave small tables for compaction.
+//! Tables are sorted by stored key, while a load may name its keyspaces in any order. So the rows of
+//! small keyspaces are collected in a bounded buffer, and written in key order when it is full. A
+//! keyspace that fills the buffer by itself is written as it comes.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use crate::compaction::{Outputs, Placement};
+use crate::codec::{Decoder, Encode};
+use crate::compaction::{NewTables, Outputs, Placement};
 use crate::entry::{
-    Change, Mark, Seq, Stamp, StoredKey, Timestamp, WriteBatch, check_key, check_value, is_below,
+    KeyspaceId, Seq, Stamp, StoredKey, Timestamp, check_key, check_value, is_below,
 };
 use crate::error::{Error, Result};
-use crate::filter::frozen::Fingerprint;
+use crate::filter::frozen::{Fingerprint, KeyHasher};
 use crate::read::KeyspaceState;
 use crate::store::Store;
 
-/// A load is small if a memtable holds this many like it.
-const SMALL_LOADS_PER_MEMTABLE: usize = 128;
+/// A memtable's memory would hold this many buffers.
+const BUFFERS_PER_MEMTABLE: usize = 8;
 
-/// The rows of a load that is still small.
-struct Held {
-    batch: WriteBatch,
-    last_key: StoredKey,
+/// One row, under its stored key.
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    key: &'a [u8],
+    value: &'a [u8],
+    expires_at: Timestamp,
 }
 
-/// Rows on their way into tables. Dropping it removes those tables.
-pub struct Loader {
-    held: Option<Held>,
+impl<'a> Row<'a> {
+    fn encode(self, out: &mut Vec<u8>) {
+        out.put_bytes(self.key);
+        out.put_bytes(self.value);
+        // Most rows never expire, which this stores in one byte.
+        out.put_varint(!self.expires_at.0);
+    }
+
+    fn decode(from: &mut Decoder<'a>) -> Option<Self> {
+        let (key, value) = (from.bytes()?, from.bytes()?);
+        Some(Self { key, value, expires_at: Timestamp(!from.varint()?) })
+    }
+}
+
+/// Rows that wait for those of keyspaces that sort lower.
+#[derive(Default)]
+struct Buffer {
+    encoded: Vec<u8>,
+    /// Where each keyspace's rows lie in `encoded`.
+    places: BTreeMap<KeyspaceId, Range<usize>>,
+}
+
+impl Buffer {
+    fn add(&mut self, keyspace: KeyspaceId, row: Row) {
+        let start = self.encoded.len();
+        row.encode(&mut self.encoded);
+        self.places.entry(keyspace).or_insert(start..start).end = self.encoded.len();
+    }
+
+    /// Writes all rows in key order, except those of `unfinished`, which stay.
+    fn spill(&mut self, unfinished: Option<KeyspaceId>, tables: &mut Tables) -> Result<()> {
+        let kept = unfinished.and_then(|keyspace| self.places.remove_entry(&keyspace));
+        let mut places = Vec::from_iter(std::mem::take(&mut self.places));
+        // Ids are stored as varints, which do not sort as the numbers do.
+        places.sort_by_cached_key(|(keyspace, _)| keyspace.key(&[]).to_vec());
+        for (_, place) in places {
+            let mut rows = Decoder(&self.encoded[place]);
+            while let Some(row) = Row::decode(&mut rows) {
+                tables.add(row)?;
+            }
+        }
+        // The unfinished keyspace is the one that came last.
+        self.encoded.drain(..kept.as_ref().map_or(self.encoded.len(), |(_, place)| place.start));
+        self.places.extend(kept.map(|(keyspace, place)| (keyspace, 0..place.len())));
+        Ok(())
+    }
+}
+
+/// The load's tables. Dropping this removes them.
+struct Tables {
     outputs: Outputs,
+    hasher: KeyHasher,
     /// Those of the keys whose table has no filter yet.
     fingerprints: Vec<Fingerprint>,
-    /// The keyspaces so far. Only the last may get more rows.
-    keyspaces: Vec<Arc<KeyspaceState>>,
+}
+
+impl Tables {
+    /// A key that does not ascend begins another table.
+    #[inline]
+    fn add(&mut self, Row { key, value, expires_at }: Row) -> Result<()> {
+        if !is_below(self.outputs.last_key(), key) {
+            self.outputs.close_table()?;
+        }
+        let value = if expires_at == Timestamp::DELETED { &[] } else { value };
+        self.outputs.add_row(key, Stamp { seq: Seq::ZERO, expires_at }, value)?;
+        self.fingerprints.push(self.hasher.fingerprint(key));
+        self.outputs.seal_from(&mut self.fingerprints)
+    }
+
+    fn finish(mut self) -> Result<NewTables> {
+        self.outputs.close_table()?;
+        self.outputs.seal_from(&mut self.fingerprints)?;
+        Ok(self.outputs.finish())
+    }
+}
+
+/// The keyspace that is getting rows.
+struct Current {
+    id: KeyspaceId,
+    /// The last key, while the rows go to the buffer. `None` once they go straight to the tables.
+    buffered_through: Option<StoredKey>,
+}
+
+/// Rows on their way into tables. Dropping it leaves nothing behind.
+pub struct Loader {
+    tables: Tables,
+    buffer: Buffer,
+    buffer_bytes: usize,
+    keyspaces: BTreeMap<KeyspaceId, Arc<KeyspaceState>>,
+    current: Current,
 }
 
 impl Loader {
     pub fn new(store: &Store) -> Self {
         let placement = Placement::above(store.reader().view().version().tables(), Seq::ZERO);
+        let outputs = Outputs::new(store.factory(), placement, Vec::new(), 0);
         Self {
-            held: Some(Held {
-                batch: WriteBatch::new(store.reader().hasher()),
-                last_key: StoredKey::new(),
-            }),
-            outputs: Outputs::new(store.factory(), placement, Vec::new(), 0),
-            fingerprints: Vec::new(),
-            keyspaces: Vec::new(),
+            tables: Tables { outputs, hasher: store.reader().hasher(), fingerprints: Vec::new() },
+            buffer: Buffer::default(),
+            buffer_bytes: store.options().memtable_bytes() / BUFFERS_PER_MEMTABLE,
+            keyspaces: BTreeMap::new(),
+            // No load can name the catalog, so the first row enters its own keyspace.
+            current: Current { id: KeyspaceId::CATALOG, buffered_through: None },
         }
     }
 
@@ -51,109 +139,70 @@ impl Loader {
     #[inline]
     pub fn add(
         &mut self,
-        store: &Store,
         keyspace: &Arc<KeyspaceState>,
         key: &[u8],
         value: &[u8],
         expires_at: Timestamp,
     ) -> Result<()> {
-        store.writer()?;
         check_key(key)?;
         check_value(value)?;
-        let stored_key = keyspace.id.key(key);
-        let last_key = self.held.as_ref().map_or(self.outputs.last_key(), |held| &held.last_key);
-        let ascends = is_below(last_key, &stored_key);
-        if self.keyspaces.last().is_none_or(|last| last.id != keyspace.id) {
+        let row = Row { key: &keyspace.id.key(key), value, expires_at };
+        if self.current.id != keyspace.id {
             self.enter(keyspace)?;
-        } else if !ascends {
+        }
+        let buffered_through = self.current.buffered_through.as_deref();
+        if !is_below(buffered_through.unwrap_or(self.tables.outputs.last_key()), row.key) {
             let (key, name) = (key[..key.len().min(64)].escape_ascii(), &keyspace.name);
             return Err(Error::invalid(format!(
                 "bulk load: key \"{key}\" of keyspace {name:?} is not above the key before it"
             )));
         }
-        if let Some(held) = &mut self.held {
-            let size_bytes = held.batch.footprint_bytes()
-                + WriteBatch::WRITE_OVERHEAD_BYTES
-                + stored_key.len()
-                + value.len();
-            if size_bytes <= store.options().memtable_bytes() / SMALL_LOADS_PER_MEMTABLE {
-                held.last_key = stored_key;
-                return held.batch.set(keyspace.id, key, value, expires_at);
-            }
-            self.write_held()?;
-        }
-        self.write(
-            &stored_key,
-            ascends,
-            value,
-            expires_at,
-            store.reader().hasher().fingerprint(&stored_key),
-        )
+        if buffered_through.is_some() { self.add_to_buffer(row) } else { self.tables.add(row) }
     }
 
     /// Makes the rows durable and visible, as the newest writes.
     pub fn commit(mut self, store: &Store) -> Result<()> {
-        let writer = store.writer()?;
+        let upkeep = store.upkeep()?;
+        if self.keyspaces.is_empty() {
+            return store.sync();
+        }
+        self.buffer.spill(None, &mut self.tables)?;
         let check_keyspaces =
-            || self.keyspaces.iter().try_for_each(|keyspace| keyspace.check_exists());
-        if let Some(Held { batch, .. }) = &self.held {
-            writer.commit(batch, |_| check_keyspaces())?;
-            return match writer.sync() {
-                // A close has overtaken the sync, and made the rows durable itself.
-                Err(Error::Closed) => Ok(()),
-                synced => synced,
-            };
-        }
-        self.outputs.close_table()?;
-        self.outputs.seal_from(&mut self.fingerprints)?;
-        store.upkeep()?.ingest(self.outputs.finish(), check_keyspaces)
-    }
-
-    /// A key that does not ascend begins another keyspace, and so another table.
-    #[inline(always)]
-    fn write(
-        &mut self,
-        key: &[u8],
-        ascends: bool,
-        value: &[u8],
-        expires_at: Timestamp,
-        fingerprint: Fingerprint,
-    ) -> Result<()> {
-        if !ascends {
-            self.outputs.close_table()?;
-        }
-        let value = if expires_at == Timestamp::DELETED { &[] } else { value };
-        self.outputs.add_row(key, Stamp { seq: Seq::ZERO, expires_at }, value)?;
-        self.fingerprints.push(fingerprint);
-        self.outputs.seal_from(&mut self.fingerprints)
-    }
-
-    #[cold]
-    fn write_held(&mut self) -> Result<()> {
-        let Some(held) = self.held.take() else { return Ok(()) };
-        for (write, fingerprint) in held.batch.writes_from(Mark::default()) {
-            if let Change::Set { value, expires_at } = write.change {
-                self.write(
-                    write.key,
-                    write.key > self.outputs.last_key(),
-                    value,
-                    expires_at,
-                    fingerprint,
-                )?;
-            }
-        }
-        Ok(())
+            || self.keyspaces.values().try_for_each(|keyspace| keyspace.check_exists());
+        upkeep.ingest(self.tables.finish()?, check_keyspaces)
     }
 
     #[cold]
     fn enter(&mut self, keyspace: &Arc<KeyspaceState>) -> Result<()> {
-        if self.keyspaces.iter().any(|earlier| earlier.id == keyspace.id) {
+        if self.keyspaces.insert(keyspace.id, keyspace.clone()).is_some() {
             let name = &keyspace.name;
             return Err(Error::invalid(format!(
                 "bulk load: the rows of keyspace {name:?} do not all come together"
             )));
         }
-        self.keyspaces.push(keyspace.clone());
+        self.current = Current { id: keyspace.id, buffered_through: Some(StoredKey::new()) };
         Ok(())
+    }
+
+    fn add_to_buffer(&mut self, row: Row) -> Result<()> {
+        let (id, row_bytes) = (self.current.id, row.key.len() + row.value.len());
+        if self.buffer.encoded.len() + row_bytes > self.buffer_bytes {
+            let own_bytes = self.buffer.places.get(&id).map_or(0, Range::len) + row_bytes;
+            if own_bytes > self.buffer_bytes / 2 {
+                return self.stop_buffering(row);
+            }
+            self.buffer.spill(Some(id), &mut self.tables)?;
+        }
+        self.buffer.add(id, row);
+        self.current.buffered_through = Some(row.key.into());
+        Ok(())
+    }
+
+    /// Writes the buffer with the current keyspace last, so that its next rows can follow.
+    fn stop_buffering(&mut self, row: Row) -> Result<()> {
+        self.buffer.spill(Some(self.current.id), &mut self.tables)?;
+        self.buffer.spill(None, &mut self.tables)?;
+        self.current.buffered_through = None;
+        self.tables.add(row)
     }
 }

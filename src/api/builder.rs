@@ -88,10 +88,23 @@ impl Builder {
         self
     }
 
-    /// Replaces the system clock by which rows expire, for tests. If it goes back, the database's
-    /// time stands still until it has caught up.
+    /// Replaces the system clock by which rows expire, for tests. A leap forward is believed at once.
+    /// After a step back of up to a minute, the database's time stands still until the clock has
+    /// caught up; a larger step is followed.
     pub fn clock(mut self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
         self.options.time_source = Arc::new(now);
+        self.options.monotonic_source = None;
+        self
+    }
+
+    /// Replaces both of the operating system's clocks, so that a test can make them disagree.
+    #[cfg(all(test, not(feature = "shuttle")))]
+    pub(crate) fn system_clock(
+        mut self,
+        time: crate::read::TimeSource,
+        monotonic: crate::read::MonotonicSource,
+    ) -> Self {
+        (self.options.time_source, self.options.monotonic_source) = (time, Some(monotonic));
         self
     }
 

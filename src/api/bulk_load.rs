@@ -14,8 +14,8 @@ use crate::store::Store;
 ///
 /// Keys must ascend within a keyspace, and each keyspace's rows must come together. The rows
 /// replace any with the same keys, and appear all at once at [`commit`](Self::commit). After an
-/// error, or if it is dropped, the load leaves nothing behind. One that is too small to be worth a
-/// table is committed as a synced batch.
+/// error, or if it is dropped, the load leaves nothing behind. A commit costs a flush and several
+/// syncs, so for a few rows a [`Batch`](crate::Batch) is quicker.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -77,7 +77,8 @@ impl BulkLoad {
         let loader = self.loader.as_mut().map_err(|error| error.clone())?;
         let added = keyspace
             .id_in(&self.store)
-            .and_then(|_| loader.add(&self.store, &keyspace.state, key, value, expires_at));
+            .and(self.store.writer())
+            .and_then(|_| loader.add(&keyspace.state, key, value, expires_at));
         added.inspect_err(|error| self.loader = Err(error.clone()))
     }
 }

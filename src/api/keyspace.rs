@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::readable::Reads;
+use super::readable::{HasReads, Reads};
+use super::writable::HasWrites;
 use super::{Batch, Cursor, Iter, KeyBounds, Readable, ReverseCursor, Transaction, Writable};
 use crate::entry::{KeyspaceId, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
-use crate::read::{KeyspaceState, Query};
+use crate::read::{KeyspaceState, LiveRow, Query};
 use crate::slice::Slice;
 use crate::store::Store;
 
@@ -152,6 +153,35 @@ impl Keyspace {
         self.set(key.as_ref(), value.as_ref(), expires_at.into())
     }
 
+    /// Atomically makes the row of `key` last until `expires_at`, or for ever if that is `None`, and
+    /// says whether there was a row. The value stays as it is, and is written again.
+    ///
+    /// ```
+    /// # use std::time::{Duration, SystemTime};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let sessions = db.keyspace("sessions")?;
+    /// sessions.insert("c41f", "ada")?;
+    /// let in_an_hour = SystemTime::now() + Duration::from_secs(3600);
+    /// assert!(sessions.set_expiry("c41f", Some(in_an_hour))?);
+    /// assert_eq!(sessions.expires_at("c41f")?, Some(in_an_hour));
+    /// sessions.set_expiry("c41f", None)?;
+    /// assert_eq!(sessions.expires_at("c41f")?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn set_expiry(
+        &self,
+        key: impl AsRef<[u8]>,
+        expires_at: Option<SystemTime>,
+    ) -> Result<bool> {
+        let expires_at = expires_at.map_or(Timestamp::NEVER, Timestamp::from);
+        Transaction::retry(&self.store, |tx| {
+            let Some(value) = tx.get(self, &key)? else { return Ok(false) };
+            tx.writes().set(self, key.as_ref(), &value, expires_at);
+            Ok(true)
+        })
+    }
+
     /// Removes `key`, if it is there.
     #[inline]
     pub fn remove(&self, key: impl AsRef<[u8]>) -> Result<()> {
@@ -195,7 +225,7 @@ impl Keyspace {
     }
 
     /// Atomically sets `key` to `new` if its value is `expected`, and says whether it did.
-    /// `None` stands for no row. The new row has no expiry.
+    /// `None` stands for no row. A row that is replaced keeps its expiry.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -212,16 +242,18 @@ impl Keyspace {
         new: Option<&[u8]>,
     ) -> Result<bool> {
         Transaction::retry(&self.store, |tx| {
-            let matches = tx.get(self, &key)?.as_deref() == expected;
+            let old = tx.reads().row(self, key.as_ref())?;
+            let matches = old.as_ref().map(|old| &*old.value) == expected;
             if matches {
-                self.set_or_remove_in(tx, key.as_ref(), new);
+                self.replace_in(tx, key.as_ref(), old, new);
             }
             Ok(matches)
         })
     }
 
     /// Atomically replaces the value of `key` by what `change` makes of it, and returns the new value.
-    /// `None` stands for no row. The new row has no expiry. `change` may be called more than once.
+    /// `None` stands for no row. A row that is replaced keeps its expiry.
+    /// `change` may be called more than once.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
@@ -238,8 +270,9 @@ impl Keyspace {
         mut change: impl FnMut(Option<&[u8]>) -> Option<Vec<u8>>,
     ) -> Result<Option<Slice>> {
         Transaction::retry(&self.store, |tx| {
-            let new = change(tx.get(self, &key)?.as_deref());
-            self.set_or_remove_in(tx, key.as_ref(), new.as_deref());
+            let old = tx.reads().row(self, key.as_ref())?;
+            let new = change(old.as_ref().map(|old| &*old.value));
+            self.replace_in(tx, key.as_ref(), old, new.as_deref());
             Ok(new.map(Slice::from))
         })
     }
@@ -287,9 +320,16 @@ impl Keyspace {
         self.store.writer()?.commit(&batch, |_| self.state.check_exists())
     }
 
-    fn set_or_remove_in(&self, tx: &mut Transaction, key: &[u8], value: Option<&[u8]>) {
-        match value {
-            Some(value) => tx.insert(self, key, value),
+    fn replace_in(
+        &self,
+        tx: &mut Transaction,
+        key: &[u8],
+        old: Option<LiveRow>,
+        new: Option<&[u8]>,
+    ) {
+        let expires_at = old.map_or(Timestamp::NEVER, |old| old.expires_at);
+        match new {
+            Some(value) => tx.writes().set(self, key, value, expires_at),
             None => tx.remove(self, key),
         }
     }

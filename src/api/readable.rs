@@ -7,7 +7,7 @@ use super::iter::OwnedRows;
 use super::{Cursor, Iter, KeyBounds, Keyspace, ReverseCursor};
 use crate::entry::{KeyRange, Timestamp};
 use crate::error::Result;
-use crate::read::Query;
+use crate::read::{LiveRow, Query};
 use crate::slice::Slice;
 use crate::store::Store;
 
@@ -22,6 +22,10 @@ impl Reads<'_> {
     #[inline(always)]
     pub(super) fn get(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<Slice>> {
         self.query.get(keyspace.id_in(self.store)?, key)
+    }
+
+    pub(super) fn row(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<LiveRow>> {
+        self.query.row(keyspace.id_in(self.store)?, key)
     }
 
     pub(super) fn contains_key(self, keyspace: &Keyspace, key: &[u8]) -> Result<bool> {
@@ -52,7 +56,7 @@ impl Reads<'_> {
     fn rows(self, keyspace: &Keyspace, range: KeyRange) -> OwnedRows {
         let mut rows = self.query.rows(keyspace.id(), range);
         if let Err(error) = keyspace.id_in(self.store) {
-            rows.fail(error);
+            rows.refuse(error);
         }
         OwnedRows { rows, store: self.store.clone() }
     }

@@ -16,9 +16,9 @@ mod tracking;
 mod view;
 
 pub use catalog::{Catalog, KeyspaceState, MAX_KEYSPACE_NAME_BYTES};
-pub use clock::{Clock, TimeSource};
+pub use clock::{Clock, MonotonicSource, TimeSource};
 pub use get::{Lookup, Observer, ProbeCounts, Step};
-pub use query::{Query, Uncommitted};
+pub use query::{LiveRow, Query, Uncommitted};
 pub use reader::Reader;
 pub use rows::Rows;
 pub use scan::Scan;

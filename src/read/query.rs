@@ -18,6 +18,12 @@ pub struct Uncommitted<'a> {
     pub tracking: &'a Tracking,
 }
 
+/// A value with its expiry.
+pub struct LiveRow {
+    pub value: Slice,
+    pub expires_at: Timestamp,
+}
+
 /// A stored key, and the sequence number to look for it at.
 #[derive(Clone, Copy)]
 struct Sought<'k> {
@@ -60,6 +66,12 @@ impl<'a> Query<'a> {
     #[inline(always)]
     pub fn get(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<Slice>> {
         self.with_row(keyspace, key, value_of)
+    }
+
+    pub fn row(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<LiveRow>> {
+        self.with_row(keyspace, key, |row| {
+            Ok(LiveRow { expires_at: row.stamp().expires_at, value: value_of(row)? })
+        })
     }
 
     pub fn contains_key(self, keyspace: KeyspaceId, key: &[u8]) -> Result<bool> {

@@ -75,7 +75,7 @@ impl Reader {
 
     /// The readers that a flush or merge must serve. Take it after choosing the job's inputs.
     pub fn horizon(&self) -> Horizon {
-        self.snapshots.horizon(|| self.clock.now())
+        self.snapshots.horizon(|| self.clock.settled())
     }
 
     pub fn keyspace(&self, name: &str) -> Option<Arc<KeyspaceState>> {

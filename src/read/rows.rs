@@ -108,16 +108,18 @@ self_cell!(
     }
 );
 
+#[derive(Clone, Copy)]
 enum Progress {
     Reading,
-    /// The next call reports this.
-    Failed(Box<Error>),
+    /// The next call reports the refusal.
+    Refused,
     Finished,
 }
 
 pub struct Rows {
     scans: Scans,
     progress: Progress,
+    refusal: Option<Box<Error>>,
     keyspace: KeyspaceId,
     /// Where the front starts anew before its next row.
     seek_to: Option<Slice>,
@@ -133,19 +135,18 @@ impl Rows {
         reads: Option<Arc<Mutex<ReadSet>>>,
     ) -> Self {
         let scans = Scans::new(Pinned { view, own, range, moment, reads }, |_| Ends::default());
-        Self { scans, progress: Progress::Reading, keyspace, seek_to: None }
+        Self { scans, progress: Progress::Reading, refusal: None, keyspace, seek_to: None }
     }
 
-    pub fn fail(&mut self, error: Error) {
-        self.progress = Progress::Failed(Box::new(error));
+    /// Makes the first read, and the first after each seek, fail with `error`. There are no rows.
+    pub fn refuse(&mut self, error: Error) {
+        (self.progress, self.refusal) = (Progress::Refused, Some(Box::new(error)));
     }
 
     /// Makes the front go on from the first row at or above `key`.
     pub fn seek(&mut self, key: &[u8]) {
         self.seek_to = Some(self.keyspace.key(key)[..].into());
-        if matches!(self.progress, Progress::Finished) {
-            self.progress = Progress::Reading;
-        }
+        self.progress = if self.refusal.is_some() { Progress::Refused } else { Progress::Reading };
     }
 
     /// Passes the next row from one end, and its key as the user wrote it, to `read`. After the
@@ -176,7 +177,7 @@ impl Rows {
     fn advance(&mut self, reader: &Reader, direction: Direction) -> Result<bool> {
         match std::mem::replace(&mut self.progress, Progress::Finished) {
             Progress::Reading => reader.check_open()?,
-            Progress::Failed(error) => return Err(*error),
+            Progress::Refused => return self.refusal.as_deref().cloned().map_or(Ok(false), Err),
             Progress::Finished => return Ok(false),
         }
         self.scans.with_dependent_mut(

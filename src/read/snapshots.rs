@@ -28,6 +28,12 @@ impl Snapshots {
         readers.push(Moment { seq: Seq::LATEST, now: now() });
         // Of the moments with one number, the earliest sees the most rows.
         readers.dedup_by_key(|moment| moment.seq);
+        // After the clock was set back, a later reader can see rows that an earlier one cannot.
+        let mut earliest = Timestamp::NEVER;
+        for reader in readers.iter_mut().rev() {
+            earliest = earliest.min(reader.now);
+            reader.now = earliest;
+        }
         Horizon { readers }
     }
 
@@ -62,7 +68,8 @@ impl Drop for SnapshotGuard {
 /// Every reader that a job's outputs may have: the snapshots, and then all who come later.
 #[derive(Clone, Debug)]
 pub struct Horizon {
-    /// Ascending in number and in time. The last is at [`Seq::LATEST`].
+    /// Ascending in number, and the last is at [`Seq::LATEST`]. Each time is the earliest by which
+    /// that reader or any after it judges expiry.
     readers: Vec<Moment>,
 }
 
@@ -81,6 +88,11 @@ impl Horizon {
     #[inline]
     pub fn oldest(&self) -> Moment {
         self.readers[0]
+    }
+
+    /// Rows that had expired by this time are hidden from all readers that are still to come.
+    pub fn expired_through(&self) -> Timestamp {
+        self.first_reader_of(Seq::LATEST).now
     }
 
     /// The number to store for a write: zero, if no reader can tell the difference.

@@ -73,8 +73,10 @@ impl Store {
     pub fn open(options: Options) -> Result<Self> {
         let Recovered { factory, manifest, view, last_seq, logs } = recovery::recover(&options)?;
         let catalog = Catalog::read(&view, last_seq, factory.directory.path())?;
-        let (hasher, clock) =
-            (KeyHasher::new(manifest.hash_seed), Clock::new(options.time_source.clone()));
+        let (hasher, clock) = (
+            KeyHasher::new(manifest.hash_seed),
+            Clock::new(options.time_source.clone(), options.monotonic_source.clone()),
+        );
         let reader = Arc::new(Reader::new(view, last_seq, catalog, hasher, clock));
         let write_side = (!options.read_only)
             .then(|| WriteSide::new(&reader, &factory, manifest, logs, &options));

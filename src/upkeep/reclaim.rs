@@ -58,7 +58,8 @@ impl Reclaimer {
     ) -> Result<Option<RangeSet>> {
         let started = Instant::now();
         let mut view = View::clone(&reader.view().pin());
-        let (mut moment, horizon) = (reader.present(), reader.horizon());
+        let (seq, horizon) = (reader.view().visible(), reader.horizon());
+        let mut moment = Moment { seq, now: horizon.expired_through() };
         if activity == Activity::Busy {
             // Those writes will be flushed soon enough, and sorting them now would only cost more.
             moment.seq = view.memtables.last().map_or(Seq::ZERO, |oldest| oldest.base_seq());
@@ -69,6 +70,7 @@ impl Reclaimer {
                 table.first_expiry <= moment.now && table.last_expiry > last.moment.now
             });
             let changed = moment.seq > last.moment.seq
+                || moment.now < last.moment.now
                 || (activity, last.activity) == (Activity::Idle, Activity::Busy)
                 || !horizon.has_same_snapshots(&last.horizon);
             let is_resting = urgency == Urgency::Routine && started < last.rest_until;

@@ -1,8 +1,6 @@
 //! Checkpoints, bulk loads and read-only views.
 
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Barrier};
 
 use chastka::Error;
 use chastka::prelude::*;
@@ -119,8 +117,8 @@ fn a_bulk_load_during_a_read_only_open_does_not_look_like_a_hole_in_the_log() {
 }
 
 #[test]
-fn a_bulk_load_is_whole_and_durable_on_either_side_of_being_small() {
-    for count in [1, 10, 30, 31, 32, 33, 60, 200] {
+fn a_bulk_load_is_whole_and_durable_at_any_size() {
+    for count in [1, 10, 200, 1000] {
         let disk = Disk::new(count as u64);
         let builder =
             Database::builder("/db").durability(Durability::Buffered).memtable_size(1 << 20);
@@ -134,7 +132,6 @@ fn a_bulk_load_is_whole_and_durable_on_either_side_of_being_small() {
                 .for_each(|number| load.insert(keyspace, key(number), noise(number, 120)).unwrap());
         }
         load.commit().unwrap();
-        assert_eq!(db.stats().written.flush_bytes == 0, count <= 10);
 
         let (db, rows) = open(builder.simulated(&disk.copy_after_power_loss(1)));
         assert_eq!(
@@ -151,38 +148,6 @@ fn a_bulk_load_is_whole_and_durable_on_either_side_of_being_small() {
             .for_each(|number| unsorted.insert(&rows, key(number), noise(number, 120)).unwrap());
         assert!(unsorted.insert(&rows, key(count - 1), "").is_err());
     }
-}
-
-#[test]
-fn a_small_load_that_a_close_overtakes_says_that_it_was_committed() {
-    let disk = Disk::new(1);
-    let builder = Database::builder(DIR).durability(Durability::Buffered);
-    let (db, rows) = open(builder.clone().simulated(&disk));
-    // The load has to wait for an earlier sync, which lasts until the database is closed.
-    let (is_first, gate) = (AtomicBool::new(true), Arc::new(Barrier::new(2)));
-    let disk_gate = gate.clone();
-    disk.intercept(move |_, operation| {
-        if operation.kind == OperationKind::Sync && is_first.swap(false, SeqCst) {
-            disk_gate.wait();
-            disk_gate.wait();
-        }
-        None
-    });
-    std::thread::scope(|scope| {
-        scope.spawn(|| db.sync());
-        gate.wait();
-        let loading = scope.spawn(|| {
-            let mut load = db.bulk_load();
-            load.insert(&rows, "key", "loaded")?;
-            load.commit()
-        });
-        eventually(|| rows.contains_key("key").unwrap());
-        db.close().unwrap();
-        gate.wait();
-        loading.join().unwrap().unwrap();
-    });
-    let (_db, rows) = open(builder.simulated(&disk.copy_after_power_loss(1)));
-    assert_eq!(rows.get("key").unwrap().unwrap(), "loaded");
 }
 
 #[test]

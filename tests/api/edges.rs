@@ -229,3 +229,16 @@ fn a_keyspace_of_another_database_is_refused() {
         assert!(matches!(outcome, Err(Error::InvalidInput { .. })));
     }
 }
+
+#[test]
+fn a_cursor_on_another_databases_keyspace_fails_after_every_seek() {
+    let (db, rows) = open(tiny(&Disk::new(1)));
+    let (_other, foreign) = open(tiny(&Disk::new(2)));
+    rows.insert("key", "not the foreign keyspace's").unwrap();
+    let mut cursor = db.snapshot().cursor(&foreign, ..);
+    for _ in 0..3 {
+        assert!(matches!(cursor.next_row(), Err(chastka::Error::InvalidInput { .. })));
+        assert!(cursor.next_row().unwrap().is_none());
+        cursor.seek("");
+    }
+}

@@ -60,7 +60,7 @@ fn snapshots_iterators_and_transactions_judge_expiry_at_their_own_moment() {
 }
 
 #[test]
-fn a_clock_that_goes_back_revives_nothing() {
+fn a_clock_that_goes_back_a_little_revives_nothing() {
     let clock = ManualClock::default();
     let (_db, rows) = open(tiny(&Disk::new(1)).clock(clock.source()));
     rows.insert_until("key", "value", at_second(10)).unwrap();
@@ -80,4 +80,34 @@ fn the_space_of_expired_rows_comes_back_unasked() {
     assert!(disk.used_bytes() > 1_000_000);
     clock.set(10);
     eventually(|| disk.used_bytes() < 20_000);
+}
+
+#[test]
+fn once_a_clock_that_leapt_is_right_again_rows_are_back_and_stamps_are_true() {
+    let clock = ManualClock::default();
+    let (db, rows) = open(tiny(&Disk::new(1)).memtable_size(1 << 20).clock(clock.source()));
+    (0..200).for_each(|number| rows.insert_until(key(number), "", at_second(3600)).unwrap());
+    clock.set(365 * 24 * 3600);
+    // These scans remember that the range is empty.
+    assert_eq!(rows.iter().count() + db.snapshot().iter(&rows).rev().count(), 0);
+    clock.set(1);
+    (0..4).for_each(|number| rows.remove(key(number)).unwrap());
+    assert_eq!(rows.iter().count(), 196);
+    rows.insert_with_ttl("new", "", Duration::from_secs(60)).unwrap();
+    assert_eq!(rows.expires_at("new").unwrap(), Some(at_second(61)));
+}
+
+#[test]
+fn update_and_compare_and_swap_keep_the_expiry_of_a_live_row_only() {
+    let clock = ManualClock::default();
+    let (_db, rows) = open(tiny(&Disk::new(1)).clock(clock.source()));
+    rows.insert_until("requests", [1], at_second(60)).unwrap();
+    rows.update("requests", |old| Some(vec![old.unwrap()[0] + 1])).unwrap();
+    assert!(rows.compare_and_swap("requests", Some(&[2]), Some(&[3])).unwrap());
+    assert_eq!(rows.expires_at("requests").unwrap(), Some(at_second(60)));
+    clock.set(60);
+    assert!(!rows.set_expiry("requests", None).unwrap());
+    assert!(rows.compare_and_swap("requests", None, Some(&[1])).unwrap());
+    assert_eq!(rows.get("requests").unwrap().unwrap(), [1]);
+    assert_eq!(rows.expires_at("requests").unwrap(), None);
 }

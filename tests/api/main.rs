@@ -7,6 +7,7 @@ mod events;
 mod expiry;
 mod filters;
 mod growth;
+mod loads;
 mod processes;
 mod races;
 mod reads;

@@ -14,6 +14,7 @@ pub enum Action {
     Batch,
     CompareAndSwap,
     Update,
+    SetExpiry,
     Queue,
     Transact,
     BulkLoad,
@@ -34,11 +35,12 @@ pub enum Action {
 }
 
 /// Every action, with how often it comes in an average history.
-pub const USUAL_WEIGHTS: [(Action, u32); 21] = [
+pub const USUAL_WEIGHTS: [(Action, u32); 22] = [
     (Action::Write, 120),
     (Action::Batch, 40),
     (Action::CompareAndSwap, 8),
     (Action::Update, 8),
+    (Action::SetExpiry, 6),
     (Action::Queue, 3),
     (Action::Transact, 12),
     (Action::BulkLoad, 4),
@@ -85,6 +87,7 @@ impl Driver {
             Action::Batch => self.write_some_batch(),
             Action::CompareAndSwap => self.compare_and_swap(),
             Action::Update => self.update(),
+            Action::SetExpiry => self.set_expiry(),
             Action::Queue => self.work_queue(self.inputs.distinct_keys.min(300)),
             Action::Transact => self.transact(),
             Action::BulkLoad => self.bulk_load(),

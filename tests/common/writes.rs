@@ -83,8 +83,9 @@ impl Driver {
     }
 
     fn model_with(&self, name: Name, key: &Bytes, value: Option<Bytes>) -> Model {
+        let expires_at = self.model.get(name, key, self.now()).and_then(|old| old.expires_at);
         let change = match value {
-            Some(value) => Change::Insert(key.clone(), Row::lasting(value)),
+            Some(value) => Change::Insert(key.clone(), Row { value, expires_at }),
             None => Change::Remove(key.clone()),
         };
         self.model_after(&[Write { keyspace: name, change }])
@@ -120,6 +121,19 @@ impl Driver {
             })
         })?;
         assert_eq!(updated.map(Bytes::new), new);
+        Ok(())
+    }
+
+    pub fn set_expiry(&mut self) -> Result<()> {
+        let (name, key, now) = (self.some_keyspace()?, self.inputs.key(), self.now());
+        let (expires_at, keyspace) =
+            (self.inputs.row(now).expires_at, self.keyspaces[name].clone());
+        let write = self.value_of(name, &key).map(|value| Write {
+            keyspace: name,
+            change: Change::Insert(key.clone(), Row { value, expires_at }),
+        });
+        let next = self.model_after(write.as_slice());
+        assert_eq!(self.commit(next, || keyspace.set_expiry(&key, expires_at))?, write.is_some());
         Ok(())
     }
 
