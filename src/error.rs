@@ -36,6 +36,17 @@ pub enum Error {
         path: PathBuf,
     },
 
+    /// This process inherited the database by `fork`. Only the one that opened it may change it.
+    #[error(
+        "{path:?} was opened by process {opened_by}, of which this one is a fork; open it anew"
+    )]
+    Forked {
+        /// The database's directory.
+        path: PathBuf,
+        /// The id of the process that opened it.
+        opened_by: u32,
+    },
+
     /// The operating system refused or failed an operation.
     #[error("cannot {action} {path:?}: {source}")]
     Io {
@@ -140,6 +151,12 @@ impl Error {
         Self::Io { action, path: path.to_owned(), source }
     }
 
+    /// Whether an operation failed for lack of space, on the disk or in a quota.
+    pub(crate) fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded))
+    }
+
     #[cold]
     pub(crate) fn invalid(reason: impl Into<String>) -> Self {
         Self::InvalidInput { reason: reason.into() }
@@ -165,7 +182,7 @@ impl From<Error> for io::Error {
             Error::Corruption { .. } | Error::NewerFormat { .. } => io::ErrorKind::InvalidData,
             Error::NotFound { .. } | Error::NoSuchKeyspace { .. } => io::ErrorKind::NotFound,
             Error::Locked { .. } => io::ErrorKind::ResourceBusy,
-            Error::ReadOnly => io::ErrorKind::PermissionDenied,
+            Error::ReadOnly | Error::Forked { .. } => io::ErrorKind::PermissionDenied,
             Error::InvalidInput { .. } => io::ErrorKind::InvalidInput,
             _ => io::ErrorKind::Other,
         };
@@ -184,6 +201,9 @@ impl Clone for Error {
             Self::Filter(error) => Self::Filter(error.clone()),
             Self::Corruption { path, offset, reason } => Self::corruption(path, *offset, reason),
             Self::Locked { path } => Self::Locked { path: path.clone() },
+            Self::Forked { path, opened_by } => {
+                Self::Forked { path: path.clone(), opened_by: *opened_by }
+            }
             Self::NotFound { path } => Self::NotFound { path: path.clone() },
             Self::NoSuchKeyspace { name } => Self::NoSuchKeyspace { name: name.clone() },
             Self::InvalidInput { reason } => Self::invalid(reason),

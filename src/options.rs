@@ -4,15 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use crate::commit::{Durability, MemtableSizes};
+use crate::commit::{Durability, MEMTABLES, MemtableSizes};
 use crate::compaction::{Limits, TableFactory};
 use crate::error::{Error, Result};
 use crate::fs::{Directory, FileSystem};
 use crate::read::{MonotonicSource, TimeSource};
 use crate::sstable::Compression;
 
-/// One memtable takes writes while the others wait for their flush.
-pub const MEMTABLES: usize = 3;
 /// The memtables get a share of the budget each, and jobs get the last.
 const SHARES: usize = MEMTABLES + 1;
 const MIN_SIZE_BYTES: usize = 4 << 10;
@@ -30,6 +28,7 @@ pub struct Options {
     pub compression: Compression,
     pub create_if_missing: bool,
     pub read_only: bool,
+    pub mapped: bool,
     pub background_threads: bool,
     pub hash_seed: Option<u64>,
     pub time_source: TimeSource,
@@ -49,6 +48,7 @@ impl Options {
             compression: Compression::default(),
             create_if_missing: true,
             read_only: false,
+            mapped: true,
             background_threads: true,
             hash_seed: None,
             time_source: Arc::new(SystemTime::now),
@@ -85,10 +85,11 @@ impl Options {
 
     /// The database's directory, or another on the same file system.
     pub fn directory(&self, path: PathBuf) -> Result<Directory> {
-        match &self.file_system {
-            Some(file_system) => Ok(Directory::new(file_system.clone(), path)),
-            None => Directory::real(&path),
-        }
+        let directory = match &self.file_system {
+            Some(file_system) => Directory::new(file_system.clone(), path),
+            None => Directory::real(&path)?,
+        };
+        Ok(directory.mapped(self.mapped))
     }
 
     pub fn table_factory(&self, directory: Arc<Directory>, hash_seed: u64) -> TableFactory {

@@ -19,7 +19,7 @@ pub fn checkpoint(store: &Store, target: &Path) -> Result<()> {
     let view = reader.view().hold();
     let visible = reader.view().visible();
     reader.check_open()?;
-    let staging = Staging::begin(store.options(), target)?;
+    let staging = Staging::begin(store.options(), &source.directory, target)?;
     let directory = &staging.directory;
     for table in view.version.tables() {
         directory.skip_ids_past(table.id());

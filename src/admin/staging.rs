@@ -1,14 +1,21 @@
 //! Builds a new database beside its destination, so that it appears there whole or not at all.
 
-use std::hash::{BuildHasher, RandomState};
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::entry::Seq;
 use crate::error::{Error, Result};
-use crate::fs::Directory;
+use crate::fs::{Directory, FileId};
 use crate::options::Options;
 use crate::version::{Manifest, Version};
+
+/// A directory under construction is named after its destination, this, and eight hex digits.
+const INFIX: &str = ".partial-";
+
+/// The ids of a copy's own files start at least this far past those of its source, and at random
+/// within 256 times that. So no two copies, nor the source, give one name to different tables.
+const MIN_ID_GAP: u64 = 1 << 32;
 
 /// A directory under construction. It is removed if it is dropped unfinished.
 pub struct Staging {
@@ -18,26 +25,32 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// `target` must be absent or an empty directory.
-    pub fn begin(options: &Options, target: &Path) -> Result<Self> {
+    /// Starts a copy of `source`. `target` must be absent or an empty directory.
+    pub fn begin(options: &Options, source: &Directory, target: &Path) -> Result<Self> {
         let target = options.directory(target.to_owned())?.past_links()?;
-        let Some(name) = target.path().file_name() else {
-            return Err(Error::invalid(format!(
-                "{:?} does not end in a directory's name",
-                target.path()
-            )));
+        let path = target.path();
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+            return Err(Error::invalid(format!("{path:?} does not end in a directory's name")));
         };
-        if target.is_occupied()? {
-            return Err(Error::invalid(format!("{:?} exists and is not empty", target.path())));
-        }
+        let exists = match target.list_all() {
+            Ok(names) if names.is_empty() => true,
+            Ok(_) => return Err(Error::invalid(format!("{path:?} exists and is not empty"))),
+            Err(Error::NotFound { .. }) => false,
+            Err(error) => return Err(error),
+        };
+        remove_abandoned(&target, parent, name);
         let mut name = name.to_owned();
-        name.push(format!(".partial-{:08x}", RandomState::new().hash_one(()) as u32));
-        let directory = Arc::new(options.directory(target.path().with_file_name(name))?);
+        name.push(format!("{INFIX}{:08x}", target.random() as u32));
+        let directory = Arc::new(target.at(parent.join(name)));
         directory.create_all()?;
         let staging = Self { directory, target, finished: false };
-        // Before any row is here: the target may be private.
-        staging.directory.adopt_permissions(&staging.target)?;
+        // Before any row is here: the source, or the target, may be private.
+        staging.directory.adopt_permissions(if exists { &staging.target } else { source })?;
         staging.directory.lock()?;
+        let first_id = source.next_id().0 + MIN_ID_GAP + source.random() % (256 * MIN_ID_GAP);
+        // Only millions of copies of copies get so far, and they must still open.
+        let is_usable = first_id < FileId::LIMIT / 2;
+        staging.directory.skip_ids_to(if is_usable { FileId(first_id) } else { source.next_id() });
         Ok(staging)
     }
 
@@ -55,15 +68,41 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        if !self.finished {
-            self.directory
-                .list()
-                .into_iter()
-                .flatten()
-                .for_each(|name| self.directory.discard(name));
-            if let Err(error) = self.directory.remove_if_empty() {
-                tracing::warn!(%error, "an unfinished copy was left behind");
-            }
+        if self.finished {
+            return;
+        }
+        // By its path, and not its handle: a rename that reported failure may have happened.
+        self.directory.unlock();
+        match remove(&self.directory.at(self.directory.path().to_owned())) {
+            Ok(()) | Err(Error::NotFound { .. }) => {}
+            Err(error) => tracing::warn!(%error, "an unfinished copy was left behind"),
         }
     }
+}
+
+/// Removes the copies beside `target` whose makers were killed. A live maker's lock protects its copy.
+fn remove_abandoned(target: &Directory, parent: &Path, target_name: &OsStr) {
+    let listed = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
+    for name in target.at(listed.to_owned()).list_all().unwrap_or_default() {
+        let Some(destination) = destination_of(&name) else { continue };
+        let Ok(copy) = target.at(parent.join(&name)).past_links() else { continue };
+        // Beside other destinations, only a dead maker's lock file shows that it is ours.
+        let is_ours = destination == target_name.as_encoded_bytes() || copy.has_lock_file();
+        if is_ours && copy.path().file_name() == Some(&name) && remove(&copy).is_ok() {
+            tracing::info!(path = ?copy.path(), "removed an unfinished copy");
+        }
+    }
+}
+
+/// The name that a directory under construction was to get, if `name` is that of one.
+fn destination_of(name: &OsStr) -> Option<&[u8]> {
+    let (rest, digits) = name.as_encoded_bytes().split_last_chunk::<8>()?;
+    rest.strip_suffix(INFIX.as_bytes()).filter(|_| digits.iter().all(u8::is_ascii_hexdigit))
+}
+
+/// Removes a database's own files, and then the directory unless something else is in it.
+fn remove(directory: &Directory) -> Result<()> {
+    directory.lock()?;
+    directory.list()?.into_iter().for_each(|name| directory.discard(name));
+    directory.remove_if_empty()
 }

@@ -88,6 +88,20 @@ impl Builder {
         self
     }
 
+    /// With `false`, files are read by `pread` and written by `write`. Nothing is mapped, and no
+    /// `SIGBUS` handler is installed. Reads are slower, and a read-only database holds a descriptor
+    /// for each table. The default is `true`.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let db = chastka::Database::builder(&dir).mapped(false).open()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn mapped(mut self, mapped: bool) -> Self {
+        self.options.mapped = mapped;
+        self
+    }
+
     /// Replaces the system clock by which rows expire, for tests. A leap forward is believed at once.
     /// After a step back of up to a minute, the database's time stands still until the clock has
     /// caught up; a larger step is followed.

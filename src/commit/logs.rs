@@ -10,7 +10,8 @@ use crate::fs::OpenFile;
 use crate::wal::{LogWriter, Position};
 
 pub struct Logs {
-    /// The log being written, and then the spares. An error if none may be touched again.
+    /// The log being written, and then the spares. There are none until they are started. An error
+    /// if none may be touched again.
     writers: Result<VecDeque<LogWriter>>,
     /// For each memtable that awaits a flush, oldest first: its log, until that has been synced.
     frozen: VecDeque<Option<Arc<OpenFile>>>,
@@ -18,8 +19,19 @@ pub struct Logs {
 }
 
 impl Logs {
-    pub fn new(logs: Vec<LogWriter>) -> Self {
-        Self { writers: Ok(logs.into()), frozen: VecDeque::new(), appended_bytes: 0 }
+    pub fn new() -> Self {
+        Self { writers: Ok(VecDeque::new()), frozen: VecDeque::new(), appended_bytes: 0 }
+    }
+
+    pub fn are_unstarted(&self) -> bool {
+        self.writers.as_ref().is_ok_and(VecDeque::is_empty)
+    }
+
+    /// The first of `logs` is used first.
+    pub fn start(&mut self, logs: Vec<LogWriter>) {
+        if let Ok(writers) = &mut self.writers {
+            writers.extend(logs);
+        }
     }
 
     pub fn appended_bytes(&self) -> u64 {
@@ -65,9 +77,12 @@ impl Logs {
 
     /// Writes out what is buffered, and returns the files to sync, oldest first. The caller must
     /// sync them all, or else call [`Self::fail`].
-    pub fn take_unsynced(&mut self, syncs_often: bool) -> Result<SmallVec<[Arc<OpenFile>; 3]>> {
+    pub fn take_unsynced(&mut self) -> Result<SmallVec<[Arc<OpenFile>; 3]>> {
+        if self.are_unstarted() {
+            return Ok(SmallVec::new());
+        }
         let current = self.with_current(|log| {
-            if syncs_often { log.write_out_before_sync() } else { log.write_out() }?;
+            log.write_out_before_sync()?;
             Ok(log.file().clone())
         })?;
         Ok(self.frozen.iter_mut().filter_map(Option::take).chain([current]).collect())

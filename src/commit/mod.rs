@@ -14,8 +14,8 @@ mod transaction;
 mod writer;
 mod writes;
 
-pub use pipeline::{Attempt, Durability, MemtableSizes, Pipeline};
-pub use stall::{Drain, Stalls};
+pub use pipeline::{Attempt, Durability, MEMTABLES, MemtableSizes, Pipeline};
+pub use stall::{Admission, Drain, Stalls};
 pub use transaction::Transaction;
 pub use writer::Writer;
 pub use writes::Writes;

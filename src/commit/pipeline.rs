@@ -20,6 +20,9 @@ use crate::read::Reader;
 use crate::sync::{Condvar, Mutex, MutexGuard, lock_briefly_held};
 use crate::wal::{LogWriter, Position};
 
+/// One memtable takes writes while the others wait for their flush.
+pub const MEMTABLES: usize = 3;
+
 /// Writers report their progress each time they have filled this much of a memtable.
 const PACE_BYTES: usize = 32 << 10;
 
@@ -94,21 +97,22 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Starts writing after the view's last write, which is durable. The first of `logs` is used first.
+    /// Goes on after the view's last write, which is durable. `unflushed` writes to the view's
+    /// memtable, if it has one. No commit may come before [`Self::start_logs`].
     pub fn new(
         reader: Arc<Reader>,
-        logs: Vec<LogWriter>,
+        unflushed: Option<MemtableWriter>,
         durability: Durability,
         sizes: MemtableSizes,
     ) -> Self {
         let view = reader.view();
         let last = view.visible();
-        let active = MemtableWriter::new(last, sizes.each_bytes);
-        view.update(|view| view.memtables.insert(0, active.memtable().clone()));
+        let active = unflushed.unwrap_or_else(|| MemtableWriter::new(last, sizes.each_bytes));
+        view.update(|view| view.memtables = vec![active.memtable().clone()]);
         Self {
             state: Mutex::new(State {
                 refusal: None,
-                logs: Logs::new(logs),
+                logs: Logs::new(),
                 active,
                 exclusive: ExclusiveQueue::default(),
             }),
@@ -118,6 +122,21 @@ impl Pipeline {
             syncs_each_commit: durability == Durability::Sync,
             sizes,
         }
+    }
+
+    pub fn needs_logs(&self) -> bool {
+        self.state.lock().logs.are_unstarted()
+    }
+
+    /// Whether the memtable holds writes from before the open, and cannot be frozen for want of logs.
+    pub fn has_only_replayed_writes(&self) -> bool {
+        let state = self.state.lock();
+        state.logs.are_unstarted() && !state.active.memtable().is_empty()
+    }
+
+    /// Takes one empty log for each memtable, which a durable manifest names.
+    pub fn start_logs(&self, logs: Vec<LogWriter>) {
+        self.state.lock().logs.start(logs);
     }
 
     /// Commits a batch that is not empty, if `validate` accepts the history up to the number given.
@@ -321,8 +340,7 @@ impl Pipeline {
     /// Syncs all that has been logged, and returns the number of its last write.
     fn sync_logs(&self) -> Result<Seq> {
         let mut state = self.state.lock();
-        let (files, last) =
-            (state.logs.take_unsynced(self.syncs_each_commit)?, state.active.last_seq());
+        let (files, last) = (state.logs.take_unsynced()?, state.active.last_seq());
         drop(state);
         files.iter().try_for_each(|file| file.sync())?;
         Ok(last)

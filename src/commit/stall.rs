@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::pipeline::Receipt;
-use crate::entry::Seq;
+use crate::entry::{Seq, WriteBatch};
 use crate::error::Result;
 use crate::sync::Mutex;
 
@@ -12,8 +12,22 @@ use crate::sync::Mutex;
 const FASTEST_BYTES_PER_SECOND: f32 = 1e9;
 const LONGEST_DELAY: Duration = Duration::from_millis(100);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Admission {
+    Ordinary,
+    /// The disk is full, and the batch only removes rows, so it may use the space set aside for that.
+    OnReserve,
+}
+
 /// All that the writer asks of whoever turns its memtables into tables.
 pub trait Drain: Send + Sync {
+    /// Gets the logs and the disk ready for `batch`. It costs one load unless this is the first
+    /// commit, or the disk has been found full.
+    fn admit(&self, batch: &WriteBatch) -> Result<Admission>;
+
+    /// Gives back the space of the ranges that were removed [on the reserve](Admission::OnReserve).
+    fn free_removed(&self);
+
     /// Starts the flush of a memtable that has just been frozen.
     fn start_due_work(&self);
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::stall::Throttle;
-use super::{Attempt, Drain, Pipeline, Stalls};
+use super::{Admission, Attempt, Drain, Pipeline, Stalls};
 use crate::entry::{Seq, WriteBatch};
 use crate::error::Result;
 use crate::read::{KeyspaceState, Reader};
@@ -13,6 +13,7 @@ use crate::sync::Mutex;
 pub struct Writer {
     reader: Arc<Reader>,
     pipeline: Arc<Pipeline>,
+    drain: Arc<dyn Drain>,
     throttle: Throttle,
     /// A batch larger than this is flushed at once, and one at a time.
     large_batch_bytes: usize,
@@ -27,8 +28,8 @@ impl Writer {
         drain: Arc<dyn Drain>,
         large_batch_bytes: usize,
     ) -> Self {
-        let (throttle, changing_catalog) = (Throttle::new(drain), Mutex::new(()));
-        Self { reader, pipeline, throttle, large_batch_bytes, changing_catalog }
+        let (throttle, changing_catalog) = (Throttle::new(drain.clone()), Mutex::new(()));
+        Self { reader, pipeline, drain, throttle, large_batch_bytes, changing_catalog }
     }
 
     /// Commits a batch, if `validate` accepts the history up to the number given.
@@ -37,6 +38,7 @@ impl Writer {
         if batch.is_empty() {
             return Ok(());
         }
+        let admission = self.drain.admit(batch)?;
         let is_large = batch.footprint_bytes() > self.large_batch_bytes;
         if is_large {
             self.throttle.flush_through(self.pipeline.last_frozen())?;
@@ -48,6 +50,9 @@ impl Writer {
                     receipt.froze |= is_large && self.pipeline.freeze().is_ok();
                     if receipt.froze || receipt.paced_bytes > 0 {
                         self.throttle.pace(&receipt);
+                    }
+                    if admission == Admission::OnReserve {
+                        self.drain.free_removed();
                     }
                     return Ok(());
                 }

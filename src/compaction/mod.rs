@@ -19,6 +19,6 @@ pub use flush::flush;
 pub use limits::{Limits, STACK_DEPTH};
 pub use merge::MergeJob;
 pub use outputs::{NewTables, Outputs, Placement, TableFactory};
-pub use pick::{Job, is_small, pick};
+pub use pick::{Job, drop_covered, is_small, pick};
 pub use range::RangeCompaction;
 pub use survey::survey;

@@ -32,7 +32,8 @@ pub enum Job {
 
 /// The job that is due, if any.
 pub fn pick(version: &Version, limits: Limits, horizon: &Horizon) -> Result<Option<Job>> {
-    if let Some(edit) = drop_covered(version, horizon)?.or_else(|| trivial_move(version, limits)) {
+    let dropped = drop_covered(version, horizon, RangeSet::default())?;
+    if let Some(edit) = dropped.or_else(|| trivial_move(version, limits)) {
         return Ok(Some(Job::Rearrange(edit)));
     }
     let stacks = Stacks::new(version, limits);
@@ -43,9 +44,14 @@ pub fn pick(version: &Version, limits: Limits, horizon: &Horizon) -> Result<Opti
     Ok(resized.map(Job::Rearrange).or_else(|| merge().map(Job::Merge)))
 }
 
-/// Drops, unread, the tables that newer range deletes wholly cover for every reader.
-fn drop_covered(version: &Version, horizon: &Horizon) -> Result<Option<Edit>> {
-    let (mut deleted, mut removed) = (RangeSet::default(), BTreeSet::new());
+/// Drops, unread, the tables that newer range deletes wholly cover for every reader. `deleted` is
+/// what such deletes cover above all of the tables.
+pub fn drop_covered(
+    version: &Version,
+    horizon: &Horizon,
+    mut deleted: RangeSet,
+) -> Result<Option<Edit>> {
+    let mut removed = BTreeSet::new();
     for run in version.runs() {
         let mut ranges = Vec::new();
         for table in &run.tables {

@@ -36,12 +36,12 @@ impl DescriptorCache {
     pub fn get(
         &self,
         slot: &Arc<Slot>,
-        open: impl Fn() -> io::Result<Box<dyn File>>,
+        open: impl FnOnce() -> io::Result<Box<dyn File>>,
     ) -> io::Result<Arc<dyn File>> {
         if let Some(file) = &*slot.0.read() {
             return Ok(file.clone());
         }
-        let file = Arc::<dyn File>::from(self.open_making_room(open)?);
+        let file = Arc::<dyn File>::from(open()?);
         if slot.0.write().replace(file.clone()).is_none() {
             self.oldest_first.lock().push_back(Arc::downgrade(slot));
             self.shrink_to((limit() / Self::SHARE).min(Self::MAX_DESCRIPTORS) as usize);
@@ -55,6 +55,10 @@ impl DescriptorCache {
             Err(error) if is_out_of_descriptors(&error) && self.shrink_to(0) => open(),
             outcome => outcome,
         }
+    }
+
+    pub fn clear(&self) {
+        self.shrink_to(0);
     }
 
     /// Says whether any slot was emptied.

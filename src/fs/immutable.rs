@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::descriptors::{self, Slot};
-use super::directory::Shared;
+use super::handle::{Handle, NameHold};
 use super::map::ReadMap;
-use super::{File, FileName};
+use super::{Access, Context, File, FileName, unopened};
 use crate::error::{Error, Result};
 
 /// A finished file. It stays readable after [`Directory::discard`](super::Directory::discard).
@@ -22,34 +22,31 @@ pub struct ImmutableFile {
     size_bytes: u64,
     descriptor: Arc<Slot>,
     /// With neither a map nor a descriptor of its own, the file needs its name to stay.
-    holds_name: bool,
-    directory: Arc<Shared>,
+    _name_hold: Option<NameHold>,
+    directory: Arc<Handle>,
     name: FileName,
     path: PathBuf,
 }
 
 impl ImmutableFile {
-    pub(super) fn open(directory: &Arc<Shared>, name: FileName) -> Result<Self> {
+    pub(super) fn open(directory: &Arc<Handle>, name: FileName) -> Result<Self> {
         let path = directory.path_of(name);
         let is_writer = directory.is_locked();
-        let file = directory.descriptors.open_making_room(|| directory.open_to_read(name));
+        let file = directory.open(name, Access::Read);
         let file = file.map_err(|error| match descriptors::is_out_of_descriptors(&error) {
             true if !is_writer => Error::io("open", &path, name_the_limit(&error)),
-            _ => super::directory::unopened(&path, error),
+            _ => unopened(&path, error),
         })?;
-        let size_bytes = file.size_bytes().map_err(|error| Error::io("measure", &path, error))?;
+        let size_bytes = file.size_bytes().context("measure", &path)?;
         let map = directory.may_map.then(|| file.map_to_read(size_bytes)).flatten();
         // Another process may remove a name at any time, so only a writer can count on reopening.
-        let holds_name = map.is_none() && is_writer;
+        let _name_hold = (map.is_none() && is_writer).then(|| directory.hold_name(name));
         let descriptor = match map.is_none() && !is_writer {
             true => Slot::pinned(file.into()),
             false => Slot::default(),
         };
-        if holds_name {
-            directory.hold_name(name);
-        }
         let (descriptor, directory) = (Arc::new(descriptor), directory.clone());
-        Ok(Self { map, size_bytes, descriptor, holds_name, directory, name, path })
+        Ok(Self { map, size_bytes, descriptor, _name_hold, directory, name, path })
     }
 
     /// The file's length when it was opened.
@@ -87,7 +84,7 @@ impl ImmutableFile {
             (Err(_), Some(ReadMap::Memory(map))) if map.load_unblocked(offset, out) => {
                 return Ok(());
             }
-            (Err(error), _) => return Err(super::directory::unopened(&self.path, error)),
+            (Err(error), _) => return Err(unopened(&self.path, error)),
         };
         file.read_at(out, offset).map_err(|error| match error.kind() {
             ErrorKind::UnexpectedEof => {
@@ -98,7 +95,9 @@ impl ImmutableFile {
     }
 
     fn descriptor(&self) -> io::Result<Arc<dyn File>> {
-        self.directory.descriptors.get(&self.descriptor, || self.directory.open_to_read(self.name))
+        self.directory
+            .descriptors
+            .get(&self.descriptor, || self.directory.open(self.name, Access::Read))
     }
 
     /// A hint to the processor's cache. Any range will do.
@@ -134,14 +133,6 @@ impl ImmutableFile {
         const LONG_READ_BYTES: u64 = 128 << 10;
         if range.end.saturating_sub(range.start) >= LONG_READ_BYTES || is_thread_cold() {
             self.read_ahead(range);
-        }
-    }
-}
-
-impl Drop for ImmutableFile {
-    fn drop(&mut self) {
-        if self.holds_name {
-            self.directory.release_name(self.name);
         }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::process::{Resource, getrlimit};
 
+use super::WriteMap;
 use super::sigbus::{self, Region};
 use crate::prefetch::prefetch_bytes;
 
@@ -103,12 +104,14 @@ impl WritableMemoryMap {
         let map = |options: &mut MmapOptions| options.offset(range.start).map_raw(file);
         MemoryMap::new(range.end - range.start, true, map).map(Self)
     }
+}
 
-    /// Copies bytes to `offset` in the map, and says whether they reached the file. If not, some may
-    /// have. It fails when [`MemoryMap::load`] would.
-    #[inline]
-    #[must_use]
-    pub fn store(&mut self, offset: u64, bytes: &[u8]) -> bool {
+impl WriteMap for WritableMemoryMap {
+    fn suits_this_thread(&self) -> bool {
+        sigbus::check_thread()
+    }
+
+    fn store(&mut self, offset: u64, bytes: &[u8]) -> bool {
         self.0.address_of(offset, bytes.len()).is_some_and(|target| {
             // SAFETY: the place lies within the map, which `bytes` cannot overlap.
             let store = || unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };

@@ -1,32 +1,44 @@
 //! The only door to the disk. The real file system and the simulated one both stand behind it.
 //!
+//! The rest of the crate uses [`Directory`], [`OpenFile`] and [`ImmutableFile`]. The traits here are
+//! what a platform must provide for those.
+//!
 //! Nothing is durable until it is synced: a file's bytes and length by [`File::sync`], and its
-//! name, or the loss of its name, by [`FileSystem::sync_dir`] on its directory. Each sync tracks
-//! its caller, so that the crash tests can leave out one call at a time.
+//! name, or the loss of its name, by [`Dir::sync`]. Each sync tracks its caller, so that the crash
+//! tests can leave out one call at a time.
 
-#[cfg(target_os = "linux")]
-mod burst;
 mod descriptors;
 mod directory;
+mod file;
+mod handle;
 #[allow(dead_code)]
 mod immutable;
+mod lock;
 mod map;
+mod name;
+mod process;
 mod real;
 mod sigbus;
 #[cfg(test)]
 mod tests;
 
+use std::any::Any;
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use directory::{Directory, FileId, FileName, OpenFile};
+pub use directory::Directory;
+pub use file::OpenFile;
 #[allow(unused_imports)]
 pub use immutable::ImmutableFile;
 pub use map::{ReadMap, SimulatedReadMap};
+pub use name::{FileId, FileName};
 pub use real::RealFileSystem;
+
+use crate::error::{Error, Result};
 
 /// How to open a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,71 +51,103 @@ pub enum Access {
     Create,
 }
 
-/// Holds a directory's lock until it is dropped.
-pub type DirLock = Box<dyn Send + Sync>;
+/// Tells a file or directory from the others that exist on its file system, whatever its name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Inode(pub u64);
 
-/// What [`File::keep_in_mind`] returns. It works until it is dropped.
+/// Holds a lock until it is dropped. A forked child that drops its copy leaves the lock held.
+pub type LockGuard = Box<dyn Send + Sync>;
+
+/// What [`File::pin_inode`] returns. It works until it is dropped.
 pub type Reminder = Box<dyn Send + Sync>;
 
-/// The operations on names.
+/// The operations on directories, by path.
 pub trait FileSystem: Send + Sync {
     /// Creates one directory. Fails with `AlreadyExists`, or `NotFound` if its parent is missing.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     /// Removes an empty directory.
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
-    /// The names in a directory, in no particular order.
-    fn list_dir(&self, path: &Path) -> io::Result<Vec<OsString>>;
-    /// Makes the directory's entries durable.
-    #[track_caller]
-    fn sync_dir(&self, path: &Path) -> io::Result<()>;
-    /// Locks a directory against other writers. Fails with `WouldBlock` if it is locked.
-    fn lock_dir(&self, path: &Path) -> io::Result<DirLock>;
-    /// Opens a file.
-    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>>;
-    /// Atomically renames a file or directory within its directory, replacing any file at `to`.
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
-    /// Gives a file a second name.
-    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()>;
-    /// Removes a name. Open handles and mappings of the file stay valid.
-    fn remove_file(&self, path: &Path) -> io::Result<()>;
+    /// Atomically renames a directory within its parent.
+    fn rename_dir(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Opens a directory.
+    fn open_dir(&self, path: &Path) -> io::Result<Arc<dyn Dir>>;
     /// Where `path` leads, past any symbolic links. It may fail with `NotFound`.
-    fn follow_links(&self, path: &Path) -> io::Result<PathBuf> {
-        Ok(path.to_owned())
-    }
-    /// Gives `to` the permissions of `from`, where there are such things. It may fail with `NotFound`.
-    fn copy_permissions(&self, _from: &Path, _to: &Path) -> io::Result<()> {
-        Ok(())
-    }
+    fn follow_links(&self, path: &Path) -> io::Result<PathBuf>;
+    /// A number that no other call is likely to return, in any process.
+    fn random(&self) -> u64;
+    /// If so, fixed sizes are scaled down, so that short histories reach every case.
+    fn is_simulated(&self) -> bool;
+}
+
+/// An open directory. It stays the same one, whatever happens to its path.
+pub trait Dir: Any + Send + Sync {
+    /// The names in it, in no particular order.
+    fn list(&self) -> io::Result<Vec<OsString>>;
+    /// Makes its entries durable.
+    #[track_caller]
+    fn sync(&self) -> io::Result<()>;
+    /// Fails with `WouldBlock` if it is locked. The lock may be unknown to other mounts.
+    fn try_lock(&self) -> io::Result<LockGuard>;
+    /// Opens a file. One that a superuser creates gets the directory's owner.
+    fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>>;
+    /// Atomically renames a file, replacing any at `to`.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Gives a file of `source` the same name here too.
+    fn link_from(&self, source: &dyn Dir, name: &str) -> io::Result<()>;
+    /// Removes a name. Open handles and maps of the file stay valid.
+    fn remove(&self, name: &str) -> io::Result<()>;
+    /// What `name` leads to now. The name `.` leads to the directory itself.
+    fn inode_of(&self, name: &str) -> io::Result<Inode>;
+    /// Lets in nobody but its owner and those whom `model` lets in.
+    fn copy_permissions(&self, model: &dyn Dir) -> io::Result<()>;
 }
 
 /// An open file. Closing it syncs nothing.
 pub trait File: Send + Sync {
     /// The file's length.
     fn size_bytes(&self) -> io::Result<u64>;
+    /// Which file this is.
+    fn inode(&self) -> io::Result<Inode>;
+    /// How many names it has.
+    fn links(&self) -> io::Result<u64>;
     /// Fills `buffer` from `offset`. Fails with `UnexpectedEof` if the file is too short.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     /// Writes all of `bytes` at `offset`. After a failure, any prefix may have been written.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
-    /// As [`Self::write_at`], where only zeros follow `offset`. It may leave more zeros after `bytes`.
-    fn append_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.write_at(bytes, offset)
-    }
     /// Makes the file's bytes and length durable.
     #[track_caller]
     fn sync(&self) -> io::Result<()>;
-    /// A hint that `range` will be synced later, so the disk may start on it now.
-    fn start_writeback(&self, _range: Range<u64>) {}
-    /// Keeps the file known to the system after it is closed, without holding a descriptor, so
-    /// that a sync through another descriptor still learns of a failure to write it back.
-    fn keep_in_mind(&self) -> io::Result<Reminder> {
-        Ok(Box::new(()))
-    }
+    /// Fails with `WouldBlock` if it is locked, by any name or mount. The guard may outlive `self`.
+    fn try_lock(&self) -> io::Result<LockGuard>;
     /// Maps the first `size_bytes` of a file that is never written again, if that can be done.
     fn map_to_read(&self, size_bytes: u64) -> Option<ReadMap>;
+    /// Maps a range that starts at a multiple of the page size, and may reach past the end of the
+    /// file. `None` unless bytes that have been written once can be stored to with no new space.
+    fn map_to_write(&self, range: Range<u64>) -> Option<Box<dyn WriteMap>>;
+    /// The time since some fixed moment, by the clock that is cheapest to read.
+    fn coarse_time(&self) -> Duration;
     /// A hint that `range` is about to be read.
     fn read_ahead(&self, _range: Range<u64>) {}
+    /// A hint that `range` will be synced later, so the disk may start on it now.
+    fn start_writeback(&self, _range: Range<u64>) {}
+    /// Drops the cached pages that count as written, so that later reads show what the disk has.
+    fn drop_cache(&self);
+    /// Keeps the file known to the system after it is closed, without holding a descriptor, so
+    /// that a sync through another descriptor still learns of a failure to write it back.
+    fn pin_inode(&self) -> io::Result<Reminder>;
     /// Maps the whole file, which must never be written again.
     fn map(&self) -> io::Result<Arc<dyn Mapping>>;
+}
+
+/// Part of a file that can be written without a system call.
+pub trait WriteMap: Send + Sync {
+    /// Asks anew whether this thread may store. That costs system calls, so a store goes by an
+    /// earlier answer.
+    fn suits_this_thread(&self) -> bool;
+    /// Copies bytes to `offset` in the map, and says whether they reached the file. If not, some
+    /// may have, and the map is of no further use.
+    #[must_use]
+    fn store(&mut self, offset: u64, bytes: &[u8]) -> bool;
 }
 
 /// A file's bytes in memory. They neither move nor change while the mapping lives.
@@ -116,4 +160,28 @@ pub trait Mapping: Send + Sync {
     fn read_ahead_if_cold(&self, _range: Range<usize>) {}
     /// A hint that most reads will be long, so that every fault should read many pages.
     fn expect_long_reads(&self) {}
+}
+
+trait Context<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|error| Error::io(action, path, error))
+    }
+}
+
+/// Why a file that the database needs could not be opened. Its absence is damage.
+fn unopened(path: &Path, error: io::Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound => Error::corruption(path, 0, "the file is missing"),
+        _ => Error::io("open", path, error),
+    }
+}
+
+/// Takes an error of one of `kinds` for success.
+fn tolerate<T: Default>(outcome: io::Result<T>, kinds: &[ErrorKind]) -> io::Result<T> {
+    outcome
+        .or_else(|error| if kinds.contains(&error.kind()) { Ok(T::default()) } else { Err(error) })
 }

@@ -1,9 +1,11 @@
-//! Reading immutable files, on the real disk and the simulated one.
+//! Immutable files and maps, on the real disk and the simulated one.
 
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use super::{Directory, FileId, FileName, ImmutableFile};
+use super::map::WritableMemoryMap;
+use super::{Directory, FileId, FileName, ImmutableFile, WriteMap};
 use crate::error::Error;
 use crate::sim::Disk;
 
@@ -131,6 +133,31 @@ fn the_simulated_disk_changes_and_fails_an_open_file() {
         assert_eq!(found, [9; 300]);
         assert_damaged(&file, 1);
     }
+}
+
+#[test]
+fn a_store_that_the_file_cannot_back_fails_and_harms_nothing() {
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(SIZE_BYTES / 2).unwrap();
+    let mut map = WritableMemoryMap::new(&file, 0..SIZE_BYTES).unwrap();
+    assert!(map.suits_this_thread() && map.store(5, b"kept"));
+    assert!(!map.store(SIZE_BYTES / 2 - 2, b"lost") && !map.store(5, b"late"));
+    let mut found = [0; 4];
+    file.read_exact_at(&mut found, 5).unwrap();
+    assert_eq!(&found, b"kept");
+}
+
+#[test]
+fn a_thread_that_comes_to_block_the_signal_stores_no_more() {
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(SIZE_BYTES).unwrap();
+    let mut map = WritableMemoryMap::new(&file, 0..SIZE_BYTES).unwrap();
+    let work = move || {
+        assert!(map.store(0, b"row"));
+        block_bus_errors();
+        assert!(!map.suits_this_thread() && !map.store(3, b"row"));
+    };
+    std::thread::spawn(work).join().unwrap();
 }
 
 #[test]

@@ -14,19 +14,22 @@ use crate::entry::Seq;
 use crate::error::Result;
 use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileId, FileName};
+use crate::memtable::MemtableWriter;
 use crate::options::Options;
 use crate::read::View;
 use crate::sstable::Table;
 use crate::version::{Manifest, TableListing, Version};
-use crate::wal::{LogReader, LogWriter};
+use crate::wal::LogReader;
 
 pub struct Recovered {
     pub factory: TableFactory,
     pub manifest: Manifest,
     pub view: View,
     pub last_seq: Seq,
-    /// Empty logs that the manifest names. A read-only database has none.
-    pub logs: Vec<LogWriter>,
+    /// The view's one memtable, if the disk was too full to turn a writer's logs into tables.
+    pub unflushed: Option<MemtableWriter>,
+    /// Whether the logs of a writer that did not close have become tables.
+    pub added_tables: bool,
 }
 
 pub fn recover(options: &Options) -> Result<Recovered> {
@@ -45,7 +48,7 @@ fn read_manifest(directory: &Directory, found: &[FileName]) -> Result<Option<Man
         let holds_data = match name {
             FileName::Manifest | FileName::Table(_) => true,
             FileName::Log(_) => directory.open(name)?.size_bytes()? > 0,
-            FileName::NextManifest => false,
+            FileName::NextManifest | FileName::SpareManifest | FileName::Reserve => false,
         };
         if holds_data {
             return Manifest::read(directory).map(Some);
@@ -59,7 +62,7 @@ pub fn open_logs(directory: &Directory, manifest: &Manifest) -> Result<Vec<LogRe
     manifest.logs.iter().map(|&id| LogReader::open(directory, id, hasher)).collect()
 }
 
-/// Maps every table of the manifest that is not in `opened` already.
+/// Opens every table of the manifest that is not in `opened` already.
 fn open_tables(
     directory: &Directory,
     manifest: &Manifest,

@@ -28,8 +28,9 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
             },
         }
     };
+    directory.skip_ids_to(manifest.next_id);
     let factory = options.table_factory(directory, manifest.hash_seed);
-    Ok(Recovered { factory, manifest, view, last_seq, logs: Vec::new() })
+    Ok(Recovered { factory, manifest, view, last_seq, unflushed: None, added_tables: false })
 }
 
 /// The manifest's tables under its replayed logs, and the number of the last write.

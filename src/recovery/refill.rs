@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::entry::{Mark, Seq, WriteBatch};
-use crate::error::Result;
+use crate::entry::{MAX_KEY_BYTES, Mark, Seq, WriteBatch};
+use crate::error::{Error, Result};
 use crate::memtable::{Memtable, MemtableWriter};
 use crate::options::MAX_SIZE_BYTES;
 use crate::wal::{self, LogReader};
@@ -20,6 +20,31 @@ pub fn replay(
         wal::replay(logs, flushed, |previous, batch| refill.add(previous, batch, &mut full))?;
     refill.finish(full)?;
     Ok(last_seq)
+}
+
+/// Replays the logs into a single memtable, whatever its size, with `room_bytes` or more to spare.
+///
+/// A removal can then join the rows that it removes, and the flush need not write those.
+pub fn replay_into_one(
+    logs: &mut [LogReader],
+    flushed: Seq,
+    room_bytes: usize,
+) -> Result<MemtableWriter> {
+    let mut capacity_bytes = room_bytes.max(4 * MAX_KEY_BYTES);
+    wal::replay(logs, flushed, |_, batch| {
+        capacity_bytes += batch.footprint_bytes();
+        Ok(())
+    })?;
+    logs.iter_mut().try_for_each(|log| log.restart_at(0))?;
+    let mut writer = MemtableWriter::new(flushed, capacity_bytes);
+    wal::replay(logs, flushed, |_, batch| {
+        if !writer.has_room_for(batch) {
+            return Err(Error::invalid("a log grew while it was being replayed"));
+        }
+        writer.apply(batch, Mark::default());
+        Ok(())
+    })?;
+    Ok(writer)
 }
 
 /// Logs written under far larger settings would make thousands of overlapping tables, whose cost

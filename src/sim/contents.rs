@@ -4,7 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::luck::Luck;
+use super::odds::Odds;
+use crate::fs::Inode;
 
 const SECTOR_BYTES: usize = 512;
 
@@ -25,14 +26,14 @@ impl Write {
     }
 
     /// Applies the sectors that survive, as far as the file reaches.
-    fn apply_partly(&self, file: &mut [u8], luck: &mut Luck) {
+    fn apply_partly(&self, file: &mut [u8], odds: &mut Odds) {
         let end = (self.offset + self.bytes.len()).min(file.len());
         let mut start = self.offset;
         while start < end {
             let sector_end = (start + 1).next_multiple_of(SECTOR_BYTES).min(end);
-            if luck.survives() {
-                let torn = !luck.survives() && luck.one_in(4);
-                let kept_end = if torn { luck.length(start..=sector_end) } else { sector_end };
+            if odds.survives() {
+                let torn = !odds.survives() && odds.one_in(4);
+                let kept_end = if torn { odds.length(start..=sector_end) } else { sector_end };
                 file[start..kept_end]
                     .copy_from_slice(&self.bytes[start - self.offset..kept_end - self.offset]);
             }
@@ -43,6 +44,8 @@ impl Write {
 
 #[derive(Clone, Default)]
 pub struct Contents {
+    pub inode: Inode,
+    pub is_locked: bool,
     cached: Bytes,
     durable: Bytes,
     unsynced: Vec<Write>,
@@ -59,6 +62,11 @@ pub fn device_error() -> io::Error {
 impl Contents {
     pub fn durable(bytes: Bytes) -> Self {
         Self { cached: bytes.clone(), durable: bytes, ..Self::default() }
+    }
+
+    /// Replaces the bytes, in the cache and on the medium.
+    pub fn overwrite(&mut self, bytes: Bytes) {
+        *self = Self { inode: self.inode, is_locked: self.is_locked, ..Self::durable(bytes) };
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -97,16 +105,22 @@ impl Contents {
     }
 
     /// Marks everything clean, though only some of it was written.
-    pub fn botch_sync(&mut self, luck: &mut Luck) {
+    pub fn fail_sync(&mut self, odds: &mut Odds) {
         self.has_lost_writes |= !self.unsynced.is_empty();
-        self.durable = self.after_power_loss(luck, &[]).durable;
+        self.durable = self.after_power_loss(odds, &[]).durable;
         self.unsynced.clear();
-        self.maybe_evict(luck);
+        self.maybe_evict(odds);
     }
 
     /// Clean pages may leave the cache at any time, and then reads see what the medium has.
-    pub fn maybe_evict(&mut self, luck: &mut Luck) {
-        if self.has_lost_writes && luck.one_in(3) {
+    pub fn maybe_evict(&mut self, odds: &mut Odds) {
+        if self.has_lost_writes && odds.one_in(3) {
+            self.evict();
+        }
+    }
+
+    pub fn evict(&mut self) {
+        if self.has_lost_writes {
             let mut bytes = self.durable.to_vec();
             bytes.resize(self.cached.len(), 0);
             self.unsynced.iter().for_each(|write| write.apply(&mut bytes));
@@ -115,27 +129,27 @@ impl Contents {
     }
 
     /// What might be left. `stale` is what newly allocated sectors held before.
-    pub fn after_power_loss(&self, luck: &mut Luck, stale: &[u8]) -> Self {
+    pub fn after_power_loss(&self, odds: &mut Odds, stale: &[u8]) -> Self {
         let (synced_len, full_len) = (self.durable.len(), self.cached.len());
         if self.unsynced.is_empty() && synced_len == full_len {
             return Self::durable(self.durable.clone());
         }
-        let len = if luck.one_in(4) {
-            luck.length(synced_len..=full_len)
-        } else if luck.survives() || luck.one_in(2) {
+        let len = if odds.one_in(4) {
+            odds.length(synced_len..=full_len)
+        } else if odds.survives() || odds.one_in(2) {
             full_len
         } else {
             synced_len
         };
         let mut bytes = self.durable.to_vec();
         bytes.resize(len, 0);
-        if luck.one_in(4) {
-            luck.noise(&mut bytes[synced_len..]);
-        } else if luck.one_in(3) && synced_len < stale.len() {
+        if odds.one_in(4) {
+            odds.noise(&mut bytes[synced_len..]);
+        } else if odds.one_in(3) && synced_len < stale.len() {
             let end = len.min(stale.len());
             bytes[synced_len..end].copy_from_slice(&stale[synced_len..end]);
         }
-        self.unsynced.iter().for_each(|write| write.apply_partly(&mut bytes, luck));
+        self.unsynced.iter().for_each(|write| write.apply_partly(&mut bytes, odds));
         Self::durable(Arc::new(bytes))
     }
 }

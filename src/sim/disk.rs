@@ -1,5 +1,6 @@
 //! The handle through which a test controls a simulated disk.
 
+use std::ffi::OsStr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,10 +8,9 @@ use std::{fmt, io};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::contents::Contents;
 use super::fault::{Fault, Operation};
 use super::machine::{self, Machine};
-use super::tree::{Crash, Node};
+use super::tree::{Crash, Directory, Node, Shared};
 
 pub(super) type Interceptor = Arc<dyn Fn(&Disk, &Operation) -> Option<Fault> + Send + Sync>;
 
@@ -99,6 +99,12 @@ impl Disk {
         self.machine().capacity_bytes = Some(bytes);
     }
 
+    /// From now on, a lock on a directory keeps nobody out, as between two mounts of one network
+    /// file system. Locks on files still work.
+    pub fn ignore_directory_locks(&self) {
+        self.machine().ignores_directory_locks = true;
+    }
+
     /// Ends any injection, and lifts any limit on capacity.
     pub fn heal(&self) {
         *self.0.interceptor.lock() = None;
@@ -126,18 +132,17 @@ impl Disk {
 
     /// Puts a new file at `path`, in place of any other, and syncs it and its directory.
     pub fn write(&self, path: impl AsRef<Path>, bytes: impl Into<Vec<u8>>) -> io::Result<()> {
-        let (path, machine) = (path.as_ref(), self.machine());
-        let file = Node::file(Contents::durable(bytes.into().into()));
-        let parent = machine.root.find_parent(path)?;
-        parent.lock().change(None, Some((machine::name(path)?, file)));
-        parent.lock().sync();
-        Ok(())
+        self.change_durably(path.as_ref(), |machine, parent, name| {
+            let file = machine.new_file(bytes.into().into());
+            parent.lock().change(None, Some((name, file)));
+            Ok(())
+        })
     }
 
     /// Replaces a file's bytes in place, and syncs them. Unlike after [`write`](Self::write), a
     /// database that has the file open sees the change, and so do the file's other names.
     pub fn overwrite(&self, path: impl AsRef<Path>, bytes: impl Into<Vec<u8>>) -> io::Result<()> {
-        *self.machine().file(path.as_ref())?.lock() = Contents::durable(bytes.into().into());
+        self.machine().file(path.as_ref())?.lock().overwrite(bytes.into().into());
         Ok(())
     }
 
@@ -148,11 +153,43 @@ impl Disk {
         Ok(())
     }
 
-    /// Removes a file, and syncs its directory.
+    /// Removes a file or an empty directory, and syncs its parent.
     pub fn remove(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let (path, mut machine) = (path.as_ref(), self.machine());
-        machine.remove_file(path)?;
-        machine.root.find_parent(path)?.lock().sync();
+        let path = path.as_ref();
+        self.change_durably(path, |machine, parent, name| match machine.root.find(path)? {
+            Node::File(_) => machine.remove_file(&mut parent.lock(), name),
+            Node::Directory(_) => machine.remove_dir(path),
+        })
+    }
+
+    /// Creates a directory, and syncs its parent.
+    pub fn create_dir(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        self.change_durably(path.as_ref(), |machine, _, _| machine.create_dir(path.as_ref()))
+    }
+
+    /// Renames a file or directory within its parent, and syncs that.
+    pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
+        self.change_durably(to.as_ref(), |machine, _, _| machine.rename(from.as_ref(), to.as_ref()))
+    }
+
+    /// Gives a file a second name, and syncs the directory of that.
+    pub fn hard_link(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
+        self.change_durably(to.as_ref(), |machine, parent, name| {
+            let file = Node::File(machine.file(from.as_ref())?);
+            parent.lock().add(name, file)
+        })
+    }
+
+    /// Calls `change` with the parent and last name of `path`, and then syncs the parent.
+    fn change_durably(
+        &self,
+        path: &Path,
+        change: impl FnOnce(&mut Machine, &Shared<Directory>, &OsStr) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut machine = self.machine();
+        let parent = machine.root.find_parent(path)?;
+        change(&mut machine, &parent, machine::name(path)?)?;
+        parent.lock().sync();
         Ok(())
     }
 

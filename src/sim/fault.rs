@@ -14,8 +14,17 @@ pub struct Operation<'a> {
     /// The file or directory. For a rename or a link, the new name; for an open file, the name
     /// that it was opened by.
     pub path: &'a Path,
+    /// Whether a write is a store through a map. If that fails, the database tries a plain write.
+    pub is_mapped: bool,
     /// For a sync, the line of code that asked for it.
     pub caller: Option<&'static Location<'static>>,
+}
+
+impl<'a> Operation<'a> {
+    /// One that has yet to be given its step.
+    pub(super) fn new(kind: OperationKind, path: &'a Path) -> Self {
+        Self { step: 0, kind, path, is_mapped: false, caller: None }
+    }
 }
 
 /// What an [`Operation`] asks for.

@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::contents::{Bytes, Contents};
 use super::tree::{Aftermath, Crash, Directory, Node, Shared};
+use crate::fs::Inode;
 
 pub struct Machine {
     pub root: Node,
@@ -16,6 +17,9 @@ pub struct Machine {
     /// Only handles made since the last crash work.
     pub crashes: u64,
     pub capacity_bytes: Option<usize>,
+    /// If so, a lock on a directory keeps nobody out.
+    pub ignores_directory_locks: bool,
+    inodes: u64,
     /// The last file to be removed, whose sectors may be handed out again unwiped.
     stale: Bytes,
 }
@@ -28,6 +32,8 @@ impl Machine {
             steps: 0,
             crashes: 0,
             capacity_bytes: None,
+            ignores_directory_locks: false,
+            inodes: 0,
             stale: Bytes::default(),
         }
     }
@@ -41,7 +47,7 @@ impl Machine {
     pub fn copy_after(&self, crash: Crash, seed: u64) -> Self {
         let mut copy = Self::new(seed);
         copy.root = Aftermath::of(&self.root, crash, &mut copy.rng, &self.stale);
-        copy.stale = self.stale.clone();
+        (copy.stale, copy.inodes) = (self.stale.clone(), self.inodes);
         copy
     }
 
@@ -57,44 +63,44 @@ impl Machine {
         Ok(self.directory(path)?.lock().names())
     }
 
-    pub fn add(&self, path: &Path, node: Node) -> io::Result<()> {
+    pub fn new_file(&mut self, bytes: Bytes) -> Node {
+        let mut contents = Contents::durable(bytes);
+        contents.inode = self.new_inode();
+        Node::file(contents)
+    }
+
+    fn new_inode(&mut self) -> Inode {
+        self.inodes += 1;
+        Inode(self.inodes)
+    }
+
+    pub fn create_dir(&mut self, path: &Path) -> io::Result<()> {
         if self.root.find(path).is_ok() {
             return Err(ErrorKind::AlreadyExists.into());
         }
-        self.root.find_parent(path)?.lock().change(None, Some((name(path)?, node)));
+        let directory = Node::directory(Directory::new(self.new_inode()));
+        self.root.find_parent(path)?.lock().add(name(path)?, directory)
+    }
+
+    pub fn remove_file(&mut self, parent: &mut Directory, name: &OsStr) -> io::Result<()> {
+        self.stale = parent.get(name)?.into_file()?.lock().bytes().clone();
+        parent.change(Some(name), None);
         Ok(())
     }
 
-    pub fn remove_file(&mut self, path: &Path) -> io::Result<()> {
-        self.stale = self.file(path)?.lock().bytes().clone();
-        self.remove_name(path)
-    }
-
     pub fn remove_dir(&self, path: &Path) -> io::Result<()> {
-        if !self.list(path)?.is_empty() {
-            return Err(ErrorKind::DirectoryNotEmpty.into());
-        }
-        self.remove_name(path)
-    }
-
-    fn remove_name(&self, path: &Path) -> io::Result<()> {
-        self.root.find_parent(path)?.lock().change(Some(name(path)?), None);
+        let (name, parent) = (name(path)?, self.root.find_parent(path)?);
+        self.directory(path)?.lock().mark_removed()?;
+        parent.lock().change(Some(name), None);
         Ok(())
     }
 
     pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let (node, parent) = (self.root.find(from)?, self.root.find_parent(from)?);
+        let parent = self.root.find_parent(from)?;
         if !Shared::ptr_eq(&parent, &self.root.find_parent(to)?) {
             return Err(ErrorKind::CrossesDevices.into());
         }
-        match (&node, self.root.find(to)) {
-            (_, Err(_)) => {}
-            (Node::File(_), Ok(target)) => _ = target.into_file()?,
-            (Node::Directory(_), Ok(_)) if self.list(to)?.is_empty() => {}
-            (Node::Directory(_), Ok(_)) => return Err(ErrorKind::DirectoryNotEmpty.into()),
-        }
-        parent.lock().change(Some(name(from)?), Some((name(to)?, node)));
-        Ok(())
+        parent.lock().rename(name(from)?, name(to)?)
     }
 
     /// Writes as much as there is room for.

@@ -19,9 +19,10 @@
 mod contents;
 mod disk;
 mod fault;
-mod luck;
+mod file;
 mod machine;
-mod process;
+mod mount;
+mod odds;
 mod tree;
 
 #[cfg(test)]

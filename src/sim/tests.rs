@@ -3,12 +3,17 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::{Disk, Fault};
-use crate::fs::{Access, File};
+use crate::fs::{Access, Dir, File};
+
+fn root(disk: &Disk) -> Arc<dyn Dir> {
+    disk.file_system().open_dir(Path::new("/")).unwrap()
+}
 
 fn create(disk: &Disk, name: &str, bytes: &[u8]) -> Box<dyn File> {
-    let file = disk.file_system().open(Path::new(name), Access::Create).unwrap();
+    let file = root(disk).open(name, Access::Create).unwrap();
     file.write_at(bytes, 0).unwrap();
     file
 }
@@ -16,7 +21,7 @@ fn create(disk: &Disk, name: &str, bytes: &[u8]) -> Box<dyn File> {
 fn create_synced(disk: &Disk, name: &str, bytes: &[u8]) -> Box<dyn File> {
     let file = create(disk, name, bytes);
     file.sync().unwrap();
-    disk.file_system().sync_dir(Path::new(".")).unwrap();
+    root(disk).sync().unwrap();
     file
 }
 
@@ -55,8 +60,8 @@ fn unsynced_names_survive_in_any_combination_but_a_rename_is_atomic() {
     create_synced(&disk, "target", b"old");
     create_synced(&disk, "source", b"new");
     create(&disk, "created", b"").sync().unwrap();
-    disk.file_system().rename(Path::new("source"), Path::new("target")).unwrap();
-    disk.file_system().remove_file(Path::new("removed")).unwrap();
+    root(&disk).rename("source", "target").unwrap();
+    root(&disk).remove("removed").unwrap();
     let combinations = outcomes(&disk, |copy| {
         assert_eq!(copy.read("source").is_ok(), copy.read("target").unwrap() == b"old");
         copy.list("/").unwrap()
@@ -92,17 +97,17 @@ fn a_failed_sync_may_have_persisted() {
 
 #[test]
 fn a_kill_keeps_the_cache_unsynced_frees_the_lock_and_ends_old_handles() {
-    let (disk, root) = (Disk::new(0), Path::new("/"));
-    let (file, dead) = (create(&disk, "file", b"cached"), disk.file_system());
-    let dead_lock = dead.lock_dir(root).unwrap();
-    assert_eq!(dead.lock_dir(root).err().unwrap().kind(), ErrorKind::WouldBlock);
+    let disk = Disk::new(0);
+    let (file, dead) = (create(&disk, "file", b"cached"), root(&disk));
+    let dead_lock = dead.try_lock().unwrap();
+    assert_eq!(dead.try_lock().err().unwrap().kind(), ErrorKind::WouldBlock);
     disk.kill_process();
-    assert!(file.write_at(b"late", 0).is_err() && dead.sync_dir(root).is_err());
+    assert!(file.write_at(b"late", 0).is_err() && dead.sync().is_err());
     assert_eq!(disk.read("file").unwrap(), b"cached");
     assert_eq!(outcomes(&disk, |copy| copy.read("file").is_ok()).len(), 2);
-    let _lock = disk.file_system().lock_dir(root).unwrap();
+    let _lock = root(&disk).try_lock().unwrap();
     drop(dead_lock);
-    assert!(disk.file_system().lock_dir(root).is_err());
+    assert!(root(&disk).try_lock().is_err());
 }
 
 #[test]
@@ -110,7 +115,7 @@ fn a_full_disk_takes_what_fits_and_counts_a_linked_file_once() {
     let disk = Disk::new(0);
     disk.set_capacity(6);
     let file = create(&disk, "file", b"1234");
-    disk.file_system().hard_link(Path::new("file"), Path::new("link")).unwrap();
+    disk.hard_link("file", "link").unwrap();
     assert_eq!(file.write_at(b"5678", 4).unwrap_err().kind(), ErrorKind::StorageFull);
     assert_eq!(disk.read("link").unwrap(), b"123456");
     disk.heal();

@@ -10,7 +10,8 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::contents::Contents;
-use super::luck::Luck;
+use super::odds::Odds;
+use crate::fs::Inode;
 
 /// A file or directory lives while a name, an unsynced change or a handle refers to it. The locks
 /// only give shared mutability: the disk's own lock orders all operations.
@@ -77,18 +78,25 @@ impl Node {
         self.find(parent.unwrap_or(Path::new(".")))?.into_directory()
     }
 
+    pub fn inode(&self) -> Inode {
+        match self {
+            Self::File(file) => file.lock().inode,
+            Self::Directory(directory) => directory.lock().inode,
+        }
+    }
+
+    /// The files below this node, once for each of their names.
+    pub fn files(&self) -> Vec<Shared<Contents>> {
+        match self {
+            Self::File(file) => vec![file.clone()],
+            Self::Directory(it) => it.lock().cached.values().flat_map(Self::files).collect(),
+        }
+    }
+
     /// The bytes of all files below this node, counting a file with two names once.
     pub fn used_bytes(&self) -> usize {
-        let (mut sizes, mut nodes) = (HashMap::new(), vec![self.clone()]);
-        while let Some(node) = nodes.pop() {
-            match &node {
-                Self::File(file) => _ = sizes.insert(node.identity(), file.lock().bytes().len()),
-                Self::Directory(directory) => {
-                    nodes.extend(directory.lock().cached.values().cloned());
-                }
-            }
-        }
-        sizes.values().sum()
+        let size = |file: Shared<Contents>| (Arc::as_ptr(&file), file.lock().bytes().len());
+        self.files().into_iter().map(size).collect::<HashMap<_, _>>().values().sum()
     }
 }
 
@@ -115,10 +123,47 @@ pub struct Directory {
     cached: Entries,
     durable: Entries,
     unsynced: Vec<Change>,
+    pub inode: Inode,
     pub is_locked: bool,
+    /// If so, nothing can be added through a handle that is still open.
+    pub is_removed: bool,
 }
 
 impl Directory {
+    pub fn new(inode: Inode) -> Self {
+        Self { inode, ..Self::default() }
+    }
+
+    pub fn add(&mut self, name: &OsStr, node: Node) -> io::Result<()> {
+        if self.is_removed {
+            return Err(ErrorKind::NotFound.into());
+        } else if self.cached.contains_key(name) {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        self.change(None, Some((name, node)));
+        Ok(())
+    }
+
+    /// A file may replace a file, and a directory an empty directory.
+    pub fn rename(&mut self, from: &OsStr, to: &OsStr) -> io::Result<()> {
+        let node = self.get(from)?;
+        match (&node, self.get(to)) {
+            (_, Err(_)) => {}
+            (Node::File(_), Ok(target)) => _ = target.into_file()?,
+            (Node::Directory(_), Ok(target)) => target.into_directory()?.lock().mark_removed()?,
+        }
+        self.change(Some(from), Some((to, node)));
+        Ok(())
+    }
+
+    pub fn mark_removed(&mut self) -> io::Result<()> {
+        if !self.cached.is_empty() {
+            return Err(ErrorKind::DirectoryNotEmpty.into());
+        }
+        self.is_removed = true;
+        Ok(())
+    }
+
     pub fn get(&self, name: &OsStr) -> io::Result<Node> {
         self.cached.get(name).cloned().ok_or(ErrorKind::NotFound.into())
     }
@@ -176,33 +221,35 @@ impl<'a> Aftermath<'a> {
     }
 
     fn file(&mut self, file: &Contents) -> Contents {
-        let mut luck = Luck::draw(self.rng);
-        match self.crash {
-            Crash::PowerLoss => file.after_power_loss(&mut luck, self.stale),
+        let mut odds = Odds::draw(self.rng);
+        let mut copy = match self.crash {
+            Crash::PowerLoss => file.after_power_loss(&mut odds, self.stale),
             Crash::Kill => {
                 let mut copy = file.clone();
-                copy.maybe_evict(&mut luck);
+                copy.maybe_evict(&mut odds);
                 copy
             }
-        }
+        };
+        (copy.inode, copy.is_locked) = (file.inode, false);
+        copy
     }
 
     fn directory(&mut self, directory: &Directory) -> Directory {
         match self.crash {
             Crash::PowerLoss => {
-                let mut luck = Luck::draw(self.rng);
+                let mut odds = Odds::draw(self.rng);
                 let mut left = directory.durable.clone();
-                for change in directory.unsynced.iter().filter(|_| luck.survives()) {
+                for change in directory.unsynced.iter().filter(|_| odds.survives()) {
                     change.apply(&mut left);
                 }
                 let durable = self.entries(&left);
-                Directory { cached: durable.clone(), durable, ..Directory::default() }
+                Directory { cached: durable.clone(), durable, ..Directory::new(directory.inode) }
             }
             Crash::Kill => Directory {
                 cached: self.entries(&directory.cached),
                 durable: self.entries(&directory.durable),
                 unsynced: directory.unsynced.iter().map(|change| self.change(change)).collect(),
-                is_locked: false,
+                ..Directory::new(directory.inode)
             },
         }
     }

@@ -12,13 +12,13 @@ use crate::commit::{Pipeline, Writer};
 use crate::compaction::TableFactory;
 use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
+use crate::memtable::MemtableWriter;
 use crate::options::Options;
 use crate::read::{Catalog, Clock, KeyspaceState, Reader};
 use crate::recovery::{self, Recovered};
 use crate::sync::Mutex;
 use crate::upkeep::{Installer, Jobs, Threads, Upkeep};
 use crate::version::Manifest;
-use crate::wal::LogWriter;
 
 /// The parts that a read-only database lacks.
 struct WriteSide {
@@ -34,11 +34,12 @@ impl WriteSide {
         reader: &Arc<Reader>,
         factory: &TableFactory,
         manifest: Manifest,
-        logs: Vec<LogWriter>,
+        unflushed: Option<MemtableWriter>,
         options: &Options,
     ) -> Self {
         let sizes = options.memtable_sizes();
-        let pipeline = Arc::new(Pipeline::new(reader.clone(), logs, options.durability, sizes));
+        let pipeline =
+            Arc::new(Pipeline::new(reader.clone(), unflushed, options.durability, sizes));
         let installer = Installer::new(factory.directory.clone(), manifest, reader.clone());
         let jobs = Jobs::new(reader.clone(), pipeline.clone(), factory.clone(), installer);
         let upkeep =
@@ -71,7 +72,8 @@ pub struct Store {
 
 impl Store {
     pub fn open(options: Options) -> Result<Self> {
-        let Recovered { factory, manifest, view, last_seq, logs } = recovery::recover(&options)?;
+        let Recovered { factory, manifest, view, last_seq, unflushed, added_tables } =
+            recovery::recover(&options)?;
         let catalog = Catalog::read(&view, last_seq, factory.directory.path())?;
         let (hasher, clock) = (
             KeyHasher::new(manifest.hash_seed),
@@ -79,8 +81,12 @@ impl Store {
         );
         let reader = Arc::new(Reader::new(view, last_seq, catalog, hasher, clock));
         let write_side = (!options.read_only)
-            .then(|| WriteSide::new(&reader, &factory, manifest, logs, &options));
+            .then(|| WriteSide::new(&reader, &factory, manifest, unflushed, &options));
         let store = Self { reader, write_side, options, factory, closing: Mutex::new(()) };
+        if let Some(side) = store.write_side.as_ref().filter(|_| added_tables) {
+            // A failure that matters is recorded in the pipeline, and the first write reports it.
+            drop(side.upkeep.catch_up());
+        }
         if let Some(side) = store.write_side.as_ref().filter(|_| store.options.background_threads) {
             let started = side.threads.lock().start(store.options.durability);
             started.map_err(|error| Error::io("start a thread for", &store.options.path, error))?;
@@ -93,13 +99,13 @@ impl Store {
         &self.reader
     }
 
-    /// Fails if the database is closed or read-only.
+    /// Fails if the database is closed, read-only, or inherited by a fork.
     #[inline]
     pub fn writer(&self) -> Result<&Writer> {
         Ok(&self.write_side()?.writer)
     }
 
-    /// Fails if the database is closed or read-only.
+    /// Fails if the database is closed, read-only, or inherited by a fork.
     pub fn upkeep(&self) -> Result<&Upkeep> {
         Ok(&self.write_side()?.upkeep)
     }
@@ -128,19 +134,18 @@ impl Store {
 
     /// Makes every commit so far durable. A read-only database has none.
     pub fn sync(&self) -> Result<()> {
-        self.reader.check_open()?;
-        self.write_side.as_ref().map_or(Ok(()), |side| side.writer.sync())
+        self.write_side_if_any()?.map_or(Ok(()), |side| side.writer.sync())
     }
 
     /// Returns when no upkeep is running or due. A read-only database has none.
     pub fn wait_idle(&self) -> Result<()> {
-        self.reader.check_open()?;
-        self.write_side.as_ref().map_or(Ok(()), |side| side.upkeep.wait_idle())
+        self.write_side_if_any()?.map_or(Ok(()), |side| side.upkeep.wait_idle())
     }
 
     pub fn stats(&self) -> Stats {
         let mut stats = Stats::default();
-        if let Some(WriteSide { writer, upkeep, .. }) = &self.write_side {
+        let is_own = |_: &&WriteSide| self.factory.directory.check_not_forked().is_ok();
+        if let Some(WriteSide { writer, upkeep, .. }) = self.write_side.as_ref().filter(is_own) {
             stats.add_writer(writer);
             stats.add_upkeep(upkeep);
         }
@@ -150,19 +155,31 @@ impl Store {
 
     /// Stops the threads, flushes, and releases the directory.
     pub fn close(&self) -> Result<()> {
+        if self.write_side.is_some() {
+            // A forked child has none of the threads, and the files are its parent's.
+            let directory = &self.factory.directory;
+            directory.check_process().inspect_err(|_| directory.unlock())?;
+        }
         let _closing = self.closing.lock();
         self.reader.check_open()?;
         let outcome = self.write_side.as_ref().map_or(Ok(()), |side| side.close(&self.reader));
         self.reader.close();
         self.reader.release();
-        self.factory.directory.unlock();
+        self.factory.directory.close();
         outcome
     }
 
     #[inline]
     fn write_side(&self) -> Result<&WriteSide> {
+        self.write_side_if_any()?.ok_or(Error::ReadOnly)
+    }
+
+    /// A forked child is refused here, before it can wait for a lock that no thread of its own holds.
+    #[inline]
+    fn write_side_if_any(&self) -> Result<Option<&WriteSide>> {
         self.reader.check_open()?;
-        self.write_side.as_ref().ok_or(Error::ReadOnly)
+        let Some(side) = &self.write_side else { return Ok(None) };
+        self.factory.directory.check_not_forked().map(|()| Some(side))
     }
 }
 
@@ -170,6 +187,8 @@ impl Drop for Store {
     fn drop(&mut self) {
         match self.close() {
             Ok(()) | Err(Error::Closed) => {}
+            // Its threads are not in this process, and may have held any lock at the fork.
+            Err(Error::Forked { .. }) => std::mem::forget(self.write_side.take()),
             Err(error) => tracing::error!(%error, "the database did not close cleanly"),
         }
     }

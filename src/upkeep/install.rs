@@ -3,13 +3,16 @@
 //! # Invariants
 //! - An edit is durable in the manifest before readers see it.
 //! - A file is removed only once a durable manifest does without it.
-//! - After a failed write of the manifest nobody knows which one is on disk, so none is written again.
+//! - If the next manifest cannot be staged, nothing has changed. After any later failure nobody
+//!   knows which one is on disk, so none is written again.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::reserve::{Footprint, Reserve};
+use crate::commit::MEMTABLES;
 use crate::error::Result;
-use crate::fs::{Directory, FileName};
+use crate::fs::{Directory, FileId, FileName};
 use crate::memtable::Memtable;
 use crate::read::Reader;
 use crate::sstable::Table;
@@ -36,6 +39,7 @@ pub struct Installer {
     directory: Arc<Directory>,
     /// As it is on disk, or the error since which nobody knows.
     manifest: Mutex<Result<Manifest>>,
+    reserve: Mutex<Reserve>,
     reader: Arc<Reader>,
     level_0_depth: AtomicUsize,
     retired: Mutex<Retired>,
@@ -45,6 +49,7 @@ impl Installer {
     pub fn new(directory: Arc<Directory>, manifest: Manifest, reader: Arc<Reader>) -> Self {
         let level_0_depth = level_0_depth(&reader.view().version()).into();
         Self {
+            reserve: Mutex::new(Reserve::new(directory.clone())),
             directory,
             manifest: Mutex::new(Ok(manifest)),
             reader,
@@ -59,23 +64,25 @@ impl Installer {
     }
 
     /// Makes the edit durable, and then visible. `new_tables` are those that it adds and the
-    /// current version lacks.
+    /// current version lacks. If it fails with nothing changed, they and its log are removed.
     pub fn install(&self, edit: &Edit, new_tables: &[Arc<Table>]) -> Result<Obsolete<'_>> {
         let mut on_disk = self.manifest.lock();
-        let manifest = on_disk.as_mut().map_err(|error| error.clone())?;
+        let mut manifest = on_disk.clone()?;
         let old = self.reader.view().version();
         let tables: Vec<_> =
             old.tables().filter(|table| edit.discards(table.id())).cloned().collect();
         let mut files: Vec<_> = tables.iter().map(|table| FileName::Table(table.id())).collect();
         let version = Arc::new(old.edited(edit, new_tables));
         manifest.set_tables(&version);
-        manifest.is_confirmed = false;
+        manifest.is_closed = false;
         manifest.flushed = edit.flushed.unwrap_or(manifest.flushed);
         if let Some(spare_log) = edit.spare_log {
             manifest.logs.push(spare_log);
-            files.push(FileName::Log(manifest.logs.remove(0)));
+            // A memtable that was replayed on a full disk has the older logs as well as its own.
+            files.extend(manifest.logs.drain(..manifest.logs.len() - MEMTABLES).map(FileName::Log));
         }
-        manifest.write(&self.directory).inspect_err(|error| *on_disk = Err(error.clone()))?;
+        let new_files = new_tables.iter().map(|table| FileName::Table(table.id()));
+        self.replace(&mut on_disk, manifest, new_files.chain(edit.spare_log.map(FileName::Log)))?;
 
         self.level_0_depth.store(level_0_depth(&version), Relaxed);
         let mut flushed = None;
@@ -90,14 +97,64 @@ impl Installer {
         Ok(Obsolete { installer: self, files, tables })
     }
 
-    /// Writes the manifest once more, marked so that the next open need not write anything.
-    pub fn confirm(&self) -> Result<()> {
+    /// Names the logs that the next commits go to. If it fails with nothing changed, they are removed.
+    pub fn add_logs(&self, logs: &[FileId]) -> Result<()> {
         let mut on_disk = self.manifest.lock();
-        let manifest = on_disk.as_mut().map_err(|error| error.clone())?;
-        if std::mem::replace(&mut manifest.is_confirmed, true) {
+        let mut manifest = Manifest { is_closed: false, ..on_disk.clone()? };
+        // Older logs remain only on a full disk, where each open would add more.
+        let size = |id| self.directory.open(FileName::Log(id)).and_then(|log| log.size_bytes());
+        let empty: Vec<_> = manifest.logs.extract_if(.., |id| matches!(size(*id), Ok(0))).collect();
+        manifest.logs.extend(logs);
+        self.replace(&mut on_disk, manifest, logs.iter().copied().map(FileName::Log))?;
+        empty.into_iter().for_each(|id| self.directory.discard(FileName::Log(id)));
+        Ok(())
+    }
+
+    /// Marks the manifest so that the next open need not write anything, and removes the logs. Every
+    /// write must be in a table.
+    pub fn close(&self) -> Result<()> {
+        let mut on_disk = self.manifest.lock();
+        let mut manifest = on_disk.clone()?;
+        if std::mem::replace(&mut manifest.is_closed, true) {
             return Ok(());
         }
-        manifest.replace_lazily(&self.directory).inspect_err(|error| *on_disk = Err(error.clone()))
+        let logs = std::mem::take(&mut manifest.logs);
+        self.replace(&mut on_disk, manifest, [])?;
+        logs.into_iter().for_each(|id| self.directory.discard(FileName::Log(id)));
+        Ok(())
+    }
+
+    /// Whether the disk has room for a removal without the reserve.
+    pub fn has_room_for_removal(&self) -> bool {
+        let _on_disk = self.manifest.lock();
+        self.reserve.lock().is_needless()
+    }
+
+    pub fn spend_reserve(&self) -> Result<()> {
+        self.reserve.lock().spend()
+    }
+
+    pub fn restore_reserve(&self) -> Result<()> {
+        let on_disk = self.manifest.lock();
+        let manifest = on_disk.as_ref().map_err(|error| error.clone())?;
+        self.reserve.lock().restore(footprint(manifest, manifest.encode().len() as u64))
+    }
+
+    /// Writes `next`, which is the first manifest to name `new_files`.
+    fn replace(
+        &self,
+        on_disk: &mut Result<Manifest>,
+        mut next: Manifest,
+        new_files: impl IntoIterator<Item = FileName>,
+    ) -> Result<()> {
+        let discard = |name| self.directory.discard(name);
+        let staged = next.stage(&self.directory);
+        let staged = staged.inspect_err(|_| new_files.into_iter().for_each(discard))?;
+        let footprint = footprint(&next, staged.size_bytes());
+        staged.install().inspect_err(|error| *on_disk = Err(error.clone()))?;
+        *on_disk = Ok(next);
+        self.reserve.lock().adjust(footprint);
+        Ok(())
     }
 
     /// Shows `inspect` the manifest that is on disk, and installs nothing meanwhile, so all the
@@ -146,6 +203,11 @@ impl Drop for Obsolete<'_> {
         self.files.iter().for_each(|&name| self.installer.directory.discard(name));
         self.installer.retired.lock().tables.append(&mut self.tables);
     }
+}
+
+fn footprint(manifest: &Manifest, manifest_bytes: u64) -> Footprint {
+    let table_bytes = manifest.levels.iter().flatten().map(|table| table.size_bytes).sum();
+    Footprint { manifest_bytes, table_bytes }
 }
 
 fn level_0_depth(version: &Version) -> usize {

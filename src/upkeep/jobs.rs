@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Installer;
-use crate::commit::Pipeline;
+use crate::commit::{MEMTABLES, Pipeline};
 use crate::compaction::{self, Job, Limits, MergeJob, NewTables, TableFactory};
-use crate::entry::Seq;
+use crate::entry::{RangeSet, Seq};
 use crate::error::{Error, Result};
-use crate::fs::FileId;
+use crate::fs::{FileId, FileName};
 use crate::read::Reader;
 use crate::sync::Mutex;
 use crate::version::Edit;
@@ -82,6 +82,46 @@ impl Jobs {
                 self.pipeline.refuse(error);
             }
         })
+    }
+
+    /// Gives the pipeline its logs, unless it has them. An open leaves that to the first commit, so
+    /// that it needs to write nothing.
+    pub fn start_logs(&self) -> Result<()> {
+        if !self.pipeline.needs_logs() {
+            return Ok(());
+        }
+        let (directory, mut logs, mut ids) = (&self.factory.directory, Vec::new(), Vec::new());
+        for _ in 0..MEMTABLES {
+            let log = LogWriter::create(directory, self.factory.hash_seed)
+                .inspect_err(|_| ids.iter().for_each(|&id| directory.discard(FileName::Log(id))))?;
+            ids.push(log.id());
+            logs.push(log);
+        }
+        self.installer.add_logs(&ids)?;
+        self.pipeline.start_logs(logs);
+        Ok(())
+    }
+
+    /// What the memtables' range deletes cover for every reader.
+    pub fn unflushed_removals(&self) -> RangeSet {
+        let through = self.reader.view().visible().min(self.reader.horizon().oldest().seq);
+        let view = self.reader.view().hold();
+        let deletes = view.memtables.iter().flat_map(|it| it.range_deletes(Seq::ZERO, through));
+        deletes.map(|delete| delete.range).collect()
+    }
+
+    /// Drops the tables that lie wholly under `removed`, which [`Self::unflushed_removals`] gave,
+    /// with no flush first. No flush or compaction may be running.
+    pub fn drop_removed_tables(&self, removed: RangeSet) -> Result<()> {
+        // Without the deletes, the tables that stay would show what the dropped ones hid.
+        self.pipeline.sync()?;
+        let version = self.reader.view().version();
+        if let Some(edit) = compaction::drop_covered(&version, &self.reader.horizon(), removed)? {
+            self.installer.install(&edit, &[])?;
+        }
+        drop(version);
+        self.installer.free_retired();
+        Ok(())
     }
 
     /// Turns the oldest memtable, which must be frozen, into tables.

@@ -5,11 +5,12 @@
 //! database works without background threads and a test can replay a seed.
 //!
 //! Locks are taken in this order: the pipeline's exclusive section, flushing, compacting, the
-//! manifest, the pipeline's state.
+//! manifest, the reserve, the pipeline's state.
 
 mod install;
 mod jobs;
 mod reclaim;
+mod reserve;
 mod scheduler;
 mod signal;
 mod threads;

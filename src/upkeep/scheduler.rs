@@ -11,12 +11,12 @@ use std::time::Duration;
 use super::reclaim::{Activity, Reclaimer, Urgency};
 use super::signal::Signals;
 use super::{Installer, Jobs, WorkCounts};
-use crate::commit::{Attempt, Drain, Pipeline};
+use crate::commit::{Admission, Attempt, Drain, Pipeline};
 use crate::compaction::{self, Job, NewTables, RangeCompaction, STACK_DEPTH, is_small};
-use crate::entry::{KeyRange, RangeSet, Seq};
+use crate::entry::{Change, KeyRange, Mark, RangeSet, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::read::Reader;
-use crate::sync::{FairMutex, Mutex};
+use crate::sync::{AtomicBool, FairMutex, Mutex, Ordering};
 
 /// Writers slow down from this depth of level 0 on, and stop at the next.
 const SLOW_DEPTH: usize = 2 * STACK_DEPTH;
@@ -34,6 +34,8 @@ pub struct Upkeep {
     reclaimer: Mutex<Reclaimer>,
     signals: Signals,
     has_threads: bool,
+    /// Whether the logs are started and the reserve is in place.
+    admits_any_write: AtomicBool,
 }
 
 impl Upkeep {
@@ -53,6 +55,7 @@ impl Upkeep {
             compacting: FairMutex::new(()),
             signals: Signals::default(),
             has_threads,
+            admits_any_write: AtomicBool::new(false),
         }
     }
 
@@ -105,6 +108,14 @@ impl Upkeep {
     /// Closing abandons the running merge. A program that only opens, writes and closes might never
     /// finish one, and would add to level 0 for ever. So now and then, such a close waits for one.
     pub fn catch_up_before_close(&self) -> Result<()> {
+        let counts = self.counts();
+        let has_written = self.pipeline.logged_bytes() + counts.flush_bytes > 0;
+        if has_written && counts.merges == 0 { self.catch_up() } else { Ok(()) }
+    }
+
+    /// Compacts while level 0 is overdue. An open that has added tables does this too, for a program
+    /// that always exits without closing.
+    pub fn catch_up(&self) -> Result<()> {
         let is_overdue = || {
             let version = self.reader.view().version();
             let level_0 = version.levels()[0].iter();
@@ -112,10 +123,7 @@ impl Upkeep {
                 || level_0.filter(|table| is_small(table, self.jobs.limits())).count()
                     >= OVERDUE_SMALL_TABLES
         };
-        let counts = self.counts();
-        if self.pipeline.logged_bytes() + counts.flush_bytes > 0 && counts.merges == 0 {
-            while is_overdue() && self.compaction_step()? {}
-        }
+        while is_overdue() && self.compaction_step()? {}
         Ok(())
     }
 
@@ -125,7 +133,11 @@ impl Upkeep {
         // If the writes cannot become tables, the logs can at least become durable.
         let flushed = self.flush_all().inspect_err(|_| drop(self.pipeline.sync()));
         let (_flushing, _compacting) = (self.flushing.lock(), self.compacting.lock());
-        let outcome = flushed.and_then(|()| self.installer().confirm());
+        let outcome = match flushed.and_then(|()| self.installer().close()) {
+            // It was opened on a full disk, and is left as durable as it was found.
+            Err(error) if error.is_disk_full() && self.pipeline.logged_bytes() == 0 => Ok(()),
+            outcome => outcome,
+        };
         self.pipeline.release();
         self.installer().release();
         outcome
@@ -147,7 +159,7 @@ impl Upkeep {
         }
         // Holding flushes back stops the writers too.
         self.stall_for_compaction()?;
-        self.jobs.halt_on_failure("flush", || self.jobs.flush_oldest())?;
+        self.jobs.halt_on_failure("flush", || self.making_room(|| self.jobs.flush_oldest()))?;
         self.signals.compaction.raise();
         Ok(true)
     }
@@ -182,6 +194,10 @@ impl Upkeep {
 
     fn flush_all(&self) -> Result<()> {
         self.pipeline.check_health()?;
+        if self.pipeline.has_only_replayed_writes() {
+            let _flushing = self.flushing.lock();
+            self.making_room(|| self.jobs.start_logs())?;
+        }
         let last = loop {
             match self.pipeline.freeze()? {
                 Attempt::Done(last) => break last,
@@ -190,6 +206,44 @@ impl Upkeep {
         };
         while self.flush_step(last)? {}
         Ok(())
+    }
+
+    /// Runs a step of a flush, for a caller that holds `flushing`. If the disk is full, it spends the
+    /// reserve on dropping the tables that the memtables' range deletes cover, and tries again.
+    fn making_room(&self, step: impl Fn() -> Result<()>) -> Result<()> {
+        let outcome = step();
+        let is_full = outcome.as_ref().is_err_and(Error::is_disk_full);
+        let removed = if is_full { self.jobs.unflushed_removals() } else { RangeSet::default() };
+        // After a failed write of the manifest, what the step has written must stay.
+        if removed.ranges().is_empty() || self.installer().with_manifest(|_| ()).is_none() {
+            return outcome;
+        }
+        self.spend_reserve()?;
+        let compacting = self.compacting.lock();
+        self.jobs.drop_removed_tables(removed)?;
+        drop(compacting);
+        step()
+    }
+
+    fn spend_reserve(&self) -> Result<()> {
+        self.admits_any_write.store(false, Ordering::Release);
+        self.installer().spend_reserve()
+    }
+
+    #[cold]
+    fn prepare_for(&self, batch: &WriteBatch) -> Result<Admission> {
+        let _flushing = self.flushing.lock();
+        self.check_running()?;
+        let is_short_of_room =
+            || self.pipeline.has_only_replayed_writes() || !self.installer().has_room_for_removal();
+        if only_removes_ranges(batch) && is_short_of_room() {
+            self.spend_reserve()?;
+            return self.jobs.start_logs().map(|()| Admission::OnReserve);
+        }
+        self.installer().restore_reserve()?;
+        self.jobs.start_logs()?;
+        self.admits_any_write.store(true, Ordering::Release);
+        Ok(Admission::Ordinary)
     }
 
     /// Merges `ranges` down to the last level, alternating with the jobs that fall due meanwhile.
@@ -244,7 +298,30 @@ impl Upkeep {
     }
 }
 
+/// Whether a batch has a range delete, and stores no value.
+fn only_removes_ranges(batch: &WriteBatch) -> bool {
+    let changes = || batch.writes_from(Mark::default()).map(|(write, _)| write.change);
+    changes().any(|change| matches!(change, Change::RemoveUpTo { .. }))
+        && !changes().any(|change| matches!(change, Change::Set { value: [_, ..], .. }))
+}
+
 impl Drain for Upkeep {
+    fn admit(&self, batch: &WriteBatch) -> Result<Admission> {
+        match self.admits_any_write.load(Ordering::Acquire) {
+            true => Ok(Admission::Ordinary),
+            false => self.prepare_for(batch),
+        }
+    }
+
+    /// The removal has been committed, whatever comes of this.
+    fn free_removed(&self) {
+        let removed = self.jobs.unflushed_removals();
+        let freed = self.flush_all().and_then(|()| self.compact_ranges(removed));
+        if let Err(error) = freed.and(self.installer().restore_reserve()) {
+            tracing::warn!(%error, "a removal has not freed all of its space");
+        }
+    }
+
     /// Wakes the background threads, or does their work if there are none. An error stops later
     /// writes, and is theirs to report.
     fn start_due_work(&self) {

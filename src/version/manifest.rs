@@ -1,6 +1,4 @@
 //! The one file that says which tables and logs make up the database.
-//!
-//! It is always replaced whole, by a rename, so a cut-off manifest cannot pass for an older one.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -36,11 +34,12 @@ pub struct Manifest {
     pub next_id: FileId,
     /// The tables hold every write up to this one, and the logs hold those after it.
     pub flushed: Seq,
-    /// Oldest first. The last ones are empty, made ready for the memtables to come.
+    /// Oldest first. The last ones are empty, made ready for the memtables to come. There are none
+    /// from a close until the next commit.
     pub logs: Vec<FileId>,
-    /// Whether this only repeats a manifest that was already durable, as a clean close writes it.
-    /// An open can then rely on it without making it durable itself.
-    pub is_confirmed: bool,
+    /// Whether a clean close wrote this, with the tables of a manifest that was already durable. An
+    /// open can then rely on it without making it durable itself.
+    pub is_closed: bool,
     /// Level 0 first, each oldest first.
     pub levels: Vec<Vec<TableListing>>,
 }
@@ -52,7 +51,7 @@ impl Manifest {
             next_id: FileId(1),
             flushed: Seq::ZERO,
             logs: Vec::new(),
-            is_confirmed: false,
+            is_closed: false,
             levels: Vec::new(),
         }
     }
@@ -74,42 +73,13 @@ impl Manifest {
         tables.chain(self.logs.iter().map(|&id| FileName::Log(id))).chain([FileName::Manifest])
     }
 
-    pub fn read(directory: &Directory) -> Result<Self> {
-        let file = directory.open(FileName::Manifest)?;
-        // Mapping reads only what the envelope points at, however large a stray file is.
-        Self::decode(file.path(), file.map()?.bytes())
-    }
-
-    /// Durably replaces the directory's manifest. The files that it names must have been synced.
-    /// After an error, either manifest may be the one that a later open finds.
-    pub fn write(&mut self, directory: &Directory) -> Result<()> {
-        self.next_id = directory.next_id();
-        self.write_next(directory)?;
-        // Names reach the disk in any order, and those that the manifest lists must get there first.
-        directory.sync()?;
-        directory.rename(FileName::NextManifest, FileName::Manifest)?;
-        directory.sync()
-    }
-
-    /// Replaces a durable manifest that names the same files, so either may survive a power cut.
-    pub fn replace_lazily(&self, directory: &Directory) -> Result<()> {
-        self.write_next(directory)?;
-        directory.rename(FileName::NextManifest, FileName::Manifest)
-    }
-
-    fn write_next(&self, directory: &Directory) -> Result<()> {
-        let file = directory.create(FileName::NextManifest)?;
-        file.write_at(&self.encode(), 0)?;
-        file.sync()
-    }
-
     pub fn encode(&self) -> Vec<u8> {
         let mut body = self.hash_seed.to_le_bytes().to_vec();
         body.put_varint(self.next_id.0);
         body.put_varint(self.flushed.0);
         body.put_varint(self.logs.len() as u64);
         self.logs.iter().for_each(|id| body.put_varint(id.0));
-        body.put_u8(self.is_confirmed.into());
+        body.put_u8(self.is_closed.into());
         body.put_varint(self.levels.len() as u64);
         for level in &self.levels {
             body.put_varint(level.len() as u64);
@@ -136,7 +106,7 @@ impl Manifest {
                 next_id: FileId(body.below(FileId::LIMIT)?),
                 flushed: Seq(body.below(Seq::LIMIT)?),
                 logs: body.list(|body| body.below(FileId::LIMIT).map(FileId))?,
-                is_confirmed: body.below(2)? == 1,
+                is_closed: body.below(2)? == 1,
                 levels: body.list(|body| body.list(table))?,
             })
         })?;

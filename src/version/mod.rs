@@ -7,6 +7,7 @@
 mod edit;
 mod locator;
 mod manifest;
+mod manifest_file;
 
 use std::collections::HashMap;
 use std::sync::Arc;

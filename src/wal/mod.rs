@@ -4,6 +4,7 @@
 //! itself. Each record therefore carries its sequence number, which shows a hole, and how much of
 //! history was already durable when it was written, which tells a torn tail from damage.
 
+mod append;
 mod reader;
 mod replay;
 mod writer;
@@ -12,10 +13,13 @@ pub use reader::LogReader;
 pub use replay::{check_holds, replay};
 pub use writer::LogWriter;
 
-use crate::codec::{Decoder, checksum};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::codec::{checksum, salt_for};
 use crate::entry::Seq;
 
-const HEADER_BYTES: usize = 24;
+const HEADER_BYTES: usize = size_of::<Header>();
 
 /// Where a commit stands in history.
 #[derive(Clone, Copy, Debug)]
@@ -26,51 +30,67 @@ pub struct Position {
     pub durable: Seq,
 }
 
+/// What comes before a record's payload, as it lies in the file.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
 struct Header {
-    payload_crc: u32,
-    payload_bytes: u32,
-    position: Position,
+    /// Covers the fields below. It is salted with the record's offset too, so that a value that
+    /// looks like a record cannot pass as one.
+    crc: U32,
+    payload_crc: U32,
+    payload_bytes: U32,
+    /// How far the last durable write lies before `first`.
+    durable_distance: U32,
+    first: U64,
 }
 
 impl Header {
     /// The distance back to the durable write when it is too long to store.
     const NOTHING_DURABLE: u32 = u32::MAX;
 
-    /// Salting with the offset keeps a value that looks like a record from passing as one.
     #[inline]
-    fn checksum(log_salt: u32, offset: u64, header: &[u8; HEADER_BYTES]) -> u32 {
-        checksum(log_salt.wrapping_add(offset as u32), &header[4..])
-    }
-
-    #[inline]
-    fn encode(&self, log_salt: u32, offset: u64) -> [u8; HEADER_BYTES] {
-        let Position { first, durable } = self.position;
+    fn new(log_salt: u32, offset: u64, position: Position, payload: &[u8]) -> Self {
+        let Position { first, durable } = position;
         let distance = u32::try_from(first.0 - durable.0).unwrap_or(Self::NOTHING_DURABLE);
-        let mut header = [0; HEADER_BYTES];
-        header[4..8].copy_from_slice(&self.payload_crc.to_le_bytes());
-        header[8..12].copy_from_slice(&self.payload_bytes.to_le_bytes());
-        header[12..16].copy_from_slice(&distance.to_le_bytes());
-        header[16..].copy_from_slice(&first.0.to_le_bytes());
-        let crc = Self::checksum(log_salt, offset, &header);
-        header[..4].copy_from_slice(&crc.to_le_bytes());
+        let mut header = Self {
+            crc: U32::ZERO,
+            payload_crc: checksum(log_salt, payload).into(),
+            payload_bytes: u32::try_from(payload.len()).expect("a batch is under 4 GiB").into(),
+            durable_distance: distance.into(),
+            first: first.0.into(),
+        };
+        header.crc = header.expected_crc(log_salt, offset).into();
         header
     }
 
+    /// `None` unless this is a sound header for that place in that log.
     #[inline]
-    fn decode(log_salt: u32, offset: u64, header: &[u8; HEADER_BYTES]) -> Option<Self> {
-        let mut fields = Decoder(header);
-        let (crc, payload_crc, payload_bytes) = (fields.u32()?, fields.u32()?, fields.u32()?);
-        let (distance, first) = (fields.u32()?, fields.u64()?);
+    fn position(&self, log_salt: u32, offset: u64) -> Option<Position> {
+        let (distance, first) = (self.durable_distance.get(), self.first.get());
         // The cheap tests come first, because a search for the next record tries every offset.
-        let plausible = payload_bytes > 0 && distance > 0 && (1..Seq::LIMIT).contains(&first);
-        if !plausible || Self::checksum(log_salt, offset, header) != crc {
+        let plausible = self.payload_bytes > 0 && distance > 0 && (1..Seq::LIMIT).contains(&first);
+        if !plausible || self.crc != self.expected_crc(log_salt, offset) {
             return None;
         }
         let durable = match distance {
             Self::NOTHING_DURABLE => 0,
             _ => first.checked_sub(distance.into())?,
         };
-        let position = Position { first: Seq(first), durable: Seq(durable) };
-        Some(Self { payload_crc, payload_bytes, position })
+        Some(Position { first: Seq(first), durable: Seq(durable) })
+    }
+
+    /// The salt of the log in which this would be a sound first header.
+    fn implied_salt(&self) -> u32 {
+        salt_for(self.crc.get(), self.covered_bytes())
+    }
+
+    #[inline]
+    fn expected_crc(&self, log_salt: u32, offset: u64) -> u32 {
+        checksum(log_salt.wrapping_add(offset as u32), self.covered_bytes())
+    }
+
+    #[inline]
+    fn covered_bytes(&self) -> &[u8] {
+        &self.as_bytes()[size_of::<U32>()..]
     }
 }

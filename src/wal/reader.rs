@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use zerocopy::FromBytes;
+
 use super::{HEADER_BYTES, Header, Position};
-use crate::codec::{checksum, salt_for};
+use crate::codec::checksum;
 use crate::entry::WriteBatch;
 use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
@@ -41,8 +43,8 @@ impl LogReader {
     /// Takes the salt from the first record, for when the database's seed is lost. The payload's
     /// checksum then shows whether that record, and so the salt, is sound.
     pub fn infer_salt(&mut self) -> Result<()> {
-        if let Some((crc, fields)) = self.read(0, HEADER_BYTES as u64)?.split_first_chunk() {
-            self.salt = salt_for(u32::from_le_bytes(*crc), fields);
+        if let Some(header) = self.header_at(0)? {
+            self.salt = header.implied_salt();
         }
         Ok(())
     }
@@ -67,18 +69,17 @@ impl LogReader {
     /// Reads the record that follows the last one directly, if it is valid.
     pub fn next_adjacent(&mut self) -> Result<Option<Record>> {
         let (offset, salt, hasher) = (self.offset, self.salt, self.hasher);
-        let header = self.read(offset, HEADER_BYTES as u64)?.first_chunk();
-        let Some(header) = header.and_then(|header| Header::decode(salt, offset, header)) else {
-            return Ok(None);
-        };
-        let payload = self.read(offset + HEADER_BYTES as u64, header.payload_bytes.into())?;
-        if payload.is_empty() || checksum(salt, payload) != header.payload_crc {
+        let Some(header) = self.header_at(offset)? else { return Ok(None) };
+        let Some(position) = header.position(salt, offset) else { return Ok(None) };
+        let payload_bytes = header.payload_bytes.get().into();
+        let payload = self.read(offset + HEADER_BYTES as u64, payload_bytes)?;
+        if payload.is_empty() || header.payload_crc != checksum(salt, payload) {
             return Ok(None);
         }
         let batch = WriteBatch::decode(hasher, payload)
             .ok_or_else(|| Error::corruption(self.path(), offset, "the commit is malformed"))?;
-        self.offset += HEADER_BYTES as u64 + u64::from(header.payload_bytes);
-        Ok(Some(Record { offset, position: header.position, batch }))
+        self.offset += HEADER_BYTES as u64 + payload_bytes;
+        Ok(Some(Record { offset, position, batch }))
     }
 
     /// Reads the next valid record, however much damage lies before it.
@@ -96,6 +97,11 @@ impl LogReader {
     pub fn ends_cleanly(&mut self) -> Result<bool> {
         let rest_bytes = self.size_bytes.saturating_sub(self.offset).min(HEADER_BYTES as u64);
         Ok(self.read(self.offset, rest_bytes)?.iter().all(|&byte| byte == 0))
+    }
+
+    #[inline]
+    fn header_at(&mut self, offset: u64) -> Result<Option<Header>> {
+        Ok(Header::read_from_bytes(self.read(offset, HEADER_BYTES as u64)?).ok())
     }
 
     /// `len` bytes at `offset`, or nothing if the file ends before they do.

@@ -38,7 +38,8 @@ pub fn replay(
 pub fn check_holds(logs: &mut [LogReader], after: Seq, through: Seq) -> Result<()> {
     logs.iter_mut().try_for_each(|log| log.restart_at(0))?;
     let Prefix { last, stops } = follow(logs, after, |_, _| Ok(()))?;
-    if last < through {
+    // A database with no logs has had no commit since it was opened.
+    if last < through && !stops.is_empty() {
         Err(damage(logs, &stops, "a commit is damaged or missing"))
     } else {
         Ok(())

@@ -8,7 +8,7 @@ use chastka::prelude::*;
 use chastka::sim::{Disk, Fault};
 use chastka::{Error, RepairReport, TableInfo};
 
-use crate::support::{DIR, Rows, collect, files, key, noise, tiny};
+use crate::support::{DIR, Rows, collect, files, holds_data, key, noise, tiny};
 
 const SAVED: &str = "/saved";
 const MANIFEST: &str = "/db/chastka.manifest";
@@ -131,8 +131,10 @@ fn without_a_manifest_every_row_is_saved_but_none_is_vouched_for() {
     // The short history never flushes, so no table records the seed that salts its log.
     for (seed, steps) in [(0, 8), (1, 300), (2, 2000), (3, 2000), (4, 6000)] {
         let (disk, expected) = history(seed, steps);
+        let (_, by_spare) = repair_after(&disk, MANIFEST, |_| None);
+        disk.remove("/db/chastka.spare").unwrap();
         let (report, found) = repair_after(&disk, MANIFEST, |_| None);
-        assert!(found == expected, "seed {seed}");
+        assert!(by_spare == expected && found == expected, "seed {seed}");
         assert_eq!(damaged_files(&report), [Path::new(MANIFEST)]);
         let whole = report.suspect_ranges.iter().filter(|r| r.start.is_empty() && r.end.is_none());
         assert_eq!(whole.count(), 2);
@@ -142,7 +144,7 @@ fn without_a_manifest_every_row_is_saved_but_none_is_vouched_for() {
 #[test]
 fn whatever_is_damaged_each_wrong_row_is_reported() {
     let (disk, expected) = history(7, 400);
-    for (path, bytes) in files(&disk) {
+    for (path, bytes) in files(&disk).into_iter().filter(|(path, _)| holds_data(path)) {
         let (report, found) = repair_after(&disk, &path, |_| None);
         assert_honest(&report, &found, &expected);
         assert_eq!(damaged_files(&report)[0], path);

@@ -40,6 +40,11 @@ pub fn collect(rows: impl Iterator<Item = Result<(Slice, Slice)>>) -> Rows {
     rows.map(Result::unwrap).map(|(key, value)| (key.to_vec(), value.to_vec())).collect()
 }
 
+/// Whether a file is the manifest, a table or a log. The others can be lost at no cost.
+pub fn holds_data(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "manifest" || it == "qtable" || it == "qlog")
+}
+
 /// The database's files, with their bytes.
 pub fn files(disk: &Disk) -> BTreeMap<PathBuf, Vec<u8>> {
     let read = |path: PathBuf| (path.clone(), disk.read(path).unwrap());

@@ -65,8 +65,11 @@ fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found == extension)
 }
 
+/// The manifest, tables and logs. No read depends on the other files.
 fn files(disk: &Disk) -> BTreeMap<PathBuf, Vec<u8>> {
-    let paths = disk.list(DIR).unwrap().into_iter();
+    let holds_data =
+        |path: &PathBuf| ["manifest", "qtable", "qlog"].map(|it| has_extension(path, it));
+    let paths = disk.list(DIR).unwrap().into_iter().filter(|path| holds_data(path).contains(&true));
     paths.map(|path| (path.clone(), disk.read(path).unwrap())).collect()
 }
 

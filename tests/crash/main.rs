@@ -6,6 +6,7 @@ mod common;
 mod cuts;
 mod damage;
 mod errors;
+mod full_disk;
 mod power_loss;
 mod real;
 mod syncs;

@@ -39,6 +39,11 @@ fn run(seed: u64, tamper: Tamper) {
     let mut cuts = Cuts::tampered(seeded_driver(seed), Arc::new(tamper));
     cuts.open();
     cuts.perform([Write, Batch, Sync, Write, Flush, Write, Checkpoint, Write, Sync, Write]);
+    // On a full disk, recovery leaves the logs where they are.
+    cuts.driver.disk.set_capacity(0);
+    cuts.kill_and_reopen();
+    cuts.driver.disk.set_capacity(usize::MAX);
+    cuts.perform([Write, Sync]);
     cuts.finish();
 }
 

@@ -19,6 +19,13 @@ impl Remains {
         self.summary.as_ref().map_or(Origin::TOP, |summary| summary.origin)
     }
 
+    /// Of two tables that overlap although neither had anything beneath it, one is a bulk load that
+    /// began before the other was flushed, and so has the lower id, but was committed after it.
+    fn may_be_late_load(&self) -> bool {
+        let is_load = self.summary.as_ref().is_some_and(|it| it.oldest_write == Seq::ZERO);
+        is_load && self.origin() == Origin::FOUNDATION
+    }
+
     pub fn range(&self) -> KeyRange {
         self.summary.as_ref().map_or_else(KeyRange::everything, |summary| summary.range.clone())
     }
@@ -41,13 +48,14 @@ impl Inventory {
         if files.is_empty() {
             return Err(Error::NotFound { path: source.path().to_owned() });
         }
+        files.iter().filter_map(|name| name.id()).for_each(|id| source.skip_ids_past(id));
         match Manifest::read(source) {
             Ok(manifest) => Ok(Self::listed(manifest)),
             Err(error @ Error::NewerFormat { .. }) => Err(error),
             Err(error) => {
                 // Nothing else can show that no file is missing, and none is left over.
                 findings.lose(KeyRange::everything(), error);
-                Self::inferred(source, &files)
+                Self::by_spare(source, &files).map_or_else(|| Self::inferred(source, &files), Ok)
             }
         }
     }
@@ -59,23 +67,32 @@ impl Inventory {
         Self { hash_seed: Some(hash_seed), levels: levels.collect(), logs, flushed: Some(flushed) }
     }
 
-    fn inferred(source: &Directory, files: &[FileName]) -> Result<Self> {
-        let (mut hash_seed, mut tables, mut logs) = (None, Vec::new(), Vec::new());
-        for &name in files {
-            match name {
-                FileName::Log(id) => logs.push(id),
-                FileName::Table(id) => {
-                    let table = match Table::open_unlisted(source, id) {
-                        Err(error @ Error::NewerFormat { .. }) => return Err(error),
-                        table => table.ok(),
-                    };
-                    hash_seed = table.as_ref().map(Table::hash_seed).or(hash_seed);
-                    tables.push(Remains { id, summary: table.map(|t| t.summary().clone()) });
-                }
-                FileName::Manifest | FileName::NextManifest => {}
-            }
-        }
-        tables.sort_by_key(|table| (table.origin(), table.id));
-        Ok(Self { hash_seed, levels: vec![tables], logs, flushed: None })
+    /// `None` unless there is a sound spare manifest, and its tables are here.
+    fn by_spare(source: &Directory, files: &[FileName]) -> Option<Self> {
+        let spare = Manifest::read_spare(source).ok()?;
+        let mut tables = spare.files().filter(|name| matches!(name, FileName::Table(_)));
+        let is_current = tables.all(|name| files.binary_search(&name).is_ok());
+        drop(tables);
+        is_current.then(|| Self { logs: logs_among(files), ..Self::listed(spare) })
     }
+
+    /// Orders the tables by what their footers say, which is right for most histories.
+    fn inferred(source: &Directory, files: &[FileName]) -> Result<Self> {
+        let (mut hash_seed, mut tables) = (None, Vec::new());
+        for &name in files {
+            let FileName::Table(id) = name else { continue };
+            let table = match Table::open_unlisted(source, id) {
+                Err(error @ Error::NewerFormat { .. }) => return Err(error),
+                table => table.ok(),
+            };
+            hash_seed = table.as_ref().map(Table::hash_seed).or(hash_seed);
+            tables.push(Remains { id, summary: table.map(|table| table.summary().clone()) });
+        }
+        tables.sort_by_key(|table| (table.origin(), table.may_be_late_load(), table.id));
+        Ok(Self { hash_seed, levels: vec![tables], logs: logs_among(files), flushed: None })
+    }
+}
+
+fn logs_among(files: &[FileName]) -> Vec<FileId> {
+    files.iter().filter(|name| matches!(name, FileName::Log(_))).filter_map(|it| it.id()).collect()
 }

@@ -33,12 +33,12 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
     options.check()?;
     let source = options.directory(options.path.clone())?;
     // A writer would replace files under us, which would look like damage.
-    source.lock()?;
+    source.lock_without_writing()?;
     let mut findings = Findings::default();
     let inventory = Inventory::take(&source, &mut findings)?;
     let hash_seed = inventory.hash_seed.or(options.hash_seed);
     let hasher = KeyHasher::new(hash_seed.unwrap_or_else(|| RandomState::new().hash_one(())));
-    let staging = Staging::begin(options, target)?;
+    let staging = Staging::begin(options, &source, target)?;
     let factory = options.table_factory(staging.directory.clone(), hasher.seed());
 
     let mut levels = vec![Level::new(); inventory.levels.len()];

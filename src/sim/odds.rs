@@ -6,12 +6,12 @@ use fastrand::Rng;
 
 /// How likely unsynced things are to survive one event. Fair coins alone would hardly ever keep
 /// all of a long write, none of it, or all but one sector, so the odds themselves are drawn.
-pub struct Luck {
+pub struct Odds {
     rng: Rng,
     survivors_in_16: u8,
 }
 
-impl Luck {
+impl Odds {
     pub fn draw(rng: &mut Rng) -> Self {
         const ODDS: [u8; 8] = [0, 0, 2, 8, 8, 14, 15, 16];
         Self { survivors_in_16: ODDS[usize::from(rng.u8(..8))], rng: rng.fork() }

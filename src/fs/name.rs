@@ -1,0 +1,62 @@
+//! The names of a database's files.
+
+use std::ffi::OsStr;
+use std::fmt;
+
+/// Numbers a log or a table. A number that a manifest has named is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(pub u64);
+
+impl FileId {
+    /// Ids read from disk are refused past this, so that counting on from them cannot overflow.
+    pub const LIMIT: u64 = 1 << 62;
+
+    /// A checksum salt that differs from file to file and from database to database.
+    pub fn salt(self, hash_seed: u64) -> u32 {
+        ((self.0 ^ hash_seed).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+    }
+}
+
+/// The names that belong to a database. Any other file in its directory is left alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FileName {
+    Manifest,
+    NextManifest,
+    SpareManifest,
+    Reserve,
+    Log(FileId),
+    Table(FileId),
+}
+
+impl FileName {
+    pub fn id(self) -> Option<FileId> {
+        match self {
+            Self::Log(id) | Self::Table(id) => Some(id),
+            Self::Manifest | Self::NextManifest | Self::SpareManifest | Self::Reserve => None,
+        }
+    }
+
+    pub(super) fn parse(name: &OsStr) -> Option<Self> {
+        let name = name.to_str()?;
+        let number = name.split_once('.')?.0.parse().ok().filter(|&id| id < FileId::LIMIT);
+        let id = FileId(number.unwrap_or(0));
+        let unnumbered = [Self::Manifest, Self::NextManifest, Self::SpareManifest, Self::Reserve];
+        [Self::Table(id), Self::Log(id)]
+            .into_iter()
+            .chain(unnumbered)
+            .find(|candidate| candidate.to_string() == name)
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Manifest => f.write_str("chastka.manifest"),
+            Self::NextManifest => f.write_str("chastka.manifest.next"),
+            Self::SpareManifest => f.write_str("chastka.spare"),
+            Self::Reserve => f.write_str("chastka.reserve"),
+            Self::Log(id) => write!(f, "{:06}.qlog", id.0),
+            Self::Table(id) => write!(f, "{:06}.qtable", id.0),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Reads and replaces the manifest.
+//!
+//! It is always replaced whole, by a rename, so a cut-off manifest cannot pass for an older one.
+//!
+//! Tables cannot say in which order they stand, so a *spare* manifest is kept for repair. Nothing
+//! else reads it, and it is never synced. It is removed before the manifest changes and written
+//! afterwards, so a spare that passes its checksum lists the current tables.
+
+use super::Manifest;
+use crate::error::Result;
+use crate::fs::{Directory, FileName, OpenFile};
+
+impl Manifest {
+    pub fn read(directory: &Directory) -> Result<Self> {
+        let mut manifest = Self::read_from(directory, FileName::Manifest)?;
+        // Release 0.1.0 closed a database with three empty logs, which a copy may have dropped.
+        if manifest.is_closed && !manifest.logs.is_empty() {
+            let found = directory.list()?;
+            // A writer of that release removes a log only after it has replaced the manifest.
+            if manifest == Self::read_from(directory, FileName::Manifest)? {
+                manifest.logs.retain(|&id| found.contains(&FileName::Log(id)));
+                manifest.is_closed = false;
+            }
+        }
+        Ok(manifest)
+    }
+
+    /// The spare's list of logs may be out of date.
+    pub fn read_spare(directory: &Directory) -> Result<Self> {
+        Self::read_from(directory, FileName::SpareManifest)
+    }
+
+    fn read_from(directory: &Directory, name: FileName) -> Result<Self> {
+        let file = directory.open(name)?;
+        let mut bytes = vec![0; file.size_bytes()? as usize];
+        file.read_at(&mut bytes, 0)?;
+        Self::decode(file.path(), &bytes)
+    }
+
+    /// Durably replaces the directory's manifest. The files that it names must have been synced.
+    pub fn write(&mut self, directory: &Directory) -> Result<()> {
+        self.stage(directory)?.install()
+    }
+
+    /// The part of [`Self::write`] that takes space and descriptors. If it fails, the old manifest
+    /// stands, and the caller may try again.
+    pub fn stage<'a>(&mut self, directory: &'a Directory) -> Result<StagedManifest<'a>> {
+        self.next_id = directory.next_id();
+        let bytes = self.encode();
+        directory.remove_if_present(FileName::SpareManifest)?;
+        let file = directory.create_with(FileName::NextManifest, &bytes)?;
+        Ok(StagedManifest { directory, file, bytes, names_new_files: !self.is_closed })
+    }
+}
+
+/// A manifest that lies beside the current one.
+pub struct StagedManifest<'a> {
+    directory: &'a Directory,
+    file: OpenFile,
+    bytes: Vec<u8>,
+    names_new_files: bool,
+}
+
+impl StagedManifest<'_> {
+    pub fn size_bytes(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
+    /// After an error, either manifest may be the one that a later open finds.
+    pub fn install(self) -> Result<()> {
+        let Self { directory, file, bytes, names_new_files } = self;
+        file.sync()?;
+        drop(file);
+        // Names reach the disk in any order, and those that the manifest lists must get there first.
+        if names_new_files {
+            directory.sync()?;
+        }
+        directory.rename(FileName::NextManifest, FileName::Manifest)?;
+        directory.sync()?;
+        if let Err(error) = directory.create_with(FileName::SpareManifest, &bytes) {
+            tracing::debug!(%error, "there is no spare manifest until the next one is written");
+        }
+        Ok(())
+    }
+}

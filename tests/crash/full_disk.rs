@@ -1,0 +1,191 @@
+//! With no free space at all, a database opens and reads, and a removal gives the space back.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use chastka::sim::{Disk, Fault, OperationKind};
+use chastka::{Builder, Database, Durability, Error, Result};
+use parking_lot::Mutex;
+
+use crate::common::action::Action;
+use crate::common::ledger::Loss;
+use crate::common::seeds::{OnFailure, for_each_seed};
+use crate::cuts::{Cuts, seeded_driver};
+
+const KEPT_ROWS: u32 = 5;
+const VALUE_BYTES: usize = 200;
+
+fn builder(disk: &Disk) -> Builder {
+    let builder = Database::builder("/db").simulated(disk).durability(Durability::Buffered);
+    builder.memtable_size(64 << 10).table_size(16 << 10)
+}
+
+fn value(number: u32) -> Vec<u8> {
+    let mut bytes = vec![0; VALUE_BYTES];
+    fastrand::Rng::with_seed(number.into()).fill(&mut bytes);
+    bytes
+}
+
+/// Keys in no particular order, so that tables overlap.
+fn key(number: u32) -> [u8; 4] {
+    number.wrapping_mul(0x9e37_79b9).to_be_bytes()
+}
+
+/// A database with a few rows in `kept`, and `junk_rows` in `junk`, on a disk with no byte free.
+fn full_disk(junk_rows: u32, is_closed: bool) -> Disk {
+    let disk = Disk::new(junk_rows.into());
+    let db = builder(&disk).open().unwrap();
+    for (name, rows) in [("kept", KEPT_ROWS), ("junk", junk_rows)] {
+        let keyspace = db.keyspace(name).unwrap();
+        (0..rows).for_each(|number| keyspace.insert(key(number), value(number)).unwrap());
+    }
+    if is_closed { db.close() } else { db.sync() }.unwrap();
+    refilled(disk.copy_after_kill(0))
+}
+
+fn refilled(disk: Disk) -> Disk {
+    disk.set_capacity(disk.used_bytes());
+    disk
+}
+
+/// Checks that the keyspace's rows are right, and counts them.
+fn rows_in(db: &Database, name: &str) -> u32 {
+    if !db.contains_keyspace(name) {
+        return 0;
+    }
+    let keyspace = db.keyspace(name).unwrap();
+    let count = keyspace.iter().map(Result::unwrap).count() as u32;
+    assert!((0..count).all(|number| keyspace.get(key(number)).unwrap().unwrap() == value(number)));
+    count
+}
+
+#[track_caller]
+fn assert_full(outcome: Result<()>) {
+    let error = outcome.unwrap_err();
+    assert!(matches!(&error, Error::Io { source, .. } if source.kind() == ErrorKind::StorageFull));
+}
+
+fn remove_junk(db: &Database, as_keyspace: bool) -> Result<()> {
+    if as_keyspace { db.delete_keyspace("junk") } else { db.keyspace("junk")?.remove_range(..) }
+}
+
+#[test]
+fn the_orphans_of_a_killed_load_are_removed_before_anything_is_written() {
+    let disk = full_disk(100, false);
+    disk.set_capacity(disk.used_bytes() + (1 << 20));
+    let db = builder(&disk).open().unwrap();
+    let junk = db.keyspace("junk").unwrap();
+    (100..200).for_each(|number| junk.insert(key(number), value(number)).unwrap());
+    disk.intercept(|_, operation| (operation.kind == OperationKind::Remove).then_some(Fault::Kill));
+    let mut load = db.bulk_load();
+    assert_full(
+        (0..).try_for_each(|number: u32| load.insert(&junk, number.to_be_bytes(), value(number))),
+    );
+    drop(load);
+
+    let disk = refilled(disk.copy_after_kill(0));
+    assert!(disk.used_bytes() > 1 << 20);
+    let db = builder(&disk).open().unwrap();
+    assert!(disk.used_bytes() < 100 << 10 && db.stats().memtable_bytes < 1000);
+    db.keyspace("junk").unwrap().insert(key(200), value(200)).unwrap();
+    assert_eq!((rows_in(&db, "kept"), rows_in(&db, "junk")), (KEPT_ROWS, 201));
+}
+
+#[test]
+fn a_removal_frees_a_full_disk_wherever_the_rows_lie() {
+    // The rows are only in a log, in one table, or in a log above many tables.
+    for junk_rows in [150, 300, 3000] {
+        for (is_closed, as_keyspace) in [(false, false), (false, true), (true, false), (true, true)]
+        {
+            let _context =
+                OnFailure(|| format!("with {junk_rows} rows, {is_closed}, {as_keyspace}"));
+            let disk = full_disk(junk_rows, is_closed);
+            // Other uses, however many, neither fail to open nor take the reserve.
+            let files = disk.list("/db").unwrap().len();
+            for _ in 0..5 {
+                let db = builder(&disk).open().unwrap();
+                assert_eq!((rows_in(&db, "kept"), rows_in(&db, "junk")), (KEPT_ROWS, junk_rows));
+                assert_full(db.keyspace("junk").unwrap().insert("more", value(0).repeat(20)));
+                db.verify().unwrap();
+                db.close().unwrap();
+            }
+            assert!(disk.list("/db").unwrap().len() <= files + 3);
+
+            let db = builder(&disk).open().unwrap();
+            remove_junk(&db, as_keyspace).unwrap();
+            assert!(disk.used_bytes() < 12 << 10, "{} bytes are used", disk.used_bytes());
+            db.keyspace("kept").unwrap().insert(key(KEPT_ROWS), value(KEPT_ROWS)).unwrap();
+            db.close().unwrap();
+            let db = builder(&disk).open().unwrap();
+            assert_eq!((rows_in(&db, "kept"), rows_in(&db, "junk")), (KEPT_ROWS + 1, 0));
+            assert!(disk.read("/db/chastka.reserve").is_ok());
+        }
+    }
+}
+
+#[test]
+fn a_removal_on_a_full_disk_is_whole_or_absent_after_a_crash_at_any_step() {
+    for (junk_rows, is_closed) in [(150, false), (700, false), (700, true)] {
+        let disk = full_disk(junk_rows, is_closed);
+        let capacity_bytes = disk.used_bytes();
+        let images = Arc::new(Mutex::new(Vec::new()));
+        let taken = images.clone();
+        disk.intercept(move |disk, operation| {
+            if operation.kind.changes_disk() {
+                let seed = operation.step;
+                taken.lock().extend([disk.copy_after_kill(seed), disk.copy_after_power_loss(seed)]);
+            }
+            None
+        });
+        remove_junk(&builder(&disk).open().unwrap(), true).unwrap();
+        let mut outcomes = [0, 0];
+        for image in images.lock().drain(..) {
+            image.set_capacity(capacity_bytes);
+            let db = builder(&image).open().unwrap();
+            let junk = rows_in(&db, "junk");
+            assert!(rows_in(&db, "kept") == KEPT_ROWS && [0, junk_rows].contains(&junk));
+            outcomes[usize::from(junk == 0)] += 1;
+            remove_junk(&db, true).and_then(|()| db.compact()).unwrap();
+            assert!(image.used_bytes() < 12 << 10);
+        }
+        assert!(outcomes.iter().all(|&count| count > 10), "{outcomes:?}");
+    }
+}
+
+#[test]
+fn a_history_goes_on_above_logs_that_a_full_disk_kept() {
+    use Action::{Batch, BulkLoad, Checkpoint, Flush, Sync, Verify, Write};
+    for_each_seed(0..6, |seed| {
+        let mut cuts = Cuts::new(seeded_driver(seed));
+        cuts.open();
+        for first in [Write, Flush, BulkLoad, Checkpoint, Verify] {
+            cuts.perform([Batch, Write, Write]);
+            cuts.driver.disk.set_capacity(0);
+            cuts.kill_and_reopen();
+            cuts.driver.disk.set_capacity(usize::MAX);
+            cuts.perform([first, Write, Sync, Verify]);
+        }
+        cuts.finish();
+    });
+}
+
+#[test]
+fn pages_that_a_failed_sync_dropped_are_not_built_upon_on_a_full_disk() {
+    for_each_seed(0..40, |seed| {
+        let mut driver = seeded_driver(seed);
+        driver.settings.durability = Durability::Buffered;
+        driver.open(Loss::Unacknowledged).unwrap();
+        (0..5).for_each(|_| driver.perform(Action::Write).unwrap());
+        driver
+            .disk
+            .intercept(|_, it| (it.kind == OperationKind::Sync).then_some(Fault::FailPartway));
+        let _ = driver.perform(Action::Sync);
+        driver.abandon();
+        driver.disk.heal();
+        driver.disk.set_capacity(0);
+        driver.open(Loss::Unsynced).unwrap();
+        driver.disk.lose_power();
+        driver.abandon();
+        driver.open(Loss::Unacknowledged).unwrap();
+    });
+}
