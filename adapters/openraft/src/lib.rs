@@ -31,6 +31,8 @@
 mod blocking;
 mod codec;
 
+mod log_rows;
+
 mod log;
 mod snapshot;
 mod state;
@@ -38,6 +40,6 @@ mod state;
 mod machine;
 
 pub use log::LogStore;
-pub use machine::{Apply, SnapshotBuilder, StateMachine};
+pub use machine::{Apply, Refuse, SnapshotBuilder, StateMachine};
 pub use snapshot::{SnapshotRow, SnapshotRows};
 pub use state::View;

@@ -3,9 +3,9 @@
 //! Raft needs its writes to reach the disk in order. A database gives that by itself: what a crash
 //! leaves is always a prefix of its commits.
 
-use std::io;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
+use std::{io, mem};
 
 use chastka::{Batch, Database, Keyspace, Readable, Writable};
 use openraft::alias::{LogIdOf, VoteOf};
@@ -14,17 +14,19 @@ use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use openraft::{LogIdOptionExt, OptionalSend, RaftTypeConfig};
 
 use crate::blocking::{commit, durably};
-use crate::codec::{decode, decode_or_default, encode};
+use crate::codec::{decode_or_default, encode};
+use crate::log_rows;
 
 const VOTE: &str = "vote";
 const COMMITTED: &str = "committed";
 const PURGED: &str = "purged";
+/// An append is cut into commits of about this size, since a batch has a limit and openraft has none.
+const COMMIT_BYTES: usize = 16 << 20;
 
 /// One node's log and vote, in the keyspaces `raft/log` and `raft/log marks`.
 #[derive(Clone, Debug)]
 pub struct LogStore<C> {
     db: Database,
-    /// By index, big-endian, so that key order is log order.
     entries: Keyspace,
     marks: Keyspace,
     config: PhantomData<C>,
@@ -41,6 +43,19 @@ impl<C: RaftTypeConfig> LogStore<C> {
         durably(self.db.clone(), || Ok(batch.commit()?)).await
     }
 
+    fn batches_of(&self, entries: impl IntoIterator<Item = C::Entry>) -> io::Result<Vec<Batch>> {
+        let (mut batches, mut batch) = (Vec::new(), self.db.batch());
+        for entry in entries {
+            let encoded = encode(&entry)?;
+            if !batch.is_empty() && batch.size_bytes() + encoded.len() > COMMIT_BYTES {
+                batches.push(mem::replace(&mut batch, self.db.batch()));
+            }
+            log_rows::write(&mut batch, &self.entries, entry.index(), &encoded);
+        }
+        batches.push(batch);
+        Ok(batches)
+    }
+
     fn batch_with_mark(&self, name: &str, value: &impl serde::Serialize) -> io::Result<Batch> {
         let mut batch = self.db.batch();
         batch.insert(&self.marks, name, encode(value)?);
@@ -53,17 +68,10 @@ impl<C: RaftTypeConfig> RaftLogReader<C> for LogStore<C> {
         &mut self,
         range: R,
     ) -> io::Result<Vec<C::Entry>> {
-        let key = |index: &u64| index.to_be_bytes();
-        let mut rows =
-            self.entries.cursor((range.start_bound().map(key), range.end_bound().map(key)));
-        let mut entries: Vec<C::Entry> = Vec::new();
-        while let Some(row) = rows.next_row()? {
-            let entry: C::Entry = decode(row.value())?;
-            if let Some(before) = entries.last().filter(|last| last.index() + 1 != entry.index()) {
-                let reason = format!("the log has a hole after entry {}", before.index());
-                return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
-            }
-            entries.push(entry);
+        let entries: Vec<C::Entry> = log_rows::read(self.entries.cursor(log_rows::keys(range)))?;
+        if let Some(pair) = entries.windows(2).find(|pair| pair[0].index() + 1 != pair[1].index()) {
+            let reason = format!("the log has a hole after entry {}", pair[0].index());
+            return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
         }
         Ok(entries)
     }
@@ -84,7 +92,10 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
         let now = self.db.snapshot();
         let purged: Option<LogIdOf<C>> = decode_or_default(now.get(&self.marks, PURGED)?)?;
         let last_log_id = match now.last(&self.entries)? {
-            Some((_, entry)) => Some(decode::<C::Entry>(&entry)?.log_id()),
+            Some((key, _)) => {
+                let rows = now.cursor(&self.entries, log_rows::keys(log_rows::index_in(&key)?..));
+                log_rows::read::<C::Entry>(rows)?.last().map(RaftEntry::log_id)
+            }
             None => purged.clone(),
         };
         Ok(LogState { last_purged_log_id: purged, last_log_id })
@@ -108,11 +119,9 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
     where
         I: IntoIterator<Item = C::Entry> + OptionalSend,
     {
-        let mut batch = self.db.batch();
-        for entry in entries {
-            batch.insert(&self.entries, entry.index().to_be_bytes(), encode(&entry)?);
+        for batch in self.batches_of(entries)? {
+            commit(batch).await?;
         }
-        commit(batch).await?;
         let synced = durably(self.db.clone(), || Ok(()));
         tokio::spawn(async { callback.io_completed(synced.await) });
         Ok(())
@@ -120,13 +129,13 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
 
     async fn truncate_after(&mut self, last_kept: Option<LogIdOf<C>>) -> io::Result<()> {
         let mut batch = self.db.batch();
-        batch.remove_range(&self.entries, last_kept.next_index().to_be_bytes()..);
+        batch.remove_range(&self.entries, log_rows::keys(last_kept.next_index()..));
         self.commit_durably(batch).await
     }
 
     async fn purge(&mut self, last_purged: LogIdOf<C>) -> io::Result<()> {
         let mut batch = self.batch_with_mark(PURGED, &Some(&last_purged))?;
-        batch.remove_range(&self.entries, ..=last_purged.index.to_be_bytes());
+        batch.remove_range(&self.entries, log_rows::keys(..=last_purged.index));
         self.commit_durably(batch).await
     }
 }

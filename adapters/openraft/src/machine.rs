@@ -1,9 +1,9 @@
 //! The state machine: applies entries, and builds and installs Raft snapshots.
 
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{io, iter};
 
-use chastka::{Database, Keyspace, Readable, Snapshot, Transaction};
+use chastka::{Database, Error, Keyspace, Readable, Snapshot, Transaction};
 use futures_util::{Stream, TryStreamExt};
 use openraft::alias::{EntryOf, LogIdOf, ROf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::entry::RaftEntry;
@@ -18,17 +18,25 @@ use crate::state::{State, View};
 ///
 /// It is called for every entry, blank and membership ones too, and sees the writes of all earlier
 /// ones. It must give the same result on every node, so it must not depend on a clock, nor on
-/// whether a row has expired. An error stops the node; refuse a request through its response.
+/// whether a row has expired. Refuse a request through its response, since an error stops the node.
+///
+/// The exception is [`Error::InvalidInput`], as for a key that is too long, whether this function
+/// returns it or the commit meets it. That entry then fails alone, on every node: none of its writes
+/// take effect, and it counts as applied. See [`StateMachine::on_refusal`] for its response.
 pub type Apply<C> = fn(&EntryOf<C>, &mut Transaction, &Keyspace) -> io::Result<ROf<C>>;
+
+/// The response to an entry that the database has refused as invalid.
+pub type Refuse<C> = fn(&EntryOf<C>, &Error) -> ROf<C>;
 
 /// One node's application state, in the keyspaces whose names begin with `raft/state`.
 ///
-/// Rows and the position in the log change in one transaction, which is synced before any response
-/// is sent. Keep a clone to read from.
+/// An entry's rows and the position in the log change in one transaction, which is synced before
+/// the response is sent. Keep a clone to read from.
 #[derive(Clone, Debug)]
 pub struct StateMachine<C: RaftTypeConfig> {
     state: State,
     apply: Apply<C>,
+    refuse: Option<Refuse<C>>,
     /// Raft's current snapshot. It is only a held moment, so a restart forgets it, and openraft
     /// then asks for another.
     current: Arc<Mutex<Option<View<C>>>>,
@@ -37,7 +45,16 @@ pub struct StateMachine<C: RaftTypeConfig> {
 impl<C: RaftTypeConfig> StateMachine<C> {
     /// Opens the state machine of `db`, creating it if need be.
     pub fn open(db: &Database, apply: Apply<C>) -> chastka::Result<Self> {
-        Ok(Self { state: State::open(db)?, apply, current: Arc::default() })
+        Ok(Self { state: State::open(db)?, apply, refuse: None, current: Arc::default() })
+    }
+
+    /// Gives the response to an entry that the database refuses as invalid.
+    ///
+    /// Without this there is no true response to send, so none is. openraft then fails that client's
+    /// write with `Fatal::Stopped`, after a second, though the node goes on.
+    #[must_use]
+    pub fn on_refusal(self, refuse: Refuse<C>) -> Self {
+        Self { refuse: Some(refuse), ..self }
     }
 
     /// What this node has applied so far. For a read that is never stale, first await
@@ -46,20 +63,39 @@ impl<C: RaftTypeConfig> StateMachine<C> {
         self.state.view(self.state.db.snapshot())
     }
 
-    fn apply_all(&self, entries: &[C::Entry]) -> io::Result<Vec<C::R>> {
+    /// Each entry has its own transaction, so that its fate does not depend on which others a node
+    /// happens to apply with it.
+    fn apply_all(&self, entries: &[C::Entry]) -> io::Result<Vec<Option<C::R>>> {
         let View { rows, mut applied, .. } = self.view()?;
-        let mut tx = self.state.db.transaction();
         let mut responses = Vec::with_capacity(entries.len());
         for entry in entries {
-            responses.push((self.apply)(entry, &mut tx, &rows)?);
             applied.last_log_id = Some(entry.log_id());
             if let Some(membership) = entry.get_membership() {
                 applied.last_membership = StoredMembership::new(Some(entry.log_id()), membership);
             }
+            responses.push(match self.commit(&applied, |tx| (self.apply)(entry, tx, &rows)) {
+                Ok(response) => Some(response),
+                Err(error) => {
+                    let Some(refusal) = refusal_in(&error) else { return Err(error) };
+                    self.commit(&applied, |_| Ok(()))?;
+                    self.refuse.map(|refuse| refuse(entry, refusal))
+                }
+            });
         }
-        self.state.mark_applied::<C>(&mut tx, &applied)?;
-        tx.commit()?;
         Ok(responses)
+    }
+
+    /// Commits what `write` writes, with the position in the log.
+    fn commit<T>(
+        &self,
+        applied: &SnapshotMetaOf<C>,
+        write: impl FnOnce(&mut Transaction) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut tx = self.state.db.transaction();
+        let output = write(&mut tx)?;
+        self.state.mark_applied::<C>(&mut tx, applied)?;
+        tx.commit()?;
+        Ok(output)
     }
 
     fn current(&self) -> MutexGuard<'_, Option<View<C>>> {
@@ -92,7 +128,7 @@ impl<C: RaftTypeConfig> RaftStateMachine<C> for StateMachine<C> {
         let (db, machine) = (self.state.db.clone(), self.clone());
         let responses = durably(db, move || machine.apply_all(&entries)).await?;
         for (responder, response) in responders.into_iter().zip(responses) {
-            if let Some(responder) = responder {
+            if let (Some(responder), Some(response)) = (responder, response) {
                 responder.send(response);
             }
         }
@@ -135,6 +171,15 @@ impl<C: RaftTypeConfig> RaftSnapshotBuilder<C> for SnapshotBuilder<C> {
         self.machine.keep_if_newest(view);
         Ok(snapshot)
     }
+}
+
+/// The database's refusal that `error` carries, if it does. Only that is the same on every node.
+fn refusal_in(error: &io::Error) -> Option<&Error> {
+    let outermost = error.get_ref().map(|inner| inner as &dyn std::error::Error);
+    let mut causes = iter::successors(outermost, |cause| cause.source());
+    causes
+        .find_map(|cause| cause.downcast_ref())
+        .filter(|cause| matches!(cause, Error::InvalidInput { .. }))
 }
 
 fn raft_snapshot<C: RaftTypeConfig>(view: &View<C>) -> SnapshotOf<C, SnapshotRows> {

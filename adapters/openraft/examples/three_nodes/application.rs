@@ -8,8 +8,10 @@ use openraft::EntryPayload;
 use openraft::alias::EntryOf;
 use serde::{Deserialize, Serialize};
 
-openraft::declare_raft_types!(pub Map: D = Set, R = (), Node = ());
+openraft::declare_raft_types!(pub Map: D = Set, R = Outcome, Node = ());
 
+/// Why the request was refused, if it was.
+pub type Outcome = Result<(), String>;
 pub type NodeId = u64;
 pub type Raft = openraft::Raft<Map, StateMachine<Map>>;
 
@@ -26,9 +28,13 @@ impl fmt::Display for Set {
     }
 }
 
-pub fn apply(entry: &EntryOf<Map>, tx: &mut Transaction, rows: &Keyspace) -> io::Result<()> {
+pub fn apply(entry: &EntryOf<Map>, tx: &mut Transaction, rows: &Keyspace) -> io::Result<Outcome> {
     if let EntryPayload::Normal(Set { key, value }) = &entry.payload {
         tx.insert(rows, key, value);
     }
-    Ok(())
+    Ok(Ok(()))
+}
+
+pub fn refuse(_: &EntryOf<Map>, reason: &chastka::Error) -> Outcome {
+    Err(reason.to_string())
 }

@@ -38,7 +38,8 @@ impl Node {
             ..Config::default()
         };
         let config = Arc::new(config.validate()?);
-        let (log, machine) = (LogStore::open(&db)?, StateMachine::open(&db, application::apply)?);
+        let log = LogStore::open(&db)?;
+        let machine = StateMachine::open(&db, application::apply)?.on_refusal(application::refuse);
         let raft = Raft::new(id, config, network.clone(), log, machine.clone()).await?;
         network.plug_in(&raft);
         Ok(Self { disk, raft, machine })
@@ -88,8 +89,11 @@ impl Cluster {
         let request = |n| Set { key: format!("key {n}"), value: format!("value {n}") };
         let requests: Vec<Set> = (first..first + count).map(request).collect();
         for together in requests.chunks(CLIENTS) {
-            let send =
-                |set| self.ask(async move |raft| raft.client_write(Set::clone(set)).await.is_ok());
+            let send = |set| {
+                self.ask(async move |raft| {
+                    raft.client_write(Set::clone(set)).await.is_ok_and(|answer| answer.data.is_ok())
+                })
+            };
             try_join_all(together.iter().map(send)).await?;
             self.acknowledged.extend_from_slice(together);
         }

@@ -68,6 +68,16 @@ async fn writes_survive_wherever_the_power_is_cut() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_that_is_too_long_fails_alone() -> Result<()> {
+    let mut cluster = Cluster::form(1).await?;
+    let set =
+        application::Set { key: "k".repeat(chastka::MAX_KEY_BYTES + 1), value: String::new() };
+    let answer = cluster.node(cluster.leader().await?).raft.client_write(set).await?;
+    assert!(answer.data.is_err_and(|reason| reason.contains("past the limit")));
+    cut_every_node(&mut cluster).await
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_check_notices_disks_that_only_pretend_to_sync() -> Result<()> {
     // Unsynced writes may survive by luck, so one seed is not enough.
     for seed in 0..20 {

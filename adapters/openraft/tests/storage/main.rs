@@ -2,5 +2,6 @@
 
 mod fixture;
 mod power_loss;
+mod refusals;
 mod snapshots;
 mod suites;
