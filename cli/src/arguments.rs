@@ -1,11 +1,12 @@
 //! Arguments that several commands share: where the data is, and how bytes are typed.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use chastka::{Builder, Database, Keyspace};
+use chastka::{Builder, Database, Keyspace, PrefixRange};
 use chastka::{MAX_KEY_BYTES, MAX_KEYSPACE_NAME_BYTES, MAX_VALUE_BYTES};
 use clap::{Args, ValueHint};
 
@@ -115,5 +116,36 @@ impl Encoding {
         }
         const_hex::decode(argument.as_bytes())
             .map_err(|error| Status::BadInput.because(format!("{argument:?} is not hex: {error}")))
+    }
+}
+
+/// The keys that meet all the conditions given.
+#[derive(Args)]
+pub struct KeyRange {
+    /// Only keys that begin with this
+    #[arg(long, allow_negative_numbers = true)]
+    prefix: Option<OsString>,
+    /// Only this key and those above it
+    #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
+    from: Option<OsString>,
+    /// Only keys below this one
+    #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
+    to: Option<OsString>,
+}
+
+pub type Bounds = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+
+impl KeyRange {
+    /// A start that rules no key out is `Unbounded`.
+    pub fn bounds(&self, encoding: Encoding) -> Result<Bounds> {
+        let decode = |key: &Option<OsString>| key.as_ref().map(|key| encoding.key(key)).transpose();
+        let prefix = decode(&self.prefix)?.unwrap_or_default();
+        let past_prefix = PrefixRange::new(&prefix).end().map(<[u8]>::to_vec);
+        let end = [decode(&self.to)?, past_prefix].into_iter().flatten().min();
+        let start = decode(&self.from)?.unwrap_or_default().max(prefix);
+        Ok((
+            if start.is_empty() { Bound::Unbounded } else { Bound::Included(start) },
+            end.map_or(Bound::Unbounded, Bound::Excluded),
+        ))
     }
 }

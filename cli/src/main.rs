@@ -21,7 +21,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use crate::commands::{dump, inspect, maintain, repair, row, scan, stats, ycsb};
+use crate::commands::{delete, dump, inspect, maintain, repair, row, scan, stats, ycsb};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,8 +44,10 @@ enum Command {
     Get(row::Get),
     /// Set a key to a value, creating the database and keyspace if need be
     Put(row::Put),
-    /// Remove a key, if it is there
-    Delete(row::Delete),
+    /// Remove a key, or all the keys with a prefix or in a range
+    Delete(delete::Delete),
+    /// Remove a keyspace and all its rows
+    DeleteKeyspace(delete::DeleteKeyspace),
     /// Print rows in key order
     Scan(scan::Scan),
     /// List the keyspaces
@@ -82,6 +84,7 @@ impl Command {
             Self::Get(command) => command.run(),
             Self::Put(command) => command.run(),
             Self::Delete(command) => command.run(),
+            Self::DeleteKeyspace(command) => command.run(),
             Self::Scan(command) => command.run(),
             Self::Keyspaces(command) => command.run(),
             Self::Stats(command) => command.run(),

@@ -6,9 +6,9 @@ use clap::Args;
 use indicatif::ProgressBar;
 
 use crate::arguments::{Location, existing_keyspace};
-use crate::output::Output;
+use crate::output::{Output, print_json};
 use crate::progress::{self, Unit};
-use crate::text::JsonLine;
+use crate::text::{DumpMark, JsonLine};
 
 const ROWS_PER_TICK: u64 = 4096;
 
@@ -16,7 +16,7 @@ const ROWS_PER_TICK: u64 = 4096;
 #[command(after_help = "\
 Examples:
   chastka dump data > backup.jsonl
-  chastka dump data --keyspace users | jq -r .key")]
+  chastka dump data --keyspace users | jq -r '.key // empty'")]
 pub struct Dump {
     #[command(flatten)]
     location: Location,
@@ -38,11 +38,16 @@ impl Dump {
             true => progress::bar("dumping", Unit::Items, None),
             false => ProgressBar::hidden(),
         };
-        let mut rows = 0;
-        for name in self.keyspace.map_or_else(|| db.keyspace_names(), |name| vec![name]) {
-            let mut cursor = moment.cursor(&existing_keyspace(&db, &name)?, ..);
+        let names = self.keyspace.map_or_else(|| db.keyspace_names(), |name| vec![name]);
+        let keyspaces: Vec<_> =
+            names.iter().map(|name| existing_keyspace(&db, name)).collect::<Result<_>>()?;
+        // This is not held back, so that a dump that fails early does not look like an empty file.
+        print_json(&DumpMark::Begin {})?;
+        let (mut rows, mut empty_keyspaces) = (0, 0);
+        for keyspace in keyspaces {
+            let mut cursor = moment.cursor(&keyspace, ..);
             let mut opening = Vec::new();
-            JsonLine::new(&mut opening).text("keyspace", &name);
+            JsonLine::new(&mut opening).text("keyspace", keyspace.name());
             let rows_before = rows;
             while let Some(row) = cursor.next_row()? {
                 output.push(|out| {
@@ -59,8 +64,10 @@ impl Dump {
             }
             if rows == rows_before {
                 output.push(|out| JsonLine::continuing(out, &opening).end())?;
+                empty_keyspaces += 1;
             }
         }
-        output.flush()
+        output.flush()?;
+        print_json(&DumpMark::End { lines: rows + empty_keyspaces })
     }
 }

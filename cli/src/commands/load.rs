@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::arguments::{Location, keyspace_name};
 use crate::input::Input;
-use crate::load::{CheckedInput, Dialect};
+use crate::load::{CheckedInput, Dialect, KeyField};
 use crate::output::Format;
 use crate::text::counted;
 
@@ -20,6 +20,7 @@ Examples:
   chastka load data backup.jsonl
   chastka dump data | chastka load copy
   chastka load data users.jsonl --key id --keyspace users
+  chastka load data mongo-export.json --key '/_id/$oid'
   jq -c '.features[]' quakes.json | chastka load data --key id")]
 pub struct Load {
     #[command(flatten)]
@@ -27,9 +28,10 @@ pub struct Load {
     /// JSON Lines, or - for standard input
     #[arg(default_value = "-")]
     file: PathBuf,
-    /// Take any records: this field of each is its key, and the whole line its value
+    /// Take any records: this field of each is its key, and the whole line its value. A JSON
+    /// Pointer, which starts with /, reaches a nested field
     #[arg(long, value_name = "FIELD")]
-    key: Option<String>,
+    key: Option<KeyField>,
     /// Put every row into this keyspace [default: the one that its line names, or "default"]
     #[arg(short, long, value_name = "NAME", value_parser = keyspace_name)]
     keyspace: Option<String>,

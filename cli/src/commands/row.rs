@@ -1,4 +1,4 @@
-//! `get`, `put` and `delete`.
+//! `get` and `put`.
 
 use std::ffi::OsString;
 use std::io::Read;
@@ -130,24 +130,4 @@ fn read_value(path: &Path) -> Result<Vec<u8>> {
         .with_context(|| format!("cannot read {name}"))?;
     Limit::VALUE.check(&value).map_err(|reason| Status::BadInput.because(reason))?;
     Ok(value)
-}
-
-#[derive(Args)]
-#[command(after_help = "\
-Examples:
-  chastka delete data ada
-  chastka delete data --keyspace users --hex 00ff")]
-pub struct Delete {
-    #[command(flatten)]
-    address: Address,
-}
-
-impl Delete {
-    pub fn run(self) -> Result<()> {
-        let Address { location, key, keyspace, encoding } = self.address;
-        let key = encoding.key(&key)?;
-        let db = location.change()?;
-        keyspace.find_in(&db)?.remove(key)?;
-        Ok(db.close()?)
-    }
 }

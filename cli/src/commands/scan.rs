@@ -1,13 +1,10 @@
 //! `scan`.
 
-use std::ffi::OsString;
-use std::ops::Bound;
-
 use anyhow::Result;
-use chastka::{Cursor, PrefixRange, ReverseCursor, Row};
+use chastka::{Cursor, ReverseCursor, Row};
 use clap::Args;
 
-use crate::arguments::{Encoding, KeyspaceName, Location};
+use crate::arguments::{Encoding, KeyRange, KeyspaceName, Location};
 use crate::output::{Format, Output};
 use crate::text::{JsonLine, push_escaped};
 
@@ -23,15 +20,8 @@ pub struct Scan {
     location: Location,
     #[command(flatten)]
     keyspace: KeyspaceName,
-    /// Only keys that begin with this
-    #[arg(long, allow_negative_numbers = true)]
-    prefix: Option<OsString>,
-    /// Only this key and those above it
-    #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
-    from: Option<OsString>,
-    /// Only keys below this one
-    #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
-    to: Option<OsString>,
+    #[command(flatten)]
+    keys: KeyRange,
     #[command(flatten)]
     encoding: Encoding,
     /// Start at the greatest key
@@ -54,14 +44,7 @@ enum Rows {
 
 impl Scan {
     pub fn run(self) -> Result<()> {
-        let decode =
-            |key: &Option<OsString>| key.as_ref().map(|key| self.encoding.key(key)).transpose();
-        let prefix = decode(&self.prefix)?.unwrap_or_default();
-        let past_prefix = PrefixRange::new(&prefix).end().map(<[u8]>::to_vec);
-        let end = [decode(&self.to)?, past_prefix].into_iter().flatten().min();
-        let start = decode(&self.from)?.unwrap_or_default().max(prefix);
-        let range = (Bound::Included(start), end.map_or(Bound::Unbounded, Bound::Excluded));
-
+        let range = self.keys.bounds(self.encoding)?;
         let keyspace = self.keyspace.find_in(&self.location.read()?)?;
         let mut rows = match self.reverse {
             false => Rows::Up(keyspace.cursor(range)),

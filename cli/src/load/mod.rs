@@ -5,10 +5,13 @@
 //! runs into one bulk load. So input in any order skips the log and the memtable.
 
 mod blocks;
+mod json;
 mod merge;
 mod parse;
+mod record;
 mod sort;
 mod spool;
+mod tally;
 
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, Read};
@@ -22,8 +25,10 @@ use indicatif::ProgressBar;
 
 use self::blocks::{Block, Blocks};
 pub use self::parse::Dialect;
+pub use self::record::KeyField;
 use self::sort::Sorter;
 use self::spool::{Run, Spool};
+use self::tally::Tally;
 use crate::exit::Status;
 use crate::input::Input;
 use crate::progress::{self, Unit};
@@ -32,7 +37,7 @@ use crate::progress::{self, Unit};
 const MOST_WORKERS: usize = 4;
 const ROWS_PER_TICK: u64 = 4096;
 
-/// The rows of an input in which every line was good.
+/// The rows of an input in which every line was good, and every dump whole.
 pub struct CheckedInput {
     runs: BTreeMap<String, Vec<Run>>,
 }
@@ -50,6 +55,7 @@ impl CheckedInput {
             dir,
             blocks: Mutex::new(Blocks::new(bar.wrap_read(input.file))),
             runs: Mutex::default(),
+            tally: Mutex::default(),
         };
         let workers = thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
         let stops: Vec<_> = thread::scope(|scope| {
@@ -57,10 +63,12 @@ impl CheckedInput {
             workers.into_iter().filter_map(|worker| worker.join().expect(NO_PANIC).err()).collect()
         });
         // Blocks are handed out in order and always finished, so this is the first bad line of all.
-        match stops.into_iter().min_by_key(|stop| stop.first_line) {
-            Some(stop) => Err(stop.error),
-            None => Ok(Self { runs: pass.runs.into_inner().expect(NO_PANIC) }),
+        if let Some(stop) = stops.into_iter().min_by_key(|stop| stop.first_line) {
+            return Err(stop.error);
         }
+        let whole = pass.tally.into_inner().expect(NO_PANIC).check();
+        whole.map_err(|reason| Status::BadInput.because(format!("in {}, {reason}", input.name)))?;
+        Ok(Self { runs: pass.runs.into_inner().expect(NO_PANIC) })
     }
 
     pub fn keyspaces(&self) -> u64 {
@@ -104,6 +112,7 @@ struct FirstPass<'a, R> {
     dir: &'a Path,
     blocks: Mutex<Blocks<R>>,
     runs: Mutex<BTreeMap<String, Vec<Run>>>,
+    tally: Mutex<Tally>,
 }
 
 /// Why a worker stopped early, and in which block.
@@ -123,17 +132,19 @@ impl<R: Read> FirstPass<'_, R> {
 
     fn sort_blocks(&self, block: &mut Block) -> Result<()> {
         let (mut sorter, mut spool) = (Sorter::default(), Spool::near(self.dir)?);
+        let mut tally = Tally::default();
         let cannot_read = || format!("cannot read {}", self.name);
         while self.blocks.lock().expect(NO_PANIC).fill(block).with_context(cannot_read)? {
             for (line, number) in block.lines().zip(block.first_line..) {
-                self.dialect.parse(line, &mut sorter).map_err(|reason| {
+                tally.count(self.dialect.parse(line, &mut sorter).map_err(|reason| {
                     Status::BadInput.because(format!("line {number} of {}: {reason}", self.name))
-                })?;
+                })?);
             }
             sorter.drain_into(&mut spool, block.first_line, |keyspace, run| {
                 self.runs.lock().expect(NO_PANIC).entry(keyspace).or_default().push(run);
             })?;
         }
+        self.tally.lock().expect(NO_PANIC).add(&tally);
         Ok(())
     }
 }

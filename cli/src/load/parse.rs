@@ -1,32 +1,39 @@
 //! What one line means.
 
 use std::borrow::Cow;
-use std::fmt::{self, Formatter};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
+use jiff::fmt::temporal::Pieces;
 use serde::Deserialize;
-use serde::de::{self, Deserializer as _, IgnoredAny, MapAccess, Visitor};
-use serde_json::error::Category;
-use serde_json::value::RawValue;
 
 use super::blocks::{MAX_LINE_BYTES, trimmed};
+use super::json::{Text, abridged, describe, reason_of};
+use super::record::KeyField;
 use super::sort::Sorter;
 use super::spool::Row;
 use crate::arguments::{DEFAULT_KEYSPACE, Limit};
-use crate::text::is_plain;
+use crate::text::{DumpMark, is_plain};
+
+/// What a line turned out to be.
+pub enum Line {
+    Blank,
+    /// A row, or the name of a keyspace.
+    Data,
+    Mark(DumpMark),
+}
 
 /// How lines become rows.
 pub struct Dialect {
     /// The field that is each record's key. Without it, the lines are those of a dump.
-    pub key_field: Option<String>,
+    pub key_field: Option<KeyField>,
     /// Overrides the keyspace that a line names.
     pub keyspace: Option<String>,
 }
 
 impl Dialect {
     /// Adds what `line` holds to `sorter`, or says what is wrong with it.
-    pub fn parse(&self, line: &[u8], sorter: &mut Sorter) -> Result<(), String> {
+    pub fn parse(&self, line: &[u8], sorter: &mut Sorter) -> Result<Line, String> {
         if line.len() > MAX_LINE_BYTES {
             return Err(format!("it is past the limit of {MAX_LINE_BYTES} bytes"));
         }
@@ -37,28 +44,39 @@ impl Dialect {
             return self.add(sorter, Some(keyspace), Some(row));
         }
         let line = match (line.first(), str::from_utf8(line)) {
-            (None, _) => return Ok(()),
+            (None, _) => return Ok(Line::Blank),
             (Some(b'{'), Ok(line)) => line,
             (Some(b'['), _) => {
                 return Err("it starts an array, but each line must be one object; `jq -c '.[]'` converts it".into());
             }
             (_, Ok(_)) => return Err("it is not a JSON object".into()),
+            (_, Err(error)) if error.error_len().is_none() && line[0] == b'{' => {
+                return Err("it ends within a character: the input is cut short".into());
+            }
             (_, Err(_)) => return Err("it is not UTF-8 text; save the file as UTF-8".into()),
         };
-        match &self.key_field {
-            Some(field) => {
-                let key = key_of_record(line, field)?;
-                self.add(
-                    sorter,
-                    None,
-                    Some(Row { key: key.as_bytes(), value: line.as_bytes(), expires_at: None }),
-                )
-            }
+        let added = match &self.key_field {
+            Some(field) => field.key_of(line).and_then(|key| {
+                let row = Row { key: key.as_bytes(), value: line.as_bytes(), expires_at: None };
+                self.add(sorter, None, Some(row))
+            }),
             None => self.parse_dump_line(line, sorter),
-        }
+        };
+        // Marks are rare, so they are looked for last.
+        added.or_else(|reason| match serde_json::from_str(line) {
+            Ok(mark) => Ok(Line::Mark(mark)),
+            Err(error)
+                if error.is_data()
+                    && self.key_field.is_none()
+                    && line.starts_with(r#"{"dump":"#) =>
+            {
+                Err(format!("it is not a dump's mark: {}", reason_of(&error)))
+            }
+            Err(_) => Err(reason),
+        })
     }
 
-    fn parse_dump_line(&self, line: &str, sorter: &mut Sorter) -> Result<(), String> {
+    fn parse_dump_line(&self, line: &str, sorter: &mut Sorter) -> Result<Line, String> {
         const RECORDS: &str = "; for records that are not a dump, give --key FIELD";
         let line: DumpLine =
             serde_json::from_str(line).map_err(|error| describe(line, &error, RECORDS))?;
@@ -84,7 +102,7 @@ impl Dialect {
         sorter: &mut Sorter,
         keyspace: Option<&str>,
         row: Option<Row<'_>>,
-    ) -> Result<(), String> {
+    ) -> Result<Line, String> {
         let keyspace = self.keyspace.as_deref().or(keyspace).unwrap_or(DEFAULT_KEYSPACE);
         Limit::KEYSPACE_NAME.check(keyspace.as_bytes())?;
         if let Some(row) = &row {
@@ -92,7 +110,7 @@ impl Dialect {
             Limit::VALUE.check(row.value)?;
         }
         sorter.add(keyspace, row);
-        Ok(())
+        Ok(Line::Data)
     }
 }
 
@@ -110,11 +128,6 @@ fn plain_dump_line(line: &[u8]) -> Option<(&str, Row<'_>)> {
     let is_whole = rest == br#""}"# && is_plain(line, [b'\\']);
     is_whole.then_some((str::from_utf8(keyspace).ok()?, Row { key, value, expires_at: None }))
 }
-
-/// A string that borrows from its line, unless it has escapes.
-#[derive(Deserialize)]
-#[serde(transparent)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'a"))]
@@ -143,81 +156,21 @@ fn bytes_of<'a>(
     }
 }
 
+/// This goes by way of the date and time, because a `Timestamp` ends a day before the year 9999 does.
 fn expiry_of(text: &str) -> Result<SystemTime, String> {
-    text.parse::<Timestamp>().and_then(SystemTime::try_from).map_err(|error| {
-        let error = abridged(&error.to_string());
-        format!("`expires_at` is not a time with its offset, such as 2030-01-31T12:00:00Z: {error}")
-    })
-}
-
-/// A string's text, or a number as it is written. The rest of the record is checked and skipped.
-fn key_of_record<'a>(line: &'a str, field: &str) -> Result<Cow<'a, str>, String> {
-    let mut parser = serde_json::Deserializer::from_str(line);
-    let found =
-        parser.deserialize_map(FindField(field)).and_then(|found| parser.end().map(|()| found));
-    let Some(json) = found.map_err(|error| describe(line, &error, ""))?.map(RawValue::get) else {
-        return Err(format!("it has no field {field:?}"));
+    let not_a_time = |reason: &str| {
+        format!(
+            "`expires_at` is not a time with its offset, such as 2030-01-31T12:00:00Z: {reason}"
+        )
     };
-    match json.as_bytes().first() {
-        Some(b'-' | b'0'..=b'9') => Ok(json.into()),
-        Some(b'"') => match serde_json::from_str(json) {
-            Ok(Text(text)) => Ok(text),
-            Err(error) => Err(format!("field {field:?} is not text: {}", reason_of(&error))),
-        },
-        _ => Err(format!("field {field:?} must be a string or a number, not {}", abridged(json))),
-    }
-}
-
-struct FindField<'a>(&'a str);
-
-impl<'de> Visitor<'de> for FindField<'_> {
-    type Value = Option<&'de RawValue>;
-
-    fn expecting(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
-        let mut found = None;
-        while let Some(Text(name)) = members.next_key()? {
-            if name != self.0 {
-                members.next_value::<IgnoredAny>()?;
-            } else if found.replace(members.next_value()?).is_some() {
-                return Err(de::Error::custom(format!("it has field {name:?} twice")));
-            }
-        }
-        Ok(found)
-    }
-}
-
-/// `wrong_shape` is the advice for good JSON that holds the wrong things.
-fn describe(line: &str, error: &serde_json::Error, wrong_shape: &str) -> String {
-    const NEAR_BYTES: usize = 12;
-    match error.classify() {
-        Category::Eof => {
-            "the object does not end on this line; `jq -c .` puts each on one line".into()
-        }
-        Category::Data => format!("{}{wrong_shape}", reason_of(error)),
-        _ => {
-            let at = error.column();
-            let near = line.floor_char_boundary(at.saturating_sub(NEAR_BYTES))
-                ..line.floor_char_boundary(at + NEAR_BYTES);
-            format!("{} near `{}`", reason_of(error), &line[near])
-        }
-    }
-}
-
-/// The message without its position, whose line number is always 1.
-fn reason_of(error: &serde_json::Error) -> String {
-    let message = error.to_string();
-    abridged(message.rsplit_once(" at line ").map_or(&message, |(reason, _)| reason))
-}
-
-/// Messages quote the input, which may be huge.
-fn abridged(text: &str) -> String {
-    const SHOWN_BYTES: usize = 200;
-    let shown = &text[..text.floor_char_boundary(SHOWN_BYTES)];
-    format!("{shown}{}", if shown.len() < text.len() { "…" } else { "" })
+    let pieces = Pieces::parse(text).map_err(|error| not_a_time(&abridged(&error.to_string())))?;
+    let (Some(time), Some(offset)) = (pieces.time(), pieces.to_numeric_offset()) else {
+        return Err(not_a_time("it has no offset"));
+    };
+    let epoch = offset.to_datetime(Timestamp::UNIX_EPOCH);
+    let since_epoch = pieces.date().to_datetime(time).duration_since(epoch);
+    // A row that expired before 1970 is just as gone.
+    Ok(UNIX_EPOCH + since_epoch.try_into().unwrap_or(Duration::ZERO))
 }
 
 #[cfg(test)]

@@ -50,7 +50,8 @@ fn a_dump_loses_nothing() {
     sandbox.run_on("load copy", &dump);
     assert!(sandbox.contents("copy") == sandbox.contents("db"));
     assert!(sandbox.run("dump copy") == dump);
-    assert_eq!(sandbox.run("dump db -k empty"), "{\"keyspace\":\"empty\"}\n");
+    let lines = [r#"{"dump":"begin"}"#, r#"{"keyspace":"empty"}"#, r#"{"dump":"end","lines":1}"#];
+    assert_eq!(sandbox.run("dump db -k empty"), lines.join("\n") + "\n");
 
     sandbox.run_on("load renamed - -k horse", sandbox.run("dump db -k zebra"));
     assert!(sandbox.contents("renamed")["horse"] == sandbox.contents("db")["zebra"]);
@@ -70,6 +71,26 @@ fn records_are_stored_whole_under_their_field() {
     assert_eq!(report, json!({"rows": 3, "keyspaces": 1, "repeated_keys": 1}));
     for (key, line) in [("é", 0), ("12345678901234567890123", 1), ("twice", 3)] {
         assert_eq!(sandbox.run(&format!("get db {key} -k users --raw")), records[line]);
+    }
+}
+
+#[test]
+fn a_pointer_reaches_a_nested_key() {
+    let sandbox = Sandbox::new();
+    let record =
+        r#"{"_id": {"$oid": "5f1d"}, "a/b": {"~1": [0, {"": 1.50}]}, "a.b": "flat", "n": 7}"#;
+    sandbox.write("in", record);
+    for (field, key) in
+        [("/_id/$oid", "5f1d"), ("/a~1b/~01/1/", "1.50"), ("a.b", "flat"), ("/n", "7")]
+    {
+        sandbox.run(&format!("load db in --key {field}"));
+        assert_eq!(sandbox.run(&format!("get db {key} --raw")), record);
+    }
+    for absent in ["/_id/oid", "/n/0", "/a~1b/~01/2", "/a~1b/~01/00", "/a~1b/~01/-"] {
+        sandbox.fails(&format!("load db in --key {absent}"), 2, "no field");
+    }
+    for near_miss in ["_id", "_id.$oid", "/a~b"] {
+        sandbox.fails(&format!("load db in --key {near_miss}"), 2, "JSON Pointer");
     }
 }
 
@@ -97,6 +118,18 @@ fn an_expiry_may_have_any_offset_and_may_have_passed() {
     assert_eq!(sandbox.json("get db a")["expires_at"], "2400-01-31T12:00:00.5Z");
     sandbox.run_on("load db", row("1960-01-01T00:00:00Z"));
     sandbox.fails("get db a", 1, "no key");
+    for never in
+        ["2555-01-01T00:00:00Z", "9999-12-31T23:59:59Z", "9999-12-31T23:59:59.999999999-23:59"]
+    {
+        sandbox.run_on("load db", row(never));
+        assert_eq!(sandbox.json("get db a"), json!({"key": "a", "value": "1"}));
+    }
+    sandbox.run_on("load db", row("0000-01-01T00:00:00+23:59"));
+    sandbox.fails("get db a", 1, "no key");
+    for vague in ["2400-01-31", "2400-01-31T12:00:00", "9999-12-31T23:59:59"] {
+        sandbox.write("in", row(vague));
+        sandbox.fails("load db in", 2, "no offset");
+    }
 }
 
 #[test]
@@ -106,13 +139,15 @@ fn a_bad_line_is_named_and_nothing_is_changed() {
     let before = sandbox.files("db");
     let long_key = format!(r#"{{"key":"{}","value":""}}"#, "k".repeat(65_536));
     let long_name = format!(r#"{{"keyspace":"{}"}}"#, "n".repeat(256));
-    let cases: [(&[u8], &str, &str); 19] = [
+    let cases: [(&[u8], &str, &str); 21] = [
         (b"key,value", "", "not a JSON object"),
         (br#"["a","b"]"#, "", "array"),
         (b"\xff\xfe{\0", "", "UTF-8"),
         (b"{\"key\":\"\xe9\",\"value\":\"\"}", "", "UTF-8"),
         (br#"{"key":"b","#, "", "does not end"),
         (br#"{"key":"b","value":""}{}"#, "", "trailing"),
+        (b"{\"key\":1}\r{\"key\":2}", " --key key", "CR alone"),
+        (br#"{"dump":"end","lines":"3"}"#, "", "not a dump's mark"),
         (br#"{"key":"b"}"#, "", "no `value`"),
         (b"{}", "", "no `key`"),
         (br#"{"id":1}"#, "", "--key"),

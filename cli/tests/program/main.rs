@@ -1,8 +1,10 @@
 //! The `chastka` program, as a user runs it.
 
+mod deletes;
 mod dump_and_load;
 mod looking;
 mod maintenance;
 mod manners;
 mod rows;
 mod sandbox;
+mod whole_dumps;

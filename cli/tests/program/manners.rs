@@ -26,7 +26,15 @@ fn readers_work_beside_a_writer_and_writers_are_refused() {
         assert_ne!(sandbox.run(command), "");
     }
     assert_eq!(sandbox.run("get db k"), "only in the log\n");
-    for command in ["put db k v", "delete db k", "compact db", "load db", "repair db copy"] {
+    for command in [
+        "put db k v",
+        "delete db k",
+        "delete db --all",
+        "delete-keyspace db default",
+        "compact db",
+        "load db",
+        "repair db copy",
+    ] {
         sandbox.fails(command, 4, "already open");
     }
     assert!(sandbox.files("db") == before);
@@ -38,6 +46,8 @@ fn a_mistyped_path_or_keyspace_creates_nothing() {
     let commands = || {
         READERS.into_iter().chain([
             "delete db k",
+            "delete db --prefix k",
+            "delete-keyspace db default",
             "compact db",
             "checkpoint db copy",
             "repair db copy",
@@ -50,7 +60,15 @@ fn a_mistyped_path_or_keyspace_creates_nothing() {
     assert!(sandbox.files("db").is_empty());
 
     sandbox.run("put db k v -k users");
-    for command in ["get db k", "scan db", "delete db k", "inspect db k", "dump db -k user"] {
+    for command in [
+        "get db k",
+        "scan db",
+        "delete db k",
+        "inspect db k",
+        "dump db -k user",
+        "delete db --all",
+        "delete-keyspace db user",
+    ] {
         sandbox.fails(command, 3, "the database has \"users\"");
     }
     assert_eq!(sandbox.run("keyspaces db"), "users\n");
