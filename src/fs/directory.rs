@@ -57,6 +57,11 @@ impl Directory {
         self.handle.fs.is_simulated()
     }
 
+    /// See [`Dir::working_room_bytes`].
+    pub fn working_room_bytes(&self) -> Result<u64> {
+        Ok(self.handle.dir().context("open", self.path())?.working_room_bytes())
+    }
+
     /// See [`FileSystem::random`].
     pub fn random(&self) -> u64 {
         self.handle.fs.random()

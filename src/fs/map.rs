@@ -46,7 +46,8 @@ impl MemoryMap {
     ) -> Option<Self> {
         let len = usize::try_from(size_bytes).ok().filter(|&len| len > 0)?;
         let address_space = AddressSpace::reserve(size_bytes)?;
-        sigbus::is_handler_in_place().then_some(())?;
+        // This thread may not be the one that uses the map, but its answer is brought up to date.
+        (sigbus::check_thread() || sigbus::is_handler_in_place()).then_some(())?;
         let raw = map(MmapOptions::new().len(len)).ok()?;
         // SAFETY: the region lives as long as the map, and this type makes no reference into that.
         let region = unsafe { Region::new(raw.as_ptr(), raw.len(), is_writable) };

@@ -98,6 +98,8 @@ pub trait Dir: Any + Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     /// What `name` leads to now. The name `.` leads to the directory itself.
     fn inode_of(&self, name: &str) -> io::Result<Inode>;
+    /// The free space without which a few small files may not fit.
+    fn working_room_bytes(&self) -> u64;
     /// Lets in nobody but its owner and those whom `model` lets in.
     fn copy_permissions(&self, model: &dyn Dir) -> io::Result<()>;
 }

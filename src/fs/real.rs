@@ -131,6 +131,14 @@ impl Dir for RealDir {
         Ok(Inode(rustix::fs::statat(&self.0, name, AtFlags::empty())?.st_ino))
     }
 
+    fn working_room_bytes(&self) -> u64 {
+        const BLOCKS: u64 = 16;
+        // XFS creates no file unless a whole new cluster of inodes, and its indexes, would fit.
+        const XFS_BLOCKS: u64 = 128;
+        let blocks = if kind_of(&self.0) == Some(XFS) { XFS_BLOCKS } else { BLOCKS };
+        blocks * rustix::param::page_size() as u64
+    }
+
     fn copy_permissions(&self, model: &dyn Dir) -> io::Result<()> {
         const OWNER_BITS: u32 = 0o700;
         const GROUP_BITS: u32 = 0o070;
@@ -215,7 +223,8 @@ impl File for RealFile {
     }
 
     fn map_to_write(&self, range: Range<u64>) -> Option<Box<dyn WriteMap>> {
-        overwrites_in_place(&self.file).then_some(())?;
+        // These overwrite in place. The others may need new space for each store.
+        matches!(kind_of(&self.file)?, EXT4 | XFS | TMPFS).then_some(())?;
         Some(Box::new(WritableMemoryMap::new(&self.file, range)?))
     }
 
@@ -269,13 +278,13 @@ impl File for RealFile {
     }
 }
 
-/// Whether bytes that have been written hold the space for whatever is stored over them.
-fn overwrites_in_place(file: &fs::File) -> bool {
-    const EXT4: u32 = 0xef53;
-    const XFS: u32 = 0x5846_5342;
-    const TMPFS: u32 = 0x0102_1994;
-    cfg!(target_os = "linux")
-        && rustix::fs::fstatfs(file).is_ok_and(|it| matches!(it.f_type as u32, EXT4 | XFS | TMPFS))
+const EXT4: u32 = 0xef53;
+const XFS: u32 = 0x5846_5342;
+const TMPFS: u32 = 0x0102_1994;
+
+/// Linux's number for the kind of file system that a file is on.
+fn kind_of(file: &fs::File) -> Option<u32> {
+    cfg!(target_os = "linux").then(|| Some(rustix::fs::fstatfs(file).ok()?.f_type as u32))?
 }
 
 /// A count that grows whenever this thread reads from a disk, or asks one to read ahead.

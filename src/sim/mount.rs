@@ -206,6 +206,10 @@ impl Dir for OpenDir {
         if name == "." { Ok(directory.inode) } else { Ok(directory.get(name.as_ref())?.inode()) }
     }
 
+    fn working_room_bytes(&self) -> u64 {
+        4 << 10
+    }
+
     /// The simulated disk has one user.
     fn copy_permissions(&self, _model: &dyn Dir) -> io::Result<()> {
         Ok(())

@@ -8,9 +8,6 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::fs::{Directory, FileName};
 
-/// Enough for new logs, a record in one, and a table of range deletes.
-const MIN_BYTES: u64 = 64 << 10;
-const MIN_SIMULATED_BYTES: u64 = 4 << 10;
 /// The next manifest and its spare must fit, with room to grow.
 const MANIFESTS: u64 = 4;
 /// One part in this many of the tables is set aside for rewriting those that a removal cuts through.
@@ -26,7 +23,6 @@ pub struct Footprint {
 
 pub struct Reserve {
     directory: Arc<Directory>,
-    min_bytes: u64,
     /// `None` until the file has been looked at.
     size_bytes: Option<u64>,
     is_spent: bool,
@@ -34,8 +30,7 @@ pub struct Reserve {
 
 impl Reserve {
     pub fn new(directory: Arc<Directory>) -> Self {
-        let min_bytes = if directory.is_simulated() { MIN_SIMULATED_BYTES } else { MIN_BYTES };
-        Self { directory, min_bytes, size_bytes: None, is_spent: false }
+        Self { directory, size_bytes: None, is_spent: false }
     }
 
     /// Gives the space back to the file system, until [`Self::restore`].
@@ -47,15 +42,17 @@ impl Reserve {
     /// Puts the reserve in place. It fails only if there is no room for the smallest.
     pub fn restore(&mut self, footprint: Footprint) -> Result<()> {
         self.is_spent = false;
+        // Enough for new logs, a record in one, and a table of range deletes.
+        let min_bytes = self.directory.working_room_bytes()?;
         let share_bytes = (footprint.table_bytes / TABLE_SHARE).min(MAX_TABLE_SHARE_BYTES);
-        let wanted_bytes = share_bytes.max(self.min_bytes + MANIFESTS * footprint.manifest_bytes);
+        let wanted_bytes = share_bytes.max(min_bytes + MANIFESTS * footprint.manifest_bytes);
         let size_bytes = self.size_bytes.take().unwrap_or_else(|| self.size_on_disk());
         // The margin keeps it from being written anew at every change of the tables.
-        if (self.min_bytes.max(wanted_bytes / 2)..=2 * wanted_bytes).contains(&size_bytes) {
+        if (min_bytes.max(wanted_bytes / 2)..=2 * wanted_bytes).contains(&size_bytes) {
             self.size_bytes = Some(size_bytes);
             return Ok(());
         }
-        let earlier_bytes = size_bytes.clamp(self.min_bytes, wanted_bytes);
+        let earlier_bytes = size_bytes.clamp(min_bytes, wanted_bytes);
         self.write(wanted_bytes).or_else(|_| self.write(earlier_bytes))
     }
 
@@ -71,8 +68,12 @@ impl Reserve {
     /// Whether a removal fits without the reserve. Only a write can tell, since free space may be
     /// subject to quotas. The caller must not be writing a manifest.
     pub fn is_needless(&self) -> bool {
-        let probe = self.directory.create_with(FileName::NextManifest, &noise(self.min_bytes));
-        probe.map(drop).and_then(|()| self.directory.remove(FileName::NextManifest)).is_ok()
+        let probe = || {
+            let bytes = noise(self.directory.working_room_bytes()?);
+            self.directory.create_with(FileName::NextManifest, &bytes)?;
+            self.directory.remove(FileName::NextManifest)
+        };
+        probe().is_ok()
     }
 
     fn size_on_disk(&self) -> u64 {

@@ -1,10 +1,8 @@
 //! What takes a second process: the lock, a reader beside a writer, and a limit on descriptors.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
 
@@ -12,39 +10,7 @@ use chastka::prelude::*;
 use chastka::{Builder, Error};
 
 use crate::support::*;
-
-const DIR_VARIABLE: &str = "CHASTKA_TEST_CHILD_DIR";
-
-/// The directory to work in, if this process is a child.
-fn child_dir() -> Option<PathBuf> {
-    std::env::var_os(DIR_VARIABLE).map(PathBuf::from)
-}
-
-/// The running test again, as a child with at most 256 descriptors. It is killed when dropped.
-struct Twin(Child);
-
-impl Twin {
-    fn start(dir: &Path) -> Self {
-        let mut command = Command::new("sh");
-        command.args([
-            "-c",
-            r#"ulimit -n 256 && exec "$0" --exact "$1" --nocapture --include-ignored"#,
-        ]);
-        command.arg(std::env::current_exe().unwrap()).arg(thread::current().name().unwrap());
-        Self(command.env(DIR_VARIABLE, dir).stdout(Stdio::piped()).spawn().unwrap())
-    }
-
-    fn wait_for_word(&mut self, word: &str) {
-        let mut lines = BufReader::new(self.0.stdout.as_mut().unwrap()).lines();
-        assert!(lines.any(|line| line.unwrap().ends_with(word)), "the child failed");
-    }
-}
-
-impl Drop for Twin {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
-}
+use crate::twin::{Twin, child_dir};
 
 #[test]
 fn a_second_writer_is_refused_by_name_until_the_owner_dies() {
@@ -105,9 +71,9 @@ fn a_reader_beside_a_live_writer_sees_one_moment() {
     assert_eq!(last_commit(&early), first);
 }
 
-/// The writers print nothing and sync seldom, so nearly all of their commits come in bursts.
+/// The writers print nothing and sync seldom, so nearly all of their commits go through a map.
 #[test]
-fn bursts_are_seen_by_readers_and_copies_and_outlive_a_kill() {
+fn mapped_appends_are_seen_by_readers_and_copies_and_outlive_a_kill() {
     const WRITERS: usize = 3;
     let row_key = |writer: usize, commit: u64| format!("{writer}/{commit:09}");
     let value =
