@@ -4,8 +4,22 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 
-/// The format version that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+/// A version of the format on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Written by release 0.1.0. It is only read.
+    V1 = 1,
+    V2 = 2,
+}
+
+impl Format {
+    /// What this release writes.
+    pub const CURRENT: Self = Self::V2;
+
+    pub fn from_number(number: u64) -> Option<Self> {
+        [Self::V1, Self::V2].into_iter().find(|&format| format as u64 == number)
+    }
+}
 
 /// CRC-32 of `bytes`. The `salt` says where they belong, so that misplaced bytes fail too.
 #[inline]
@@ -112,6 +126,10 @@ impl<'a> Decoder<'a> {
 
     #[inline]
     pub fn varint(&mut self) -> Option<u64> {
+        if let [byte @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Some(u64::from(*byte));
+        }
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.u8()?;
@@ -155,26 +173,33 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    const TRAILER_BYTES: usize = 24;
+    pub const TRAILER_BYTES: usize = 24;
 
     pub fn seal(&self, mut body: Vec<u8>) -> Vec<u8> {
         body.put(&(body.len() as u64).to_le_bytes());
-        body.put(&FORMAT_VERSION.to_le_bytes());
+        body.put(&(Format::CURRENT as u32).to_le_bytes());
         body.put(&self.magic);
         body.put(&checksum(0, &body).to_le_bytes());
         body
     }
 
-    /// Checks the envelope at the end of `file`, and decodes all of its body.
+    /// The size of the envelope that ends in `trailer`, by its unchecked length field.
+    pub fn claimed_bytes(trailer: &[u8]) -> u64 {
+        Decoder(trailer).u64().unwrap_or(0).saturating_add(Self::TRAILER_BYTES as u64)
+    }
+
+    /// Checks the envelope at the end of a file, and decodes all of its body. `tail` is the file
+    /// from `tail_at` on.
     pub fn open<T>(
         &self,
         path: &Path,
-        file: &[u8],
-        decode: impl FnOnce(&mut Decoder) -> Option<T>,
+        tail: &[u8],
+        tail_at: u64,
+        decode: impl FnOnce(&mut Decoder, Format) -> Option<T>,
     ) -> Result<T> {
-        let trailer_at = file.len().saturating_sub(Self::TRAILER_BYTES);
-        let damaged = |offset: usize, reason| Error::corruption(path, offset as u64, reason);
-        let mut trailer = Decoder(&file[trailer_at..]);
+        let trailer_at = tail.len().saturating_sub(Self::TRAILER_BYTES);
+        let damaged = |at: usize, reason| Error::corruption(path, tail_at + at as u64, reason);
+        let mut trailer = Decoder(&tail[trailer_at..]);
         let (Some(body_bytes), Some(version), Some(magic), Some(crc)) =
             (trailer.u64(), trailer.u32(), trailer.take(8), trailer.u32())
         else {
@@ -184,15 +209,18 @@ impl Envelope {
             return Err(damaged(trailer_at, "the file does not end as it should"));
         }
         let body_at = trailer_at - body_bytes as usize;
-        if checksum(0, &file[body_at..file.len() - 4]) != crc {
+        if checksum(0, &tail[body_at..tail.len() - 4]) != crc {
             return Err(damaged(body_at, "the metadata fails its checksum"));
         }
-        if version > FORMAT_VERSION {
-            let path = path.to_owned();
-            return Err(Error::NewerFormat { path, found: version, supported: FORMAT_VERSION });
+        let supported = Format::CURRENT as u32;
+        if version > supported {
+            return Err(Error::NewerFormat { path: path.to_owned(), found: version, supported });
         }
-        let mut body = Decoder(&file[body_at..trailer_at]);
-        let decoded = decode(&mut body).filter(|_| body.is_empty());
-        decoded.ok_or_else(|| damaged(body_at, "the metadata is malformed"))
+        let mut body = Decoder(&tail[body_at..trailer_at]);
+        let decoded =
+            Format::from_number(version.into()).and_then(|format| decode(&mut body, format));
+        decoded
+            .filter(|_| body.is_empty())
+            .ok_or_else(|| damaged(body_at, "the metadata is malformed"))
     }
 }

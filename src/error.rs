@@ -76,6 +76,15 @@ pub enum Error {
         supported: u32,
     },
 
+    /// A table is compressed in a way that this build of the library leaves out. It is not damaged.
+    #[error("{path:?} can be read only with chastka's cargo feature `{feature}`")]
+    MissingFeature {
+        /// The table.
+        path: PathBuf,
+        /// The feature to turn on.
+        feature: &'static str,
+    },
+
     /// The database was opened read-only.
     #[error("the database is open read-only")]
     ReadOnly,
@@ -181,6 +190,7 @@ impl From<Error> for io::Error {
             Error::Io { source, .. } => source.kind(),
             Error::Corruption { .. } | Error::NewerFormat { .. } => io::ErrorKind::InvalidData,
             Error::NotFound { .. } | Error::NoSuchKeyspace { .. } => io::ErrorKind::NotFound,
+            Error::MissingFeature { .. } => io::ErrorKind::Unsupported,
             Error::Locked { .. } => io::ErrorKind::ResourceBusy,
             Error::ReadOnly | Error::Forked { .. } => io::ErrorKind::PermissionDenied,
             Error::InvalidInput { .. } => io::ErrorKind::InvalidInput,
@@ -208,6 +218,9 @@ impl Clone for Error {
             Self::NoSuchKeyspace { name } => Self::NoSuchKeyspace { name: name.clone() },
             Self::InvalidInput { reason } => Self::invalid(reason),
             Self::Panicked { message } => Self::Panicked { message: message.clone() },
+            Self::MissingFeature { path, feature } => {
+                Self::MissingFeature { path: path.clone(), feature }
+            }
             Self::NewerFormat { path, found, supported } => {
                 Self::NewerFormat { path: path.clone(), found: *found, supported: *supported }
             }

@@ -3,36 +3,43 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::cache::Cache;
 use crate::error::Result;
 use crate::fs::{Directory, FileName};
 use crate::sim::Disk;
-use crate::sstable::Table;
+use crate::sstable::TableStore;
 use crate::version::{Manifest, Version};
 
 /// Writes a manifest that agrees with whatever the tables in `path` say of themselves, so that a
 /// forged table gets as far as being read.
 pub fn list_tables(disk: &Disk, path: impl AsRef<Path>) -> Result<()> {
-    let directory = Directory::new(disk.file_system(), path.as_ref().to_owned());
-    directory.lock()?;
+    let store = lock(disk, path.as_ref())?;
+    let directory = &store.directory;
     let (mut manifest, mut tables) = (Manifest::new(disk.seed()), Vec::new());
     for name in directory.list()? {
         if let FileName::Table(id) = name {
-            let table = Table::open_unlisted(&directory, id)?;
+            let table = store.open_unlisted(id)?;
             manifest.flushed = manifest.flushed.max(table.newest_seq());
             tables.push(Arc::new(table));
         }
     }
     manifest.set_tables(&Version::new(vec![tables]));
-    manifest.write(&directory)
+    manifest.write(directory)
+}
+
+fn lock(disk: &Disk, path: &Path) -> Result<TableStore> {
+    let directory = Arc::new(Directory::new(disk.file_system(), path.to_owned()));
+    directory.lock()?;
+    Ok(TableStore { directory, hash_seed: disk.seed(), cache: Cache::new(1 << 20, 0) })
 }
 
 /// What the fuzzers have found, with the checksums made right.
 #[cfg(all(test, not(feature = "shuttle")))]
 mod tests {
     use super::*;
-    use crate::entry::{Seq, Stamp, Timestamp};
+    use crate::entry::{Kind, Seq, Stamp};
     use crate::filter::frozen::{self, KeyHasher};
-    use crate::sstable::{Compression, Origin, TableWriter};
+    use crate::sstable::{Buffers, Compression, Form, Origin, TableWriter};
     use crate::{Database, Error};
 
     /// A database with the keyspace `rows`, and a table of these stored keys in this order.
@@ -40,18 +47,19 @@ mod tests {
         let disk = Disk::new(1);
         let builder = Database::builder("/db").simulated(&disk);
         builder.clone().open()?.keyspace("rows")?;
-        let directory = Directory::new(disk.file_system(), "/db".into());
-        directory.lock()?;
-        let id = crate::fs::FileId(100);
-        let buffers = crate::sstable::Buffers { write_bytes: 4096, packed_value_bytes: 0 };
-        let mut writer =
-            TableWriter::create(&directory, id, disk.seed(), Compression::None, buffers)?;
-        let stamp = Stamp { seq: Seq::ZERO, expires_at: Timestamp::NEVER };
-        keys.iter().try_for_each(|key| writer.add(key, stamp, b"value", false))?;
-        let hasher = KeyHasher::new(disk.seed());
-        let filter = frozen::build(&Vec::from_iter(keys.iter().map(|key| hasher.fingerprint(key))));
-        writer.finish(&[])?.seal(&directory, &filter, Seq::ZERO, Origin::TOP)?;
-        directory.unlock();
+        let store = lock(&disk, "/db".as_ref())?;
+        let buffers = Buffers { write_bytes: 4096, sample_bytes: 0, packed_value_bytes: 0 };
+        let form = Form { compression: Compression::None, is_final: true };
+        let mut writer = TableWriter::create(&store, crate::fs::FileId(100), form, buffers)?;
+        let stamp = Stamp { seq: Seq::ZERO, kind: Kind::LASTING };
+        keys.iter().try_for_each(|key| writer.add(key, stamp, b"value"))?;
+        let (hasher, table) = (KeyHasher::new(disk.seed()), writer.finish(&[])?);
+        let fingerprints = Vec::from_iter(keys.iter().map(|key| hasher.fingerprint(key)));
+        let filters = Vec::from_iter(table.wanted_filters().map(|wanted| {
+            frozen::Builder::default().build(&fingerprints, wanted.shape.width(), wanted.salt)
+        }));
+        table.seal(&store, &mut filters.into_iter(), Seq::ZERO, Origin::TOP)?;
+        store.directory.unlock();
         list_tables(&disk, "/db")?;
         builder.open()
     }

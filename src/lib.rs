@@ -21,6 +21,7 @@
 
 mod error;
 
+mod cache;
 mod codec;
 mod prefetch;
 mod slice;

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use crate::cache::Cache;
 use crate::commit::{Durability, MEMTABLES, MemtableSizes};
-use crate::compaction::{Limits, TableFactory};
+use crate::compaction::{Compressions, Limits, TableFactory};
 use crate::error::{Error, Result};
 use crate::fs::{Directory, FileSystem};
 use crate::read::{MonotonicSource, TimeSource};
@@ -13,6 +14,8 @@ use crate::sstable::Compression;
 
 /// The memtables get a share of the budget each, and jobs get the last.
 const SHARES: usize = MEMTABLES + 1;
+/// Larger memtables gain little, so by default a larger budget goes to the cache.
+const DEFAULT_MEMTABLE_BYTES: usize = 64 << 20;
 const MIN_SIZE_BYTES: usize = 4 << 10;
 pub const MAX_SIZE_BYTES: usize = 1 << 30;
 
@@ -73,7 +76,10 @@ impl Options {
     }
 
     pub fn memtable_bytes(&self) -> usize {
-        self.memtable_bytes.unwrap_or(usize::MAX).min(self.share_bytes()).min(MAX_SIZE_BYTES)
+        self.memtable_bytes
+            .unwrap_or(DEFAULT_MEMTABLE_BYTES)
+            .min(self.share_bytes())
+            .min(MAX_SIZE_BYTES)
     }
 
     pub fn memtable_sizes(&self) -> MemtableSizes {
@@ -95,7 +101,9 @@ impl Options {
     pub fn table_factory(&self, directory: Arc<Directory>, hash_seed: u64) -> TableFactory {
         let table_bytes = self.table_bytes.unwrap_or(self.memtable_bytes()).min(MAX_SIZE_BYTES);
         let limits = Limits::new(table_bytes, self.memtable_bytes(), self.share_bytes());
-        TableFactory { directory, hash_seed, compression: self.compression, limits }
+        let cache = Cache::new(self.memory_budget_bytes, SHARES * self.memtable_bytes());
+        let compressions = Arc::new(Compressions::new(self.compression));
+        TableFactory { directory, hash_seed, cache, compressions, limits }
     }
 
     /// The part of the budget that one memtable may take.

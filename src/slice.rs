@@ -1,16 +1,13 @@
-//! Bytes that share their memory with the table or memtable that they came from.
+//! Immutable bytes that own their memory, and bytes that are only on loan.
 
 use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
-/// An immutable key or value. It is cheap to clone, and stays valid after its database closes.
-///
-/// A slice may keep one table or buffer alive, so copy out (`to_vec`) what you mean to keep for long.
+/// An immutable key or value. It owns its bytes, is cheap to clone, and keeps no file or memtable alive.
 ///
 /// ```
 /// let slice = chastka::Slice::from(&b"1815"[..]);
@@ -27,7 +24,6 @@ const INLINE_BYTES: usize = 24;
 #[repr(u32)]
 enum Repr {
     Inline { len: u32, bytes: Words },
-    Shared(Memory),
     Heap(Arc<[u8]>),
 }
 
@@ -57,6 +53,13 @@ impl Slice {
     }
 }
 
+impl Default for Slice {
+    #[inline]
+    fn default() -> Self {
+        Self::inline(&[])
+    }
+}
+
 impl Deref for Slice {
     type Target = [u8];
 
@@ -66,7 +69,6 @@ impl Deref for Slice {
             Repr::Inline { len, bytes } => {
                 &bytes.0.as_flattened()[..(*len as usize).min(INLINE_BYTES)]
             }
-            Repr::Shared(memory) => memory,
             Repr::Heap(bytes) => bytes,
         }
     }
@@ -151,67 +153,18 @@ impl fmt::Debug for Slice {
     }
 }
 
-/// Memory that something else owns: a mapped table, or a chunk of a memtable.
-#[derive(Clone)]
-pub struct Memory {
-    bytes: NonNull<[u8]>,
-    /// The box makes the pointer thin, which keeps a slice at four words.
-    owner: Arc<Box<dyn Send + Sync>>,
-}
-
-// SAFETY: the bytes that can be read never change, and the owner is `Send + Sync`.
-unsafe impl Send for Memory {}
-// SAFETY: as above.
-unsafe impl Sync for Memory {}
-
-impl Memory {
-    /// # Safety
-    /// `bytes` must stay allocated until `owner` is dropped, and any part of it that has been
-    /// read through this, or shared from it, must never be written again.
-    pub unsafe fn new(bytes: NonNull<[u8]>, owner: impl Send + Sync + 'static) -> Self {
-        Self { bytes, owner: Arc::new(Box::new(owner)) }
-    }
-
-    /// The memory's address, without reading it.
-    #[inline]
-    pub fn raw(&self) -> NonNull<[u8]> {
-        self.bytes
-    }
-
-    /// An owned handle on `part`, which must lie within this memory.
-    #[inline(always)]
-    pub fn share(&self, part: &[u8]) -> Slice {
-        if part.len() <= INLINE_BYTES {
-            return Slice::inline(part);
-        }
-        let offset = part.as_ptr().addr().wrapping_sub(self.bytes.addr().get());
-        assert!(offset <= self.bytes.len() && part.len() <= self.bytes.len() - offset);
-        Slice(Repr::Shared(Self { bytes: NonNull::from(part), owner: self.owner.clone() }))
-    }
-}
-
-impl Deref for Memory {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        // SAFETY: promised to `new`, or checked in `share`.
-        unsafe { self.bytes.as_ref() }
-    }
-}
-
-/// Bytes that can become a [`Slice`], but touch no reference count until they do.
+/// Bytes that can become a [`Slice`], but are not copied until they do.
 pub enum Bytes<'a> {
-    Borrowed { bytes: &'a [u8], within: &'a Memory },
-    Owned(Arc<[u8]>),
+    Borrowed(&'a [u8]),
+    Shared(Arc<[u8]>),
 }
 
 impl Bytes<'_> {
-    #[inline(always)]
+    #[inline]
     pub fn into_slice(self) -> Slice {
         match self {
-            Self::Borrowed { bytes, within } => within.share(bytes),
-            Self::Owned(bytes) => bytes.into(),
+            Self::Borrowed(bytes) => bytes.into(),
+            Self::Shared(bytes) => bytes.into(),
         }
     }
 }
@@ -222,10 +175,21 @@ impl Deref for Bytes<'_> {
     #[inline]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Borrowed { bytes, .. } => bytes,
-            Self::Owned(bytes) => bytes,
+            Self::Borrowed(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
         }
     }
+}
+
+/// Makes `len` shared bytes in place: `fill` gets them as zeros.
+pub fn fill_shared<E>(
+    len: usize,
+    fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+) -> Result<Arc<[u8]>, E> {
+    // SAFETY: zero is a valid `u8`.
+    let mut bytes = unsafe { Arc::<[u8]>::new_zeroed_slice(len).assume_init() };
+    fill(Arc::get_mut(&mut bytes).expect("nobody else has it yet"))?;
+    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -181,19 +181,22 @@ fn overlapping_range_deletes_with_reads_between_cost_near_linear_memory() {
 }
 
 #[test]
-fn a_cursor_and_a_get_copy_nothing() {
+fn a_cursor_and_a_short_get_allocate_nothing_for_each_row() {
     let _alone = alone();
     let db = Database::builder("/db").simulated(&Disk::new(1)).open().unwrap();
     let rows = db.keyspace("rows").unwrap();
     (0..10_000_u32).for_each(|key| rows.insert(key.to_be_bytes(), [7; 20]).unwrap());
     db.flush().unwrap();
-    let heap = measure(|| {
+    let read_all = || {
         let (mut cursor, mut count) = (rows.cursor(..), 0);
         while let Some(row) = cursor.next_row().unwrap() {
             assert_eq!(rows.get(row.key()).unwrap().unwrap(), row.value());
             count += 1;
         }
         assert_eq!(count, 10_000);
-    });
+    };
+    // The first reads load the table's index, and grow the thread's buffers.
+    (0..2).for_each(|_| read_all());
+    let heap = measure(read_all);
     assert!(heap.total_bytes < 10_000, "{heap:?}");
 }

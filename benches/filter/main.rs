@@ -18,6 +18,6 @@ criterion_group! {
         .nresamples(2000)
         .warm_up_time(Duration::from_millis(100))
         .measurement_time(Duration::from_millis(400));
-    targets = standalone::operations, standalone::merges, frozen::probes, frozen::merges
+    targets = standalone::operations, standalone::merges, frozen::merges
 }
 criterion_main!(benches);

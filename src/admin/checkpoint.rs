@@ -43,9 +43,12 @@ pub fn checkpoint(store: &Store, target: &Path) -> Result<()> {
 fn copy(table: &Table, directory: &Directory) -> Result<()> {
     const PIECE_BYTES: usize = 2 << 20;
     let file = directory.create(FileName::Table(table.id()))?;
-    for (index, piece) in table.file().chunks(PIECE_BYTES).enumerate() {
-        table.read_ahead(piece);
-        file.write_at(piece, (index * PIECE_BYTES) as u64)?;
+    let mut buffer = vec![0; table.size_bytes().min(PIECE_BYTES as u64) as usize];
+    for offset in (0..table.size_bytes()).step_by(PIECE_BYTES) {
+        let piece = &mut buffer[..(table.size_bytes() - offset).min(PIECE_BYTES as u64) as usize];
+        table.file().read_ahead(offset..offset + piece.len() as u64);
+        table.file().read(offset, piece)?;
+        file.write_at(piece, offset)?;
     }
     file.sync()
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use crate::codec::{Decoder, Encode};
 use crate::compaction::{NewTables, Outputs, Placement};
 use crate::entry::{
-    KeyspaceId, Seq, Stamp, StoredKey, Timestamp, check_key, check_value, is_below,
+    KeyspaceId, Kind, Seq, Stamp, StoredKey, Timestamp, check_key, check_value, is_below,
 };
 use crate::error::{Error, Result};
 use crate::filter::frozen::{Fingerprint, KeyHasher};
@@ -92,8 +92,11 @@ impl Tables {
         if !is_below(self.outputs.last_key(), key) {
             self.outputs.close_table()?;
         }
-        let value = if expires_at == Timestamp::DELETED { &[] } else { value };
-        self.outputs.add_row(key, Stamp { seq: Seq::ZERO, expires_at }, value)?;
+        self.outputs.add_row(
+            key,
+            Stamp { seq: Seq::ZERO, kind: Kind::Value { expires_at } },
+            value,
+        )?;
         self.fingerprints.push(self.hasher.fingerprint(key));
         self.outputs.seal_from(&mut self.fingerprints)
     }

@@ -1,8 +1,9 @@
 //! Checks everything that an open database has on disk.
 
 use crate::error::{Error, Result};
-use crate::fs::{Directory, FileName};
+use crate::fs::FileName;
 use crate::recovery::open_logs;
+use crate::sstable::TableStore;
 use crate::store::Store;
 use crate::version::Manifest;
 use crate::wal;
@@ -21,7 +22,7 @@ pub fn verify(store: &Store) -> Result<()> {
         return Ok(());
     }
     let opened = store.upkeep()?.installer().with_manifest(|manifest| {
-        check_manifest(directory, manifest)?;
+        check_manifest(&store.factory().store(), manifest)?;
         Ok::<_, Error>((open_logs(directory, manifest)?, manifest.flushed, reader.view().visible()))
     });
     // After a failed write of the manifest there is nothing to compare with. The next open will tell.
@@ -30,11 +31,12 @@ pub fn verify(store: &Store) -> Result<()> {
 }
 
 /// Checks that the manifest on disk is the one that was written, and that its tables are there.
-fn check_manifest(directory: &Directory, manifest: &Manifest) -> Result<()> {
+fn check_manifest(store: &TableStore, manifest: &Manifest) -> Result<()> {
+    let directory = &store.directory;
     if Manifest::read(directory)?.encode() != manifest.encode() {
         let reason = "the manifest was replaced behind the database's back";
         return Err(Error::corruption(&directory.path_of(FileName::Manifest), 0, reason));
     }
     let mut tables = manifest.levels.iter().flatten();
-    tables.try_for_each(|table| table.open(directory, manifest.hash_seed).map(drop))
+    tables.try_for_each(|table| table.open(store).map(drop))
 }

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use super::{Database, Keyspace};
-use crate::entry::{Entry, KeyspaceId, Timestamp, check_key};
+use crate::entry::{KeyspaceId, Timestamp, check_key};
 use crate::error::Result;
-use crate::read::{Lookup, Observer, Step};
-use crate::sstable::{Part, Probe, Table};
+use crate::read::{FilterAnswer, Lookup, Observer, Step};
+use crate::sstable::{Sought, Table, Wanted};
 
 /// One table file.
 #[derive(Clone, Debug)]
@@ -27,8 +27,14 @@ pub struct TableInfo {
     pub range_deletes: u64,
     /// The whole file.
     pub size_bytes: u64,
-    /// Its records, which come first in the file.
+    /// Its keys and values as they are stored, which come first in the file.
     pub data_bytes: u64,
+    /// Its keys before compression. Zero in format 1.
+    pub raw_key_bytes: u64,
+    /// Its values before compression. Zero in format 1.
+    pub raw_value_bytes: u64,
+    /// The version of the format that it is stored in.
+    pub format: u32,
     /// Its quotient filter.
     pub filter: FilterInfo,
 }
@@ -51,11 +57,11 @@ pub struct FilterInfo {
     pub slots: u64,
     /// The share of them that keys fill.
     pub load: f64,
-    /// The part that a miss touches. It ends just before the file's footer.
+    /// The part that a miss touches.
     pub gate_bytes: u64,
-    /// The part that leads from a slot to its record.
+    /// The part that leads from a slot to its row.
     pub locator_bytes: u64,
-    /// The most slots that are filled without a break.
+    /// The most entries that lie together without a break, and so the most that a probe steps over.
     pub longest_cluster: u64,
     /// The share of absent keys that it is expected to let through.
     pub false_positive_rate: f64,
@@ -77,9 +83,9 @@ pub struct LookupStep {
 pub enum LookupOutcome {
     /// The memtable does not have the key.
     Absent,
-    /// The table's filter ruled the key out, so no record was read.
+    /// The table's filter ruled the key out, so no block was read.
     Rejected,
-    /// The filter let the key through, but the record that was read belongs to another.
+    /// The filter let the key through, but the row that was read belongs to another.
     FalsePositive,
     /// The key's row is here.
     Found,
@@ -117,27 +123,28 @@ fn describe(table: &Table, level: usize, names: &HashMap<KeyspaceId, &str>) -> R
         let (id, key) = KeyspaceId::split(stored).unwrap_or((KeyspaceId::CATALOG, stored));
         KeyInfo { keyspace: names.get(&id).map(|&name| name.to_owned()), key: key.to_vec() }
     };
-    let (summary, shape, records) = (table.summary(), table.filter_shape()?, table.records()?);
-    let (first, last) = match summary.keys {
-        0 => (&*summary.range.start, &*summary.range.end),
-        keys => (records.entry(0)?.key(), records.entry(keys - 1)?.key()),
-    };
+    let (summary, filter) = (table.summary(), table.filter_summary()?);
+    let range = || [summary.range.start.clone(), summary.range.end.clone()];
+    let [first, last] = table.end_keys()?.unwrap_or_else(range);
     Ok(TableInfo {
         file: table.path().to_owned(),
         level,
-        first: key_info(first),
-        last: key_info(last),
+        first: key_info(&first),
+        last: key_info(&last),
         keys: summary.keys.into(),
         range_deletes: summary.range_deletes,
         size_bytes: table.size_bytes(),
         data_bytes: summary.data_bytes,
+        raw_key_bytes: summary.key_bytes,
+        raw_value_bytes: summary.value_bytes,
+        format: summary.format as u32,
         filter: FilterInfo {
-            slots: shape.slots() as u64,
-            load: f64::from(summary.keys) / shape.slots().max(1) as f64,
-            gate_bytes: table.part_bytes(Part::Gate)? as u64,
-            locator_bytes: table.part_bytes(Part::Locators)? as u64,
-            longest_cluster: table.checked_filter()?.longest_cluster() as u64,
-            false_positive_rate: shape.false_positive_rate(),
+            slots: filter.slots,
+            load: f64::from(summary.keys) / filter.slots.max(1) as f64,
+            gate_bytes: filter.gate_bytes,
+            locator_bytes: filter.locator_bytes,
+            longest_cluster: filter.longest_cluster,
+            false_positive_rate: filter.false_positive_rate,
         },
     })
 }
@@ -164,7 +171,8 @@ impl Keyspace {
         let present = reader.present();
         reader.check_open()?;
         let mut path = LookupPath { steps: Vec::new(), now: present.now };
-        view.lookup(&key, reader.hasher().fingerprint(&key), present.seq, &mut path)?;
+        let (fingerprint, wanted) = (reader.hasher().fingerprint(&key), Wanted::Stamp);
+        view.lookup(&Sought { key: &key, fingerprint, at: present.seq, wanted }, &mut path)?;
         Ok(path.steps)
     }
 }
@@ -175,14 +183,18 @@ struct LookupPath {
 }
 
 impl Observer for LookupPath {
-    fn asked<'a>(&mut self, step: Step<'_, 'a>, answer: &Lookup<'a>) {
+    fn asked(&mut self, step: Step, answer: &Lookup) {
         let outcome = match (answer, &step) {
-            (Lookup::Version(entry), _) if entry.stamp().is_live(self.now) => LookupOutcome::Found,
-            (Lookup::Version(entry), _) if entry.stamp().is_delete() => LookupOutcome::Deleted,
+            (Lookup::Version(version), _) if version.stamp.is_live(self.now) => {
+                LookupOutcome::Found
+            }
+            (Lookup::Version(version), _) if version.stamp.is_delete() => LookupOutcome::Deleted,
             (Lookup::Version(_), _) => LookupOutcome::Expired,
             (Lookup::RangeDeleted(_), _) => LookupOutcome::RangeDeleted,
-            (Lookup::Absent, Step::Table(_, Probe::Rejected)) => LookupOutcome::Rejected,
-            (Lookup::Absent, Step::Table(_, Probe::FalsePositive)) => LookupOutcome::FalsePositive,
+            (Lookup::Absent, Step::Table(_, FilterAnswer::Rejected)) => LookupOutcome::Rejected,
+            (Lookup::Absent, Step::Table(_, FilterAnswer::FalsePositive)) => {
+                LookupOutcome::FalsePositive
+            }
             (Lookup::Absent, _) => LookupOutcome::Absent,
         };
         let table =

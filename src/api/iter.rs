@@ -5,10 +5,11 @@ use std::iter::FusedIterator;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::entry::{Direction, Entry, Timestamp};
+use crate::entry::Direction;
 use crate::error::Result;
+use crate::read::LentRow;
 use crate::read::Rows;
-use crate::slice::{Bytes, Slice};
+use crate::slice::Slice;
 use crate::store::Store;
 
 /// Rows that keep their database open.
@@ -36,22 +37,16 @@ pub(super) struct OwnedRows {
 pub struct Iter(pub(super) OwnedRows);
 
 impl Iter {
-    #[inline(always)]
     fn next_from(&mut self, direction: Direction) -> Option<Result<(Slice, Slice)>> {
-        let row = self.0.rows.next(
-            self.0.store.reader(),
-            direction,
-            #[inline(always)]
-            |key, row| Ok((row.memory().share(key), row.value()?.into_slice())),
-        );
-        row.transpose()
+        let row = self.0.rows.next(self.0.store.reader(), direction).transpose()?;
+        Some(row.map(|row| (row.key.into(), row.value.into_slice())))
     }
 }
 
 impl Iterator for Iter {
     type Item = Result<(Slice, Slice)>;
 
-    #[inline(always)]
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         self.next_from(Direction::Forward)
     }
@@ -62,7 +57,7 @@ impl Iterator for Iter {
 }
 
 impl DoubleEndedIterator for Iter {
-    #[inline(always)]
+    #[inline]
     fn next_back(&mut self) -> Option<Self::Item> {
         self.next_from(Direction::Backward)
     }
@@ -76,7 +71,7 @@ impl fmt::Debug for Iter {
     }
 }
 
-/// A forward scan that lends each row: it copies nothing, and touches no reference count.
+/// A forward scan that lends each row: it allocates nothing for them.
 ///
 /// Like an [`Iter`], it sees the moment at which it was made.
 ///
@@ -144,38 +139,28 @@ impl fmt::Debug for ReverseCursor {
 }
 
 /// A row that a [`Cursor`] lends until it moves.
-pub struct Row<'a> {
-    key: &'a [u8],
-    value: Bytes<'a>,
-    expires_at: Timestamp,
-}
+pub struct Row<'a>(LentRow<'a>);
 
 impl<'a> Row<'a> {
-    #[inline(always)]
     fn next_of(owned: &'a mut OwnedRows, direction: Direction) -> Result<Option<Self>> {
-        owned.rows.next(
-            owned.store.reader(),
-            direction,
-            #[inline(always)]
-            |key, row| Ok(Row { key, value: row.value()?, expires_at: row.stamp().expires_at }),
-        )
+        Ok(owned.rows.next(owned.store.reader(), direction)?.map(Row))
     }
 
     /// The row's key.
     #[inline]
     pub fn key(&self) -> &[u8] {
-        self.key
+        self.0.key
     }
 
     /// The row's value.
     #[inline]
     pub fn value(&self) -> &[u8] {
-        &self.value
+        &self.0.value
     }
 
     /// When the row expires, if it does.
     pub fn expires_at(&self) -> Option<SystemTime> {
-        self.expires_at.to_system_time()
+        self.0.expires_at.to_system_time()
     }
 }
 

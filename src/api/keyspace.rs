@@ -185,7 +185,7 @@ impl Keyspace {
     /// Removes `key`, if it is there.
     #[inline]
     pub fn remove(&self, key: impl AsRef<[u8]>) -> Result<()> {
-        self.set(key.as_ref(), &[], Timestamp::DELETED)
+        self.commit_one(|batch| batch.remove(self.id(), key.as_ref()))
     }
 
     /// Removes every key in `range` with one small write, however many there are.
@@ -315,8 +315,13 @@ impl Keyspace {
     }
 
     fn set(&self, key: &[u8], value: &[u8], expires_at: Timestamp) -> Result<()> {
+        self.commit_one(|batch| batch.insert(self.id(), key, value, expires_at))
+    }
+
+    #[inline]
+    fn commit_one(&self, write: impl FnOnce(&mut WriteBatch) -> Result<()>) -> Result<()> {
         let mut batch = WriteBatch::new(self.store.reader().hasher());
-        batch.set(self.id(), key, value, expires_at)?;
+        write(&mut batch)?;
         self.store.writer()?.commit(&batch, |_| self.state.check_exists())
     }
 

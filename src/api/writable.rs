@@ -19,7 +19,7 @@ pub struct WritesTo<'a> {
 impl WritesTo<'_> {
     #[inline]
     pub(super) fn set(self, keyspace: &Keyspace, key: &[u8], value: &[u8], expires_at: Timestamp) {
-        self.add(keyspace, |batch, id| batch.set(id, key, value, expires_at));
+        self.add(keyspace, |batch, id| batch.insert(id, key, value, expires_at));
     }
 
     #[inline]
@@ -73,7 +73,7 @@ pub trait Writable: HasWrites {
 
     /// Removes `key`.
     fn remove(&mut self, keyspace: &Keyspace, key: impl AsRef<[u8]>) {
-        self.writes().set(keyspace, key.as_ref(), &[], Timestamp::DELETED);
+        self.writes().add(keyspace, |batch, id| batch.remove(id, key.as_ref()));
     }
 
     /// Removes every key in `range`.

@@ -3,15 +3,18 @@
 //! Its snapshot keeps the numbers of all later writes from being zeroed, so the database itself
 //! is the record of what changed, and other writers keep no books for it.
 
-use crate::entry::{Cursor, Direction, Entry, Layer, RangeSet, Seq};
+use crate::cache::Caching;
+use crate::entry::{Cursor, Direction, Layer, RangeSet, Seq};
 use crate::error::Result;
 use crate::read::{KeyRead, ProbeCounts, ReadSet, View};
-use crate::sstable::{RunCursor, Table};
+use crate::sstable::{RunCursor, Sought, Table, Wanted};
 
 /// Whether `view` has a write after `since` to anything that was read.
 pub fn changed_since(reads: &ReadSet, since: Seq, view: &View) -> Result<bool> {
     for KeyRead { key, fingerprint } in reads.keys() {
-        if view.lookup(key, *fingerprint, Seq::LATEST, &mut ProbeCounts::default())?.seq() > since {
+        let sought =
+            Sought { key, fingerprint: *fingerprint, at: Seq::LATEST, wanted: Wanted::Stamp };
+        if view.lookup(&sought, &mut ProbeCounts::default())?.seq() > since {
             return Ok(true);
         }
     }
@@ -40,11 +43,12 @@ fn table_changed(table: &std::sync::Arc<Table>, ranges: &RangeSet, since: Seq) -
     if deletes.any(|delete| delete.seq > since && ranges.overlaps(&delete.range)) {
         return Ok(true);
     }
-    let mut cursor = RunCursor::new(std::slice::from_ref(table), Direction::Forward);
+    let mut cursor =
+        RunCursor::new(std::slice::from_ref(table), Direction::Forward, Caching::IfRoom);
     for range in ranges.ranges() {
         cursor.seek(&range.start)?;
-        while let Some(entry) = cursor.entry().filter(|entry| range.contains(entry.key())) {
-            if entry.stamp().seq > since {
+        while cursor.key().is_some_and(|key| range.contains(key)) {
+            if cursor.stamp().seq > since {
                 return Ok(true);
             }
             cursor.advance()?;

@@ -13,6 +13,7 @@ use std::time::Duration;
 use super::exclusive::{ExclusiveQueue, Ticket};
 use super::group::SyncGroup;
 use super::logs::Logs;
+use crate::cache::Cache;
 use crate::entry::{Mark, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::memtable::MemtableWriter;
@@ -94,6 +95,7 @@ pub struct Pipeline {
     reader: Arc<Reader>,
     syncs_each_commit: bool,
     sizes: MemtableSizes,
+    cache: Arc<Cache>,
 }
 
 impl Pipeline {
@@ -104,10 +106,13 @@ impl Pipeline {
         unflushed: Option<MemtableWriter>,
         durability: Durability,
         sizes: MemtableSizes,
+        cache: Arc<Cache>,
     ) -> Self {
         let view = reader.view();
         let last = view.visible();
-        let active = unflushed.unwrap_or_else(|| MemtableWriter::new(last, sizes.each_bytes));
+        let active = unflushed
+            .unwrap_or_else(|| MemtableWriter::new(last, sizes.each_bytes))
+            .sharing_budget_with(&cache);
         view.update(|view| view.memtables = vec![active.memtable().clone()]);
         Self {
             state: Mutex::new(State {
@@ -121,6 +126,7 @@ impl Pipeline {
             reader,
             syncs_each_commit: durability == Durability::Sync,
             sizes,
+            cache,
         }
     }
 
@@ -316,7 +322,8 @@ impl Pipeline {
     }
 
     fn replace_active(&self, state: &mut State, base: Seq, needed_bytes: usize, keep_old: bool) {
-        state.active = MemtableWriter::new(base, needed_bytes.max(self.sizes.each_bytes));
+        state.active = MemtableWriter::new(base, needed_bytes.max(self.sizes.each_bytes))
+            .sharing_budget_with(&self.cache);
         self.reader.view().update(|view| {
             view.memtables.splice(..usize::from(!keep_old), [state.active.memtable().clone()]);
         });

@@ -1,6 +1,7 @@
 //! Writes a memtable as tables, with filters built from the fingerprints that its writes computed.
 
-use super::outputs::{NewTables, Outputs, Placement, TableFactory};
+use super::factory::TableFactory;
+use super::outputs::{NewTables, Outputs, Placement};
 use super::survive::Survival;
 use crate::entry::{Direction, KeyRange, Merge, Seq};
 use crate::error::Result;
@@ -22,20 +23,22 @@ pub fn flush(
         ..Placement::above(version.tables(), memtable.base_seq().plus(1))
     };
     let beneath = placement.beneath.clone();
-    let survival = Survival { horizon, beneath: &beneath };
+    let survival = Survival { horizon, beneath: &beneath, through };
     let range_deletes = survival.range_deletes(memtable.range_deletes(Seq::ZERO, through));
     let mut outputs = Outputs::new(factory, placement, range_deletes, memtable.size_bytes() as u64);
 
     let mut keys =
         Merge::new(vec![MemCursor::new(memtable, Direction::Forward, through)], Direction::Forward);
     keys.seek(&[])?;
-    let (mut kept, mut fingerprints) = (Vec::new(), Vec::new());
-    while survival.next_key(&mut keys, &mut kept)? {
-        if let Some(newest) = kept.first() {
-            fingerprints.push(newest.entry.fingerprint());
-            outputs.add_survivors(&kept)?;
-            outputs.seal_from(&mut fingerprints)?;
-        }
+    let mut fingerprints = Vec::new();
+    while keys.key().is_some() {
+        survival.sift_key(&mut keys, |source, survivor| {
+            if survivor.is_newest {
+                fingerprints.push(source.fingerprint());
+            }
+            outputs.add_survivor(source, survivor)
+        })?;
+        outputs.seal_from(&mut fingerprints)?;
     }
     outputs.close_table()?;
     outputs.seal_from(&mut fingerprints)?;

@@ -1,19 +1,19 @@
 //! How large tables and jobs may be.
 
-use crate::filter::frozen::MAX_KEYS;
-use crate::sstable::Buffers;
+use crate::sstable::{Buffers, MAX_KEYS};
 
 /// A stack is merged when this many of its tables overlap. It is also the tree's fan-out.
 pub const STACK_DEPTH: usize = 8;
 
 /// A route and a share of an unfinished output filter.
-const JOB_BYTES_PER_KEY: usize = 9;
+pub const JOB_BYTES_PER_KEY: usize = 9;
 /// A stack can outgrow its limit by this factor before its turn comes.
 const OVERSHOOT: usize = 3;
 
 /// Writes of this size and alignment let the kernel cache, and then map, a table in huge pages.
 const MAX_WRITE_BYTES: usize = 2 << 20;
 const MIN_WRITE_BYTES: usize = 16 << 10;
+const MAX_SAMPLE_BYTES: usize = 8 << 20;
 
 /// An amount of table, in both of the measures that bound a job.
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,6 +60,8 @@ impl Limits {
         Self {
             buffers: Buffers {
                 write_bytes: 1 << write_bytes.clamp(MIN_WRITE_BYTES, MAX_WRITE_BYTES).ilog2(),
+                // What is held back counts at its raw size, so it must not be what fills a table.
+                sample_bytes: (job_memory_bytes / 8).min(table_bytes / 2).min(MAX_SAMPLE_BYTES),
                 // A merge holds such a value unpacked and packed, and a flush may hold another.
                 packed_value_bytes: job_memory_bytes / 4,
             },

@@ -7,13 +7,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::outputs::{NewTables, Outputs, Placement, TableFactory};
+use super::factory::TableFactory;
+use super::limits::JOB_BYTES_PER_KEY;
+use super::outputs::{NewTables, Outputs, Placement};
 use super::survive::Survival;
-use crate::entry::{Direction, Entry, Layer, Merge, is_below};
-use crate::error::{Error, Result};
-use crate::filter::frozen::{self, Destination, FilterBytes, MergeInput, Route};
+use crate::cache::Caching;
+use crate::entry::{Cursor, Direction, Layer, Merge, Seq, is_below};
+use crate::error::Result;
+use crate::filter::frozen::{Filter, FilterMerge, Route};
 use crate::read::Horizon;
-use crate::sstable::{Part, RunCursor, Table};
+use crate::sstable::{RunCursor, Table};
 use crate::version::Run;
 
 /// A merge of whole tables into one run.
@@ -39,7 +42,7 @@ impl MergeJob {
         horizon: &Horizon,
         proceed: impl Fn() -> Result<()>,
     ) -> Result<Merged> {
-        let survival = Survival { horizon, beneath: &self.placement.beneath };
+        let survival = Survival { horizon, beneath: &self.placement.beneath, through: Seq::LATEST };
         let mut range_deletes = Vec::new();
         for table in &self.inputs {
             range_deletes.extend(table.range_deletes()?.iter().flat_map(Layer::deletes).cloned());
@@ -53,36 +56,38 @@ impl MergeJob {
         );
 
         let runs = Run::layer(&self.inputs);
-        let cursors = runs.iter().map(|run| RunCursor::new(&run.tables, Direction::Forward));
+        let cursors =
+            runs.iter().map(|run| RunCursor::new(&run.tables, Direction::Forward, Caching::Never));
         let mut keys = Merge::new(cursors.collect(), Direction::Forward);
         keys.seek(&[])?;
         let mut routes = Routes::new(&self.inputs);
-        let (mut kept, mut position) = (Vec::new(), 0);
-        let mut previous_key = None;
-        while survival.next_key(&mut keys, &mut kept)? {
+        let input_keys: usize = self.inputs.iter().map(|table| table.summary().keys as usize).sum();
+        let _reserved = factory.cache.reserve(input_keys * JOB_BYTES_PER_KEY);
+        let mut fingerprints = 0;
+        while keys.key().is_some() {
             proceed()?;
-            if let Some(newest) = kept.first() {
-                // No checksum catches a table that was written unsorted.
-                if previous_key
-                    .replace(newest.entry.key())
-                    .is_some_and(|previous| !is_below(previous, newest.entry.key()))
-                {
-                    return Err(newest.entry.damage("a key is out of order"));
+            survival.sift_key(&mut keys, |source, survivor| {
+                if !survivor.is_newest {
+                    return outputs.add_survivor(source, survivor);
                 }
-                routes
-                    .of(newest.entry.table())
-                    .set(newest.entry.ordinal(), Destination::new(position));
-                position += 1;
-                outputs.add_survivors(&kept)?;
-            }
+                // No checksum catches a table that was written unsorted.
+                if !source.key().is_some_and(|key| is_below(outputs.last_key(), key)) {
+                    return Err(source.damage("a key is out of order"));
+                }
+                outputs.add_survivor(source, survivor)?;
+                routes.of(source.table()).set(source.ordinal(), outputs.destination());
+                fingerprints += 1;
+                Ok(())
+            })?;
         }
+        drop(keys);
         outputs.close_table()?;
 
         let started = Instant::now();
-        let filters = routes.merge_filters(&outputs.unsealed_keys())?;
+        let filters = routes.merge_filters(outputs.filter_merge())?;
         let filter_time = started.elapsed();
         outputs.seal(filters)?;
-        Ok(Merged { tables: outputs.finish(), fingerprints: position.into(), filter_time })
+        Ok(Merged { tables: outputs.finish(), fingerprints, filter_time })
     }
 }
 
@@ -103,13 +108,22 @@ impl<'a> Routes<'a> {
         &mut self.0[index].1
     }
 
-    fn merge_filters(self, output_keys: &[u32]) -> Result<Vec<FilterBytes>> {
-        let inputs = self
-            .0
-            .iter()
-            .map(|(table, route)| Ok(MergeInput { filter: table.checked_filter()?, route }));
-        let inputs = inputs.collect::<Result<Vec<_>, Error>>()?;
-        frozen::merge(&inputs, output_keys)
-            .map_err(|error| self.0[error.input.unwrap_or(0)].0.damage_in(Part::Gate, error))
+    /// Takes the inputs' partitions in the order of their keys, so that few outputs are open at once.
+    fn merge_filters(self, mut merge: FilterMerge) -> Result<Vec<Filter>> {
+        let mut parts = Vec::new();
+        for (table, route) in &self.0 {
+            for ordinals in table.filter_parts()? {
+                let first = ordinals.start;
+                parts.extend(route.ends(ordinals).map(|[to, _]| (to, table, route, first)));
+            }
+        }
+        parts.sort_by_key(|&(to, ..)| to);
+        for (_, table, route, first) in parts {
+            table.stream_filter(first, route, &mut merge)?;
+        }
+        merge.finish().map_err(|error| {
+            let table = self.0[0].0;
+            table.damage_at(table.summary().data_bytes, error)
+        })
     }
 }

@@ -3,6 +3,7 @@
 //! Nothing here changes the database. Picking returns plain data, running a job returns new
 //! tables, and upkeep installs them.
 
+mod factory;
 mod flush;
 mod limits;
 mod merge;
@@ -15,10 +16,11 @@ mod survive;
 #[cfg(all(test, not(feature = "shuttle")))]
 mod tests;
 
+pub use factory::{Compressions, TableFactory};
 pub use flush::flush;
 pub use limits::{Limits, STACK_DEPTH};
 pub use merge::MergeJob;
-pub use outputs::{NewTables, Outputs, Placement, TableFactory};
+pub use outputs::{NewTables, Outputs, Placement};
 pub use pick::{Job, drop_covered, is_small, pick};
 pub use range::RangeCompaction;
 pub use survey::survey;

@@ -2,24 +2,15 @@
 
 use std::sync::Arc;
 
-use super::limits::Limits;
+use super::factory::TableFactory;
 use super::survive::Survivor;
-use crate::entry::{Entry, KeyRange, KeyspaceId, Layer, RangeSet, Seq, Stamp, is_below};
+use crate::cache::Reservation;
+use crate::entry::{Cursor, KeyRange, KeyspaceId, Layer, RangeSet, Seq, Stamp, is_below};
 use crate::error::Result;
-use crate::filter::frozen::{self, FilterBytes, Fingerprint};
+use crate::filter::frozen::{self, Destination, Filter, FilterMerge, Fingerprint};
 use crate::fs::{Directory, FileId, FileName};
 use crate::slice::Slice;
-use crate::sstable::{Compression, Origin, Table, TableWriter, UnsealedTable};
-
-/// What every new table of one database needs.
-#[derive(Clone)]
-pub struct TableFactory {
-    pub directory: Arc<Directory>,
-    /// Only recorded. Nothing in this module hashes.
-    pub hash_seed: u64,
-    pub compression: Compression,
-    pub limits: Limits,
-}
+use crate::sstable::{Form, Origin, Table, TableWriter, UnsealedTable};
 
 /// Where a job's outputs will stand in the tree.
 #[derive(Clone, Debug)]
@@ -78,10 +69,14 @@ pub struct Outputs {
     /// The open table takes the keys and range deletes from here on.
     cut_at: Slice,
     writer: Option<TableWriter>,
+    /// That of the open table's last key.
+    keyspace: Option<KeyspaceId>,
     /// Keeps the catalog out of a large table, which every open would otherwise have to index.
     isolate_catalog: bool,
     unsealed: Vec<UnsealedTable>,
+    unsealed_partitions: usize,
     sealed: NewTables,
+    _buffers: Reservation,
 }
 
 impl Outputs {
@@ -91,6 +86,7 @@ impl Outputs {
         range_deletes: Vec<Layer>,
         expected_bytes: u64,
     ) -> Self {
+        let buffers = factory.limits.buffers;
         Self {
             factory: factory.clone(),
             placement,
@@ -98,8 +94,11 @@ impl Outputs {
             range_deletes,
             cut_at: KeyRange::everything().start,
             writer: None,
+            keyspace: None,
             isolate_catalog: expected_bytes >= 4 << 20,
             unsealed: Vec::new(),
+            unsealed_partitions: 0,
+            _buffers: factory.cache.reserve(buffers.write_bytes + 2 * buffers.sample_bytes),
             sealed: NewTables {
                 directory: factory.directory.clone(),
                 ids: Vec::new(),
@@ -108,27 +107,28 @@ impl Outputs {
         }
     }
 
-    /// Adds a key with its surviving versions, of which there must be one.
+    /// Adds a version of the key that `source` stands on.
     #[inline(always)]
-    pub fn add_survivors<'a, E: Entry<'a>>(&mut self, versions: &[Survivor<E>]) -> Result<()> {
-        let key = versions[0].entry.key();
-        let writer = self.writer_for(key)?;
-        for (index, Survivor { entry, stamp }) in versions.iter().enumerate() {
-            let value = if stamp.is_delete() { None } else { Some(entry.value()?) };
-            let (value, has_older) =
-                (value.as_deref().unwrap_or_default(), index + 1 < versions.len());
-            match index {
-                0 => writer.add(key, *stamp, value, has_older)?,
-                _ => writer.add_older(*stamp, value, has_older)?,
-            }
+    pub fn add_survivor(&mut self, source: &impl Cursor, survivor: Survivor) -> Result<()> {
+        let value = if survivor.stored.is_delete() { None } else { Some(source.value()?) };
+        let value = value.as_deref().unwrap_or_default();
+        match &mut self.writer {
+            Some(writer) if !survivor.is_newest => writer.add_older(survivor.stored, value),
+            _ => self.add_row(source.key().unwrap_or_default(), survivor.stored, value),
         }
-        Ok(())
     }
 
-    /// Adds a key with one version.
+    /// Adds a key with its newest version.
     #[inline]
     pub fn add_row(&mut self, key: &[u8], stamp: Stamp, value: &[u8]) -> Result<()> {
-        self.writer_for(key)?.add(key, stamp, value, false)
+        self.writer_for(key)?.add(key, stamp, value)
+    }
+
+    /// Where the key that was just added went, among the tables that lack their filters.
+    #[inline]
+    pub fn destination(&self) -> Destination {
+        let open = |writer: &TableWriter| writer.destination(self.unsealed_partitions);
+        self.writer.as_ref().map_or(Destination::DROPPED, open)
     }
 
     /// The last key that was added, unless its table has been closed since.
@@ -144,20 +144,29 @@ impl Outputs {
         self.cut(everything.end)
     }
 
-    /// The number of keys in each closed table that still lacks its filter.
-    pub fn unsealed_keys(&self) -> Vec<u32> {
-        self.unsealed.iter().map(|table| table.summary().keys).collect()
+    /// A merge that makes the filters which the closed tables lack.
+    pub fn filter_merge(&self) -> FilterMerge {
+        let mut merge = FilterMerge::default();
+        for wanted in self.unsealed.iter().flat_map(UnsealedTable::wanted_filters) {
+            merge.add_output(wanted.shape, wanted.salt);
+        }
+        merge
     }
 
-    /// Completes the closed tables, with one filter each.
-    pub fn seal(&mut self, filters: Vec<FilterBytes>) -> Result<()> {
-        assert_eq!(filters.len(), self.unsealed.len());
+    /// Completes the closed tables, with one filter for each of their partitions.
+    pub fn seal(&mut self, filters: Vec<Filter>) -> Result<()> {
+        assert_eq!(filters.len(), std::mem::take(&mut self.unsealed_partitions));
         let Placement { beneath, origin, oldest_write, .. } = &self.placement;
-        for (table, filter) in self.unsealed.drain(..).zip(filters) {
+        let (store, mut filters) = (self.factory.store(), filters.into_iter());
+        for table in self.unsealed.drain(..) {
             let origin =
                 if beneath.overlaps(&table.summary().range) { *origin } else { Origin::FOUNDATION };
-            let table = table.seal(&self.factory.directory, &filter, *oldest_write, origin)?;
-            self.sealed.tables.push(Arc::new(table));
+            self.sealed.tables.push(Arc::new(table.seal(
+                &store,
+                &mut filters,
+                *oldest_write,
+                origin,
+            )?));
         }
         Ok(())
     }
@@ -165,11 +174,19 @@ impl Outputs {
     /// Completes the closed tables from their keys' fingerprints, taken off the front of the list.
     #[inline]
     pub fn seal_from(&mut self, fingerprints: &mut Vec<Fingerprint>) -> Result<()> {
-        if self.unsealed.is_empty() {
-            return Ok(());
+        if self.unsealed.is_empty() { Ok(()) } else { self.build_and_seal(fingerprints) }
+    }
+
+    #[cold]
+    fn build_and_seal(&mut self, fingerprints: &mut Vec<Fingerprint>) -> Result<()> {
+        let (mut builder, mut filters, mut taken) = (frozen::Builder::default(), Vec::new(), 0);
+        for wanted in self.unsealed.iter().flat_map(UnsealedTable::wanted_filters) {
+            let of_partition = &fingerprints[taken..][..wanted.shape.keys()];
+            filters.push(builder.build(of_partition, wanted.shape.width(), wanted.salt));
+            taken += of_partition.len();
         }
-        let build = |keys| frozen::build(fingerprints.drain(..keys as usize).as_slice());
-        self.seal(self.unsealed_keys().into_iter().map(build).collect())
+        fingerprints.drain(..taken);
+        self.seal(filters)
     }
 
     /// Every table must have been closed and sealed.
@@ -181,13 +198,31 @@ impl Outputs {
     #[inline(always)]
     fn writer_for(&mut self, key: &[u8]) -> Result<&mut TableWriter> {
         self.pass_stacks_up_to(key)?;
-        if self.writer.as_ref().is_some_and(|writer| self.should_cut(writer, key)) {
+        let keyspace = KeyspaceId::split(key).map(|(keyspace, _)| keyspace);
+        if self.writer.as_ref().is_some_and(|writer| self.should_cut(writer, key, keyspace)) {
             self.cut(key.into())?;
         }
-        if self.writer.is_none() {
-            self.writer = Some(self.create()?);
+        if self.writer.is_none() || self.keyspace != keyspace {
+            self.enter(keyspace, key)?;
         }
         Ok(self.writer.as_mut().expect("just made"))
+    }
+
+    /// Makes sure of a table that stores the rows from `key` on as their keyspace should.
+    #[cold]
+    fn enter(&mut self, keyspace: Option<KeyspaceId>, key: &[u8]) -> Result<()> {
+        let id = keyspace.unwrap_or(KeyspaceId::CATALOG);
+        let rest = KeyRange { start: key.into(), ..id.prefix_range(&[]) };
+        let Placement { beneath, origin, .. } = &self.placement;
+        // Rows with nothing beneath them reach the last level by a move, as they are.
+        let is_final = *origin <= Origin::above_last_level(0) || !beneath.overlaps(&rest);
+        let form = Form { compression: self.factory.compressions.of(id), is_final };
+        if self.writer.is_none() {
+            self.writer = Some(self.create(form)?);
+        }
+        self.writer.iter_mut().for_each(|writer| writer.set_form(form));
+        self.keyspace = keyspace;
+        Ok(())
     }
 
     #[inline(always)]
@@ -202,29 +237,27 @@ impl Outputs {
     }
 
     #[inline(always)]
-    fn should_cut(&self, writer: &TableWriter, key: &[u8]) -> bool {
+    fn should_cut(&self, writer: &TableWriter, key: &[u8], keyspace: Option<KeyspaceId>) -> bool {
         let limit = self.factory.limits.table;
         let reaches = |quarters: u64| {
             4 * writer.data_bytes() >= quarters * limit.size_bytes
                 || 4 * u64::from(writer.keys()) >= quarters * limit.keys
         };
-        let keyspace = |key| KeyspaceId::split(key).map(|(keyspace, _)| keyspace);
-        let last_keyspace = keyspace(writer.last_key());
-        if keyspace(key) != last_keyspace
-            && (reaches(1) || self.isolate_catalog && last_keyspace == Some(KeyspaceId::CATALOG))
+        if keyspace != self.keyspace
+            && (reaches(1) || self.isolate_catalog && self.keyspace == Some(KeyspaceId::CATALOG))
         {
             return true;
         }
-        // Within a stack the next cut is near anyway, and an earlier one would leave a scrap.
+        // Within a stack the next cut is near anyway, and an earlier one would leave a small table.
         let stack = self.placement.stacks.get(self.next_stack - 1);
         reaches(4) && (reaches(8) || !stack.is_some_and(|stack| stack.contains(key)))
     }
 
     #[cold]
-    fn create(&mut self) -> Result<TableWriter> {
-        let TableFactory { directory, hash_seed, compression, limits } = &self.factory;
-        let id = directory.new_id();
-        let writer = TableWriter::create(directory, id, *hash_seed, *compression, limits.buffers)?;
+    fn create(&mut self, form: Form) -> Result<TableWriter> {
+        let id = self.factory.directory.new_id();
+        let writer =
+            TableWriter::create(&self.factory.store(), id, form, self.factory.limits.buffers)?;
         self.sealed.ids.push(id);
         Ok(writer)
     }
@@ -238,9 +271,11 @@ impl Outputs {
         let writer = match self.writer.take() {
             Some(writer) => writer,
             None if layers.is_empty() => return Ok(()),
-            None => self.create()?,
+            None => self.create(Form { compression: Default::default(), is_final: true })?,
         };
-        self.unsealed.push(writer.finish(&layers)?);
+        let table = writer.finish(&layers)?;
+        self.unsealed_partitions += table.wanted_filters().len();
+        self.unsealed.push(table);
         Ok(())
     }
 }

@@ -1,16 +1,18 @@
 //! Estimates how much of the tables is dead, and where.
 //!
 //! Counting deletes would miss overwrites, and could not tell a delete of a large value from one
-//! of a small value. So the survey samples bytes from the tables, and asks of each the question
+//! of a small value. So the estimate samples bytes from the tables, and asks of each the question
 //! that a full compaction would ask: does this survive?
 
 use std::sync::Arc;
 
 use super::survive::Survival;
-use crate::entry::{Direction, Entry, KeyRange, Merge, RangeSet, Seq};
+use crate::cache::Caching;
+use crate::entry::{Cursor, Direction, KeyRange, Merge, RangeSet, Seq};
 use crate::error::Result;
-use crate::read::{AnyEntry, Horizon, View};
-use crate::sstable::{Table, TableEntry};
+use crate::read::{Horizon, Source, View};
+use crate::slice::Slice;
+use crate::sstable::{self, Table};
 
 /// Enough for a standard error of about 2% of the tables' size.
 const MAX_SAMPLES: u64 = 512;
@@ -29,9 +31,9 @@ pub struct Survey {
     pub ranges: RangeSet,
 }
 
-struct Sample<'a> {
-    key: &'a [u8],
-    dead_share: f64,
+struct Sample {
+    key: Slice,
+    is_dead: bool,
 }
 
 /// Surveys the view's tables. Its memtables count, up to `at`, for what they make dead.
@@ -44,31 +46,32 @@ pub fn survey(view: &View, at: Seq, horizon: &Horizon) -> Result<Survey> {
         return Ok(Survey::default());
     }
     let total_bytes: u64 = tables.clone().map(|table| table.size_bytes()).sum();
-    let records = sample_records(tables, total_bytes)?;
-    if records.is_empty() {
+    let versions = sample_versions(tables, total_bytes)?;
+    if versions.is_empty() {
         return Ok(Survey::default());
     }
-    let sources = view.sources(&KeyRange::everything(), Direction::Forward, at).collect();
-    let mut keys = Merge::new(sources, Direction::Forward);
-    let survival = Survival { horizon, beneath: &RangeSet::default() };
-    let (mut kept, mut samples) = (Vec::new(), Vec::new());
-    for record in records {
-        keys.seek(record.key())?;
-        survival.next_key(&mut keys, &mut kept)?;
-        // An expired row survives only as a delete, but a delete that a snapshot needs stays whole.
-        let live = kept.iter().map(|survivor| match survivor.entry {
-            AnyEntry::Disk(entry)
-                if entry.table().id() == record.table().id()
-                    && entry.stamp().is_delete() == survivor.stamp.is_delete() =>
-            {
-                entry.stored_bytes()
-            }
-            _ => 0,
-        });
-        let live_share = live.sum::<usize>() as f64 / stored_bytes(record)? as f64;
-        samples.push(Sample { key: record.key(), dead_share: 1.0 - live_share });
+    let everything = KeyRange::everything();
+    let sources = view.sources(&everything, Direction::Forward, at, Caching::Never);
+    let mut keys = Merge::new(sources.collect(), Direction::Forward);
+    let through = view.version.tables().map(|table| table.newest_seq()).fold(at, Seq::max);
+    let survival = Survival { horizon, beneath: &RangeSet::default(), through };
+    let mut samples = Vec::new();
+    for (table, sstable::Sample { key, stamp }) in versions {
+        keys.seek(&key)?;
+        let is_in_table = |source: &Source| matches!(source, Source::Disk(run) if run.key().is_some() && run.table().id() == table.id());
+        let (rank, mut is_dead) = (keys.sources().iter().position(is_in_table), true);
+        if keys.key().is_some() {
+            // An expired row survives only as a delete, but a delete that a snapshot needs stays whole.
+            survival.sift_key(&mut keys, |_, kept| {
+                is_dead &= !(Some(kept.rank) == rank
+                    && kept.written == stamp
+                    && kept.stored.kind == stamp.kind);
+                Ok(())
+            })?;
+        }
+        samples.push(Sample { key, is_dead });
     }
-    samples.sort_by_key(|sample| sample.key);
+    samples.sort_by(|a, b| a.key.cmp(&b.key));
     let dead_share = mean_dead_share(&samples);
     Ok(Survey {
         dead_share,
@@ -77,44 +80,34 @@ pub fn survey(view: &View, at: Seq, horizon: &Horizon) -> Result<Survey> {
     })
 }
 
-/// Picks records in proportion to their size.
-fn sample_records<'a>(
+/// Picks versions in proportion to their size.
+fn sample_versions<'a>(
     tables: impl Iterator<Item = &'a Arc<Table>>,
     total_bytes: u64,
-) -> Result<Vec<TableEntry<'a>>> {
+) -> Result<Vec<(&'a Table, sstable::Sample)>> {
     let stride = (total_bytes / MAX_SAMPLES).max(MIN_BYTES_PER_SAMPLE);
     // Evenly spaced samples could fall in step with a pattern in the keys.
     let jitter =
         |index: u64| (index * index).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(24) % stride;
     let mut positions = (0..).map(|index| index * stride + jitter(index + 1)).peekable();
-    let (mut records, mut table_start) = (Vec::new(), 0);
+    let (mut versions, mut table_start) = (Vec::new(), 0);
     for table in tables {
         while let Some(position) =
             positions.next_if(|&position| position < table_start + table.size_bytes())
         {
             if table.summary().keys > 0 {
                 let share = (position - table_start) as f64 / table.size_bytes() as f64;
-                let table_records = table.records()?;
                 let offset = (share * table.summary().data_bytes as f64) as u64;
-                records.push(table_records.entry(table_records.ordinal_at(offset))?);
+                versions.push((&**table, table.sample_at(offset)?));
             }
         }
         table_start += table.size_bytes();
     }
-    Ok(records)
-}
-
-fn stored_bytes(newest: TableEntry) -> Result<usize> {
-    let (mut version, mut total) = (Some(newest), 0);
-    while let Some(entry) = version {
-        total += entry.stored_bytes();
-        version = entry.older()?;
-    }
-    Ok(total)
+    Ok(versions)
 }
 
 fn mean_dead_share(samples: &[Sample]) -> f64 {
-    samples.iter().map(|sample| sample.dead_share).sum::<f64>() / samples.len() as f64
+    samples.iter().filter(|sample| sample.is_dead).count() as f64 / samples.len() as f64
 }
 
 fn dead_ranges(sorted: &[Sample]) -> RangeSet {
@@ -126,8 +119,8 @@ fn dead_ranges(sorted: &[Sample]) -> RangeSet {
             .iter()
             .find(|next| next.key > group[group.len() - 1].key);
         KeyRange {
-            start: if index == 0 { everything.start.clone() } else { group[0].key.into() },
-            end: next.map_or(everything.end.clone(), |next| next.key.into()),
+            start: if index == 0 { everything.start.clone() } else { group[0].key.clone() },
+            end: next.map_or(everything.end.clone(), |next| next.key.clone()),
         }
     };
     dead_groups.map(range).collect()

@@ -1,15 +1,17 @@
 //! The routed filter merge, driven by the whole engine.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::entry::{Entry, KeyspaceId};
-use crate::filter::frozen::{self, KeyHasher, Located};
+use crate::cache::{Cache, Caching};
+use crate::entry::{Cursor, Direction, KeyspaceId};
+use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileName};
 use crate::sim::Disk;
-use crate::sstable::{Part, Table};
+use crate::sstable::{RunCursor, TableStore};
 use crate::{Database, Keyspace, Readable};
 
 const SEED: u64 = 5;
@@ -47,22 +49,21 @@ fn key(index: usize) -> Vec<u8> {
 
 /// Compares each table's filter with one built from its keys. Returns the collisions within tables.
 fn check_filters(disk: &Disk) -> usize {
-    let directory = Directory::new(disk.file_system(), "/db".into());
+    let directory = Arc::new(Directory::new(disk.file_system(), "/db".into()));
+    let store = TableStore { directory, hash_seed: SEED, cache: Cache::new(1 << 20, 0) };
     let mut collisions = 0;
-    for name in directory.list().unwrap() {
+    for name in store.directory.list().unwrap() {
         let FileName::Table(id) = name else { continue };
-        let table = Table::open_unlisted(&directory, id).unwrap();
-        let records = table.records().unwrap();
-        let locate = |ordinal| {
-            let fingerprint = HASHER.fingerprint(records.entry(ordinal).unwrap().key());
-            Located { fingerprint, ordinal }
-        };
-        let mut entries: Vec<_> = (0..table.summary().keys).map(locate).collect();
-        let fresh = frozen::build(&Vec::from_iter(entries.iter().map(|entry| entry.fingerprint)));
-        entries.sort();
-        assert_eq!(Vec::from_iter(table.checked_filter().unwrap().entries()), entries);
-        assert_eq!(table.part_bytes(Part::Gate).unwrap(), fresh.gate.len());
-        collisions += entries.windows(2).filter(|p| p[0].fingerprint == p[1].fingerprint).count();
+        let table = [Arc::new(store.open_unlisted(id).unwrap())];
+        // This builds each partition's filter afresh, and compares the bytes.
+        table[0].verify().unwrap();
+        let (mut keys, mut seen) =
+            (RunCursor::new(&table, Direction::Forward, Caching::Never), HashSet::new());
+        keys.seek(&[]).unwrap();
+        while let Some(key) = keys.key() {
+            collisions += usize::from(!seen.insert(HASHER.fingerprint(key)));
+            keys.advance().unwrap();
+        }
     }
     collisions
 }

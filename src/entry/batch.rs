@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{KeyRange, KeyspaceId, MAX_VALUE_BYTES, Timestamp, check_key};
+use super::{KeyRange, KeyspaceId, Kind, MAX_VALUE_BYTES, Timestamp, check_key};
 use crate::codec::{Decoder, Encode};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{Fingerprint, KeyHasher};
@@ -26,8 +26,8 @@ pub fn check_value(value: &[u8]) -> Result<()> {
 
 /// What a write does.
 pub enum Change<'a> {
-    /// A new version of the key. A delete expires at [`Timestamp::DELETED`].
-    Set { value: &'a [u8], expires_at: Timestamp },
+    /// A new version of the key. A delete's value is empty.
+    Set { kind: Kind, value: &'a [u8] },
     /// Deletes from the key up to `end`.
     RemoveUpTo { end: &'a [u8] },
 }
@@ -43,11 +43,12 @@ impl<'a> Write<'a> {
     fn decode(decoder: &mut Decoder<'a>) -> Option<Self> {
         let (kind, key) = (decoder.u8()?, decoder.bytes()?);
         let change = match kind {
-            INSERT => Change::Set { value: decoder.bytes()?, expires_at: Timestamp::NEVER },
-            INSERT_UNTIL => {
-                Change::Set { value: decoder.bytes()?, expires_at: Timestamp(decoder.u64()?) }
-            }
-            REMOVE => Change::Set { value: &[], expires_at: Timestamp::DELETED },
+            INSERT => Change::Set { kind: Kind::LASTING, value: decoder.bytes()? },
+            INSERT_UNTIL => Change::Set {
+                value: decoder.bytes()?,
+                kind: Kind::Value { expires_at: Timestamp(decoder.u64()?) },
+            },
+            REMOVE => Change::Set { kind: Kind::Delete, value: &[] },
             REMOVE_RANGE => Change::RemoveUpTo { end: decoder.bytes()? },
             _ => return None,
         };
@@ -91,9 +92,9 @@ impl WriteBatch {
         while !decoder.is_empty() {
             let Write { key, change } = Write::decode(&mut decoder)?;
             match change {
-                Change::Set { value, expires_at } => {
+                Change::Set { kind, value } => {
                     let (keyspace, user_key) = KeyspaceId::split(key)?;
-                    batch.set(keyspace, user_key, value, expires_at).ok()?;
+                    batch.set(keyspace, user_key, value, kind).ok()?;
                 }
                 Change::RemoveUpTo { end } => {
                     batch.remove_range(&KeyRange { start: key.into(), end: end.into() }).ok()?;
@@ -103,23 +104,34 @@ impl WriteBatch {
         (batch.encoded() == encoded).then_some(batch)
     }
 
-    /// Adds a new version of a key. A refused write leaves the batch as it was.
+    /// Adds a value. A refused write leaves the batch as it was.
     #[inline]
-    pub fn set(
+    pub fn insert(
         &mut self,
         keyspace: KeyspaceId,
         key: &[u8],
         value: &[u8],
         expires_at: Timestamp,
     ) -> Result<()> {
+        self.set(keyspace, key, value, Kind::Value { expires_at })
+    }
+
+    /// Adds a delete.
+    #[inline]
+    pub fn remove(&mut self, keyspace: KeyspaceId, key: &[u8]) -> Result<()> {
+        self.set(keyspace, key, &[], Kind::Delete)
+    }
+
+    #[inline]
+    fn set(&mut self, keyspace: KeyspaceId, key: &[u8], value: &[u8], kind: Kind) -> Result<()> {
         check_key(key)?;
         check_value(value)?;
         let key_len = keyspace.prefix_len() + key.len();
         self.grow_footprint(key_len + value.len() + Self::WRITE_OVERHEAD_BYTES)?;
-        let kind = match expires_at {
-            Timestamp::NEVER => INSERT,
-            Timestamp::DELETED => REMOVE,
-            _ => INSERT_UNTIL,
+        let tag = match kind {
+            Kind::LASTING => INSERT,
+            Kind::Value { .. } => INSERT_UNTIL,
+            Kind::Delete => REMOVE,
         };
         let out = &mut self.encoded;
         let needed_bytes = out.len() + key_len + value.len() + MAX_FRAMING_BYTES;
@@ -127,16 +139,16 @@ impl WriteBatch {
             // `reserve` would round one large value up to a power of two.
             out.grow(needed_bytes.max(out.capacity() + out.capacity() / 2));
         }
-        out.put_u8(kind);
+        out.put_u8(tag);
         out.put_varint(key_len as u64);
         out.put_varint(keyspace.0);
         out.put(key);
         let key_end = out.len();
-        if kind != REMOVE {
+        if tag != REMOVE {
             out.put_bytes(value);
         }
-        if kind == INSERT_UNTIL {
-            out.put(&expires_at.0.to_le_bytes());
+        if tag == INSERT_UNTIL {
+            out.put(&kind.expires_at().0.to_le_bytes());
         }
         self.fingerprints.push(self.hasher.fingerprint(&out[key_end - key_len..key_end]));
         Ok(())

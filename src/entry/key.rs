@@ -106,38 +106,46 @@ pub fn common_prefix_len(a: &[u8], b: &[u8]) -> usize {
             return 8 * index + difference.trailing_zeros() as usize / 8;
         }
     }
-    let whole = 8 * a_words.len().min(b_words.len());
-    whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
+    let len = a.len().min(b.len());
+    // The last word overlaps those that were compared already.
+    match (a[..len].last_chunk(), b[..len].last_chunk()) {
+        (Some(a), Some(b)) => {
+            len - 8
+                + (u64::from_le_bytes(*a) ^ u64::from_le_bytes(*b)).trailing_zeros() as usize / 8
+        }
+        _ => a.iter().zip(b).take_while(|(a, b)| a == b).count(),
+    }
 }
 
 /// A key's first 16 bytes as a number. Keys with different abbreviations are ordered as those are.
-#[inline(always)]
-pub fn abbreviate(key: &[u8]) -> u128 {
-    if let Some(head) = key.first_chunk() {
-        u128::from_be_bytes(*head)
-    } else if let (Some(head), Some(tail)) = (key.first_chunk(), key.last_chunk()) {
-        let (head, tail) = (u64::from_be_bytes(*head), u64::from_be_bytes(*tail));
-        u128::from(head) << 64 | u128::from(tail) << (8 * (16 - key.len()))
-    } else {
-        let head =
-            key.iter().zip((0..8).rev()).map(|(&byte, place)| u64::from(byte) << (8 * place));
-        u128::from(head.sum::<u64>()) << 64
-    }
-}
-
-/// `a < b`, without a call unless their first eight bytes are the same.
-#[inline(always)]
-pub fn is_below(a: &[u8], b: &[u8]) -> bool {
-    match (a.first_chunk(), b.first_chunk()) {
-        (Some(&a), Some(&b)) if a != b => u64::from_be_bytes(a) < u64::from_be_bytes(b),
-        _ => a < b,
-    }
-}
-
-/// Equality for neighbouring keys, which mostly differ near their ends.
 #[inline]
-pub fn same_key(a: &[u8], b: &[u8]) -> bool {
-    a.len() == b.len() && a.last_chunk::<8>() == b.last_chunk::<8>() && a == b
+pub fn abbreviate(key: &[u8]) -> u128 {
+    u128::from(word_at(key, 0)) << 64 | u128::from(word_at(key, 8))
+}
+
+/// `a < b`, without a call.
+#[inline]
+pub fn is_below(a: &[u8], b: &[u8]) -> bool {
+    let shared = common_prefix_len(a, b);
+    a.get(shared) < b.get(shared)
+}
+
+/// The eight bytes of `key` from `at` on, padded with zeros, as a number that sorts as they do.
+#[inline]
+pub fn word_at(key: &[u8], at: usize) -> u64 {
+    let rest = key.get(at..).unwrap_or_default();
+    match (rest.first_chunk(), key.last_chunk()) {
+        (Some(whole), _) => u64::from_be_bytes(*whole),
+        (None, Some(last)) => u64::from_be_bytes(*last).unbounded_shl(64 - 8 * rest.len() as u32),
+        (None, None) => {
+            rest.iter().zip((0..8).rev()).map(|(&byte, place)| u64::from(byte) << (8 * place)).sum()
+        }
+    }
+}
+
+/// The shortest beginning of `key` that is above a lesser key with which it shares `shared` bytes.
+pub fn separator(key: &[u8], shared: usize) -> &[u8] {
+    &key[..key.len().min(shared + 1)]
 }
 
 /// The stored keys from `start` up to, but not including, `end`.

@@ -1,153 +1,146 @@
-//! The cursor interface, and the merge of several cursors into one order.
+//! Merges several cursors into one order, with a tree of losers and offset-value codes.
+//!
+//! Real keys share long prefixes, so comparing them from the start would be most of a merge's cost.
+//! Each key in the tree instead carries a code: where it first differs from the key that beat it,
+//! and what it has there. Two keys that were beaten by the same key are ordered as their codes
+//! are, and only a tie reads the keys. A cursor knows that offset for nothing, from front coding.
 
-use std::hint::select_unpredictable;
-
-use super::key::same_key;
-use super::{Entry, RangeDelete, Seq, abbreviate};
+use super::{Cursor, Direction, RangeDelete, SeekStep, Seq, common_prefix_len, word_at};
 use crate::error::Result;
-
-/// Which way a cursor moves. It is fixed when the cursor is made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Forward,
-    Backward,
-}
-
-impl Direction {
-    /// Whether a cursor on `key` has yet to pass the boundary just below the key `boundary`.
-    #[inline]
-    pub fn is_before(self, key: &[u8], boundary: &[u8]) -> bool {
-        (key < boundary) == (self == Self::Forward)
-    }
-}
-
-/// A part of a seek. Each requests the memory that the next will read, and a merge takes all its
-/// sources through one before the next, so that their cache misses overlap.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum SeekStep {
-    Aim,
-    Narrow,
-    Land,
-}
-
-impl SeekStep {
-    const ALL: [Self; 3] = [Self::Aim, Self::Narrow, Self::Land];
-}
-
-/// Visits a source's keys in order, standing on the newest version of each.
-pub trait Cursor<'a> {
-    type Entry: Entry<'a>;
-
-    /// `None` before the first seek and after the last key.
-    fn entry(&self) -> Option<Self::Entry>;
-
-    /// Goes forward to the first key at or above `boundary`, or backward to the last key below it.
-    fn seek(&mut self, boundary: &[u8]) -> Result<()> {
-        SeekStep::ALL.into_iter().try_for_each(|step| self.take_seek_step(step, boundary))
-    }
-
-    fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()>;
-
-    /// Moves to the next key. The cursor must be on one.
-    fn advance(&mut self) -> Result<()>;
-
-    fn has_range_deletes(&self) -> bool;
-
-    /// The source's newest range delete over `key` that a reader at `at` sees.
-    fn range_delete(&self, key: &[u8], at: Seq) -> Result<Option<RangeDelete>>;
-}
 
 /// A source's place among those of a merge. The newest has rank 0.
 pub type Rank = usize;
 
-/// An abbreviated key, inverted when going backward. Of two that differ, the lesser comes first.
+const WORD_BYTES: usize = 8;
+
+/// A source, and its key relative to an earlier key. The lesser code comes first.
+///
+/// From the top: the inverted number of the first word that differs (32 bits), that word (64), how
+/// many of its bytes the key has (8), and the rank (24). The middle two are inverted when going backward.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Head(u128);
+struct Code(u128);
 
-/// A source, and the key that it stands on.
-#[derive(Clone, Copy)]
-struct Contender {
-    head: Head,
-    rank: Rank,
-}
+impl Code {
+    const RANK_BITS: u32 = 24;
+    const RANK_MASK: u128 = (1 << Self::RANK_BITS) - 1;
+    const WORD_AND_LEN_MASK: u128 = (1 << 96) - (1 << Self::RANK_BITS);
 
-impl Contender {
-    const EXHAUSTED: Self = Self { head: Head(u128::MAX), rank: 0 };
+    #[inline]
+    fn new(key: &[u8], shared: usize, inversion: u128, rank: Rank) -> Self {
+        let at = shared - shared % WORD_BYTES;
+        let len = key.len().saturating_sub(at).min(WORD_BYTES) as u32;
+        let code = u128::from(!((at / WORD_BYTES) as u32)) << 96
+            | u128::from(word_at(key, at)) << 32
+            | u128::from(len << Self::RANK_BITS | rank as u32);
+        Self(code ^ inversion)
+    }
 
-    /// Field by field, which keeps both in registers and needs no branch.
-    #[inline(always)]
-    fn select(takes_first: bool, first: Self, second: Self) -> Self {
-        Self {
-            head: select_unpredictable(takes_first, first.head, second.head),
-            rank: select_unpredictable(takes_first, first.rank, second.rank),
-        }
+    /// For the same key as the earlier one.
+    fn duplicate(rank: Rank) -> Self {
+        Self(rank as u128)
+    }
+
+    fn exhausted(rank: Rank) -> Self {
+        Self(!Self::RANK_MASK | rank as u128)
+    }
+
+    #[inline]
+    fn rank(self) -> Rank {
+        (self.0 & Self::RANK_MASK) as Rank
+    }
+
+    #[inline]
+    fn is_duplicate(self) -> bool {
+        self.0 >> 96 == 0
+    }
+
+    /// The key shares at least this many bytes with the earlier one.
+    #[inline]
+    fn shared(self) -> usize {
+        (!(self.0 >> 96) as u32 as usize).saturating_mul(WORD_BYTES)
+    }
+
+    #[inline]
+    fn ties(self, other: Self) -> bool {
+        (self.0 ^ other.0) >> Self::RANK_BITS == 0
     }
 }
 
-/// Merges cursors with a tree of losers. Equal keys come out newest source first.
+/// Equal keys come out newest source first.
 pub struct Merge<C> {
     sources: Vec<C>,
     direction: Direction,
     inversion: u128,
-    winner: Contender,
-    /// Node `n`, from 1 on, holds the loser of the match between `2n` and `2n + 1`. Source `s`
-    /// enters at `sources.len() + s`.
-    losers: Vec<Contender>,
+    /// Relative to the key that came out before it.
+    winner: Code,
+    /// Node `n`, from 1 on, holds the loser of the match between `2n` and `2n + 1`, relative to
+    /// that match's winner. Source `s` enters at `sources.len() + s`.
+    losers: Vec<Code>,
     with_range_deletes: Vec<Rank>,
 }
 
-impl<'a, C: Cursor<'a>> Merge<C> {
+impl<C: Cursor> Merge<C> {
     /// `sources` are newest first. Seek before use.
     pub fn new(sources: Vec<C>, direction: Direction) -> Self {
         let count = sources.len();
         Self {
             with_range_deletes: (0..count).filter(|&s| sources[s].has_range_deletes()).collect(),
-            inversion: if direction == Direction::Forward { 0 } else { u128::MAX },
-            winner: Contender::EXHAUSTED,
-            losers: vec![Contender::EXHAUSTED; count],
+            inversion: if direction == Direction::Forward { 0 } else { Code::WORD_AND_LEN_MASK },
+            winner: Code::exhausted(0),
+            losers: vec![Code::exhausted(0); count],
             sources,
             direction,
         }
     }
 
-    /// The source that stands on the next key.
+    pub fn sources(&self) -> &[C] {
+        &self.sources
+    }
+
+    /// The rank of the source that stands on the next key.
     #[inline]
     pub fn rank(&self) -> Rank {
-        self.winner.rank
+        self.winner.rank()
     }
 
-    /// That of the next key.
-    #[inline(always)]
-    pub fn head(&self) -> Head {
-        self.winner.head
+    /// The next key, if there is one.
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        self.sources.get(self.rank())?.key()
     }
 
-    #[inline(always)]
-    pub fn head_of(&self, key: &[u8]) -> Head {
-        Head(abbreviate(key) ^ self.inversion)
+    /// The source that stands on the next key, of which there must be one.
+    #[inline]
+    pub fn current(&self) -> &C {
+        &self.sources[self.rank()]
     }
 
-    #[inline(always)]
-    pub fn entry(&self) -> Option<C::Entry> {
-        self.sources.get(self.rank())?.entry()
+    /// As [`Self::current`], to step through the key's versions. Nothing else may move it.
+    #[inline]
+    pub fn current_mut(&mut self) -> &mut C {
+        &mut self.sources[self.winner.rank()]
+    }
+
+    /// The next key shares at least this many bytes with the one before it. Zero after a seek.
+    #[inline]
+    pub fn shared(&self) -> usize {
+        self.winner.shared()
     }
 
     /// Moves the source that stands on the next key, of which there must be one. Says whether an
     /// older source stands on the same key.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<bool> {
-        let passed = self.winner;
-        let source = &mut self.sources[passed.rank];
-        let passed_key = source.entry().map(|entry| entry.key()).unwrap_or_default();
-        source.advance()?;
-        let mut winner = self.contender(passed.rank);
-        let mut node = (self.losers.len() + passed.rank) / 2;
+        let rank = self.rank();
+        let shared = self.sources[rank].advance()?;
+        let mut winner = self.code(rank, shared);
+        let mut node = (self.losers.len() + rank) / 2;
         while node > 0 {
             winner = self.play(node, self.losers[node], winner);
             node /= 2;
         }
         self.winner = winner;
-        Ok(winner.head == passed.head && winner.rank != passed.rank && self.stands_on(passed_key))
+        Ok(winner.is_duplicate())
     }
 
     /// Seeks every source.
@@ -166,7 +159,7 @@ impl<'a, C: Cursor<'a>> Merge<C> {
     /// Moves the sources from `first` on past `boundary`, unless they are past it already.
     pub fn skip(&mut self, first: Rank, boundary: &[u8]) -> Result<()> {
         for source in &mut self.sources[first..] {
-            if source.entry().is_some_and(|entry| self.direction.is_before(entry.key(), boundary)) {
+            if source.key().is_some_and(|key| self.direction.is_before(key, boundary)) {
                 source.seek(boundary)?;
             }
         }
@@ -179,18 +172,15 @@ impl<'a, C: Cursor<'a>> Merge<C> {
         !self.with_range_deletes.is_empty()
     }
 
-    /// The range delete, and its source, that hides `entry` of source `rank` from a reader who
-    /// reads each source `at` the given number.
+    /// The range delete, and its source, that hides the current version from a reader who reads
+    /// each source `at` the given number.
     #[inline]
-    pub fn hidden_by(
-        &self,
-        entry: &C::Entry,
-        rank: Rank,
-        at: impl Fn(Rank) -> Seq,
-    ) -> Result<Option<(Rank, RangeDelete)>> {
+    pub fn hidden_by(&self, at: impl Fn(Rank) -> Seq) -> Result<Option<(Rank, RangeDelete)>> {
+        let rank = self.rank();
         for &source in self.with_range_deletes.iter().take_while(|&&source| source <= rank) {
-            if let Some(delete) = self.sources[source].range_delete(entry.key(), at(source))?
-                && (source < rank || delete.seq > entry.stamp().seq)
+            let key = self.key().unwrap_or_default();
+            if let Some(delete) = self.sources[source].range_delete(key, at(source))?
+                && (source < rank || delete.seq > self.current().stamp().seq)
             {
                 return Ok(Some((source, delete)));
             }
@@ -199,34 +189,43 @@ impl<'a, C: Cursor<'a>> Merge<C> {
     }
 
     #[inline(always)]
-    fn contender(&self, rank: Rank) -> Contender {
-        match self.sources[rank].entry() {
-            Some(entry) => Contender { head: self.head_of(entry.key()), rank },
-            None => Contender { rank, ..Contender::EXHAUSTED },
+    fn code(&self, rank: Rank, shared: usize) -> Code {
+        match self.sources[rank].key() {
+            Some(key) => Code::new(key, shared, self.inversion, rank),
+            None => Code::exhausted(rank),
         }
     }
 
     /// Leaves the loser at `node`, and returns the winner.
     #[inline(always)]
-    fn play(&mut self, node: usize, a: Contender, b: Contender) -> Contender {
-        let a_wins = if a.head == b.head { self.wins_tie(a.rank, b.rank) } else { a.head < b.head };
-        self.losers[node] = Contender::select(a_wins, b, a);
-        Contender::select(a_wins, a, b)
+    fn play(&mut self, node: usize, a: Code, b: Code) -> Code {
+        let (first, second) = (a.min(b), a.max(b));
+        if a.ties(b) {
+            return self.break_tie(node, first, second);
+        }
+        self.losers[node] = second;
+        first
     }
 
     #[inline(never)]
-    fn stands_on(&self, key: &[u8]) -> bool {
-        self.entry().is_some_and(|entry| same_key(entry.key(), key))
-    }
-
-    #[inline(never)]
-    fn wins_tie(&self, a: Rank, b: Rank) -> bool {
-        let order = match (self.sources[a].entry(), self.sources[b].entry(), self.direction) {
-            (Some(a), Some(b), Direction::Forward) => a.key().cmp(b.key()),
-            (Some(a), Some(b), Direction::Backward) => b.key().cmp(a.key()),
-            (a, _, _) => return a.is_some(),
+    fn break_tie(&mut self, node: usize, newer: Code, older: Code) -> Code {
+        let keys = self.sources[newer.rank()].key().zip(self.sources[older.rank()].key());
+        let Some((newer_key, older_key)) = keys.filter(|_| !newer.is_duplicate()) else {
+            self.losers[node] = older;
+            return newer;
         };
-        order.then(a.cmp(&b)).is_lt()
+        let known = newer.shared().min(newer_key.len()).min(older_key.len());
+        let shared = known + common_prefix_len(&newer_key[known..], &older_key[known..]);
+        let order = newer_key.get(shared).cmp(&older_key.get(shared));
+        let (winner, loser) = if order.is_eq() {
+            (newer, Code::duplicate(older.rank()))
+        } else if order.is_lt() == (self.direction == Direction::Forward) {
+            (newer, Code::new(older_key, shared, self.inversion, older.rank()))
+        } else {
+            (older, Code::new(newer_key, shared, self.inversion, newer.rank()))
+        };
+        self.losers[node] = loser;
+        winner
     }
 
     fn replay_all(&mut self) {
@@ -236,9 +235,9 @@ impl<'a, C: Cursor<'a>> Merge<C> {
     }
 
     /// Plays every match below `node`, and returns the winner.
-    fn replay(&mut self, node: usize) -> Contender {
+    fn replay(&mut self, node: usize) -> Code {
         if let Some(source) = node.checked_sub(self.sources.len()) {
-            return self.contender(source);
+            return self.code(source, 0);
         }
         let (a, b) = (self.replay(2 * node), self.replay(2 * node + 1));
         self.play(node, a, b)

@@ -10,6 +10,7 @@
 //! as zero, which takes no space.
 
 mod batch;
+mod cursor;
 mod key;
 mod merge;
 mod range_delete;
@@ -17,15 +18,13 @@ mod range_delete;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use batch::{Change, Mark, WriteBatch, check_value};
+pub use cursor::{Cursor, Direction, SeekStep};
 pub use key::{
     KeyRange, KeyspaceId, MAX_KEY_BYTES, RangeSet, StoredKey, abbreviate, check_key,
-    common_prefix_len, end_of_prefix, is_below, key_after,
+    common_prefix_len, end_of_prefix, is_below, key_after, separator, word_at,
 };
-pub use merge::{Cursor, Direction, Head, Merge, Rank, SeekStep};
+pub use merge::{Merge, Rank};
 pub use range_delete::{Layer, RangeDelete};
-
-use crate::error::Result;
-use crate::slice::{Bytes, Memory};
 
 /// The longest value, in bytes: 1 GiB.
 pub const MAX_VALUE_BYTES: usize = 1 << 30;
@@ -52,8 +51,8 @@ impl Seq {
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
-    /// The expiry of a delete: it is a version that has always been expired.
-    pub const DELETED: Self = Self(0);
+    /// The earliest time. A reader at this time sees rows that have since expired.
+    pub const EPOCH: Self = Self(0);
     /// The expiry of a row that has none.
     pub const NEVER: Self = Self(u64::MAX);
 
@@ -72,22 +71,46 @@ impl From<SystemTime> for Timestamp {
     }
 }
 
-/// When a version was written, and until when it lives.
+/// What a version says of its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The key has a value until this time, and from then on no row.
+    Value {
+        expires_at: Timestamp,
+    },
+    Delete,
+}
+
+impl Kind {
+    /// A value that does not expire.
+    pub const LASTING: Self = Self::Value { expires_at: Timestamp::NEVER };
+
+    /// [`Timestamp::NEVER`] for anything but a value that expires.
+    #[inline]
+    pub fn expires_at(self) -> Timestamp {
+        match self {
+            Self::Value { expires_at } => expires_at,
+            Self::Delete => Timestamp::NEVER,
+        }
+    }
+}
+
+/// What a version is, and when it was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub seq: Seq,
-    pub expires_at: Timestamp,
+    pub kind: Kind,
 }
 
 impl Stamp {
     #[inline]
     pub fn is_delete(self) -> bool {
-        self.expires_at == Timestamp::DELETED
+        matches!(self.kind, Kind::Delete)
     }
 
     #[inline]
     pub fn is_live(self, now: Timestamp) -> bool {
-        self.expires_at > now
+        matches!(self.kind, Kind::Value { expires_at } if expires_at > now)
     }
 }
 
@@ -96,32 +119,4 @@ impl Stamp {
 pub struct Moment {
     pub seq: Seq,
     pub now: Timestamp,
-}
-
-/// One version of one key, borrowed from its source.
-pub trait Entry<'a>: Copy {
-    /// The key as stored, keyspace id first.
-    fn key(&self) -> &'a [u8];
-
-    fn stamp(&self) -> Stamp;
-
-    fn value(&self) -> Result<Bytes<'a>>;
-
-    /// The memory that holds the key.
-    fn memory(&self) -> &'a Memory;
-
-    /// The same key's previous version in the same source.
-    fn older(&self) -> Result<Option<Self>>;
-
-    /// This version or the first older one that a reader at `at` sees.
-    #[inline]
-    fn visible_at(mut self, at: Seq) -> Result<Option<Self>> {
-        while self.stamp().seq > at {
-            match self.older()? {
-                Some(older) => self = older,
-                None => return Ok(None),
-            }
-        }
-        Ok(Some(self))
-    }
 }

@@ -23,10 +23,10 @@ mod cpu;
 pub mod frozen;
 #[cfg(not(feature = "internals"))]
 pub(crate) mod frozen;
-mod packed;
+pub(crate) mod packed;
 mod sort;
 mod standalone;
-mod table;
+pub(crate) mod table;
 
 pub use crate::error::FilterError;
 pub use standalone::{FilterOptions, QuotientFilter, Run, Slot, SlotEntry, SlotView};

@@ -6,62 +6,53 @@ use super::Memtable;
 use super::arena::Node;
 use super::order::Place;
 use super::range_deletes::RangeDeletes;
-use crate::entry::{Cursor, Direction, Entry, RangeDelete, SeekStep, Seq, Stamp};
+use crate::entry::{Cursor, Direction, RangeDelete, SeekStep, Seq, Stamp, common_prefix_len};
 use crate::error::Result;
 use crate::filter::frozen::Fingerprint;
 use crate::prefetch::prefetch_bytes;
-use crate::slice::{Bytes, Memory};
+use crate::slice::Bytes;
 
 /// How far ahead of a long scan its memory is requested, in keys.
-const SCOUT_DISTANCE: usize = 12;
+const PREFETCH_DISTANCE: usize = 12;
 
 /// One version of a key in a memtable.
 #[derive(Clone, Copy)]
 pub struct MemEntry<'a> {
-    pub(super) memtable: &'a Memtable,
+    /// The last write before the memtable.
+    pub(super) base: Seq,
     pub(super) node: Node<'a>,
 }
 
-impl MemEntry<'_> {
-    /// The fingerprint that was computed when the key was written.
+impl<'a> MemEntry<'a> {
     #[inline]
-    pub fn fingerprint(&self) -> Fingerprint {
-        self.memtable.index.fingerprint(self.node.header.slot)
+    pub fn key(&self) -> &'a [u8] {
+        self.node.key()
+    }
+
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        Stamp { seq: self.base.plus(self.node.seq_offset() as usize), kind: self.node.kind() }
+    }
+
+    #[inline]
+    pub fn value(&self) -> Bytes<'a> {
+        self.node.value()
+    }
+
+    /// The same key's previous version.
+    #[inline]
+    pub fn older(&self) -> Option<Self> {
+        self.node.older().map(|node| Self { node, ..*self })
+    }
+
+    /// This version or the first older one that a reader at `at` sees.
+    #[inline]
+    pub fn visible_at(self, at: Seq) -> Option<Self> {
+        std::iter::successors(Some(self), Self::older).find(|entry| entry.stamp().seq <= at)
     }
 }
 
-impl<'a> Entry<'a> for MemEntry<'a> {
-    #[inline]
-    fn key(&self) -> &'a [u8] {
-        self.node.key
-    }
-
-    #[inline]
-    fn stamp(&self) -> Stamp {
-        let header = self.node.header;
-        Stamp {
-            seq: self.memtable.base.plus(header.seq_offset as usize),
-            expires_at: header.expires_at,
-        }
-    }
-
-    #[inline]
-    fn value(&self) -> Result<Bytes<'a>> {
-        Ok(Bytes::Borrowed { bytes: self.node.value, within: self.node.chunk })
-    }
-
-    #[inline]
-    fn memory(&self) -> &'a Memory {
-        self.node.chunk
-    }
-
-    #[inline]
-    fn older(&self) -> Result<Option<Self>> {
-        Ok(self.node.header.older.map(|address| self.memtable.entry(address)))
-    }
-}
-
-/// Visits the keys that a reader at one sequence number can see, at the version that it sees.
+/// Visits every key that a reader at one sequence number can see, and perhaps later ones.
 pub struct MemCursor<'a> {
     memtable: &'a Memtable,
     direction: Direction,
@@ -70,7 +61,7 @@ pub struct MemCursor<'a> {
     place: Option<Place<'a>>,
     entry: Option<MemEntry<'a>>,
     /// Runs ahead to prefetch.
-    scout: Option<Place<'a>>,
+    lookahead: Option<Place<'a>>,
     steps_since_seek: usize,
 }
 
@@ -84,76 +75,91 @@ impl<'a> MemCursor<'a> {
             range_deletes: memtable.has_range_deletes().then(|| memtable.range_deletes.load_full()),
             place: None,
             entry: None,
-            scout: None,
+            lookahead: None,
             steps_since_seek: 0,
         }
     }
 
-    /// Stands on the first visible key from `place` on.
+    /// The fingerprint that was computed when the current key was written.
     #[inline]
-    fn settle(&mut self, mut place: Option<Place<'a>>) -> Result<()> {
-        self.entry = None;
-        while let Some(here) = &place {
-            let newest = self.memtable.entry(self.memtable.index.newest(here.key().slot));
-            self.entry = newest.visible_at(self.at)?;
-            if self.entry.is_some() {
-                break;
-            }
-            place = here.step(self.direction);
-        }
-        self.place = place;
-        Ok(())
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.entry().node.fingerprint()
     }
 
-    /// Keeps the scout a few keys ahead, and further as the scan goes on. Each backward step is a
-    /// whole search, so only a forward cursor has one.
     #[inline]
-    fn scout_ahead(&mut self) {
+    fn entry(&self) -> MemEntry<'a> {
+        self.entry.expect("the cursor is on a key")
+    }
+
+    #[inline]
+    fn read_place(&mut self) {
+        let newest = |place: &Place| self.memtable.arena.newest(place.key().slot);
+        self.entry = self.place.as_ref().map(|place| self.memtable.entry(newest(place)));
+    }
+
+    /// Keeps a few keys ahead, and further as the scan goes on. Each backward step is a whole
+    /// search, so only a forward cursor looks ahead.
+    #[inline]
+    fn look_ahead(&mut self) {
         self.steps_since_seek += 1;
-        for _ in 0..if self.steps_since_seek <= SCOUT_DISTANCE { 2 } else { 1 } {
-            self.scout = self.scout.as_ref().and_then(|scout| scout.step(Direction::Forward));
-            self.prefetch(self.scout.as_ref());
+        for _ in 0..if self.steps_since_seek <= PREFETCH_DISTANCE { 2 } else { 1 } {
+            self.lookahead = self.lookahead.as_ref().and_then(|at| at.step(Direction::Forward));
+            self.prefetch(self.lookahead.as_ref());
         }
     }
 
     #[inline]
     fn prefetch(&self, place: Option<&Place>) {
         if let Some(key) = place.map(Place::key) {
-            self.memtable.index.prefetch_slot(key.slot);
+            self.memtable.arena.prefetch_slot(key.slot);
             // The key lies in its first version, just past the header. That is usually its newest too.
             prefetch_bytes(key.bytes().as_ptr().wrapping_sub(32), 192);
         }
     }
 }
 
-impl<'a> Cursor<'a> for MemCursor<'a> {
-    type Entry = MemEntry<'a>;
+impl Cursor for MemCursor<'_> {
+    #[inline]
+    fn key(&self) -> Option<&[u8]> {
+        self.entry.map(|entry| entry.key())
+    }
 
     #[inline]
-    fn entry(&self) -> Option<MemEntry<'a>> {
-        self.entry
+    fn stamp(&self) -> Stamp {
+        self.entry().stamp()
+    }
+
+    #[inline]
+    fn value(&self) -> Result<Bytes<'_>> {
+        Ok(self.entry().value())
+    }
+
+    #[inline]
+    fn step_older(&mut self) -> Result<bool> {
+        Ok(self.entry().older().map(|older| self.entry = Some(older)).is_some())
+    }
+
+    fn advance(&mut self) -> Result<usize> {
+        let passed = self.entry().key();
+        self.look_ahead();
+        self.place = self.place.as_ref().and_then(|place| place.step(self.direction));
+        self.read_place();
+        Ok(self.key().map_or(0, |key| common_prefix_len(passed, key)))
     }
 
     fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()> {
         match step {
             SeekStep::Aim => {
                 self.place = self.memtable.order.seek(boundary, self.direction);
-                self.scout = self.place.clone().filter(|_| self.direction == Direction::Forward);
+                self.lookahead =
+                    self.place.clone().filter(|_| self.direction == Direction::Forward);
                 self.steps_since_seek = 0;
                 self.prefetch(self.place.as_ref());
             }
-            SeekStep::Narrow => self.scout_ahead(),
-            SeekStep::Land => {
-                let place = self.place.take();
-                self.settle(place)?;
-            }
+            SeekStep::Narrow => self.look_ahead(),
+            SeekStep::Land => self.read_place(),
         }
         Ok(())
-    }
-
-    fn advance(&mut self) -> Result<()> {
-        self.scout_ahead();
-        self.settle(self.place.as_ref().and_then(|place| place.step(self.direction)))
     }
 
     fn has_range_deletes(&self) -> bool {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use super::Memtable;
-use crate::entry::{Entry, KeyRange, Moment, Seq, key_after};
+use crate::entry::{KeyRange, Moment, Seq, key_after};
 use crate::slice::Slice;
 
 /// Bounds the memory of the gaps, whose keys may be long.

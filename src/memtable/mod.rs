@@ -5,27 +5,26 @@
 //! ones and adds them together, which is several times cheaper than adding each as it comes.
 
 mod arena;
-mod block;
 mod cursor;
 mod gaps;
-mod index;
 mod order;
 mod range_deletes;
 
 use std::iter::successors;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use arc_swap::ArcSwap;
+use crossbeam_utils::CachePadded;
 pub use cursor::{MemCursor, MemEntry};
 
-use self::arena::{Address, Allocator, Arena, Header};
+use self::arena::{Arena, ArenaWriter, NewVersion, Node};
 use self::gaps::Gaps;
-use self::index::HashIndex;
 use self::order::{Order, OrderedKey};
 use self::range_deletes::RangeDeletes;
-use crate::entry::{Change, Entry, KeyRange, Mark, Moment, RangeDelete, Seq, WriteBatch};
+use crate::cache::{Cache, Reservation};
+use crate::entry::{Change, KeyRange, Mark, Moment, RangeDelete, Seq, WriteBatch};
 use crate::filter::frozen::Fingerprint;
 use crate::prefetch::prefetch_bytes;
 use crate::sync::Mutex;
@@ -34,31 +33,32 @@ use crate::sync::Mutex;
 const KEY_OVERHEAD_BYTES: usize = 80;
 /// How many writes ahead of itself a batch requests index slots.
 const PREFETCH_DISTANCE: usize = 8;
+/// A memtable takes its memory from the cache in this many steps, so that no write waits for much eviction.
+const RESERVATION_STEPS: usize = 128;
 const MAX_MISSED_WRITES: usize = 4096;
 
-/// Keeps what the writer changes at every write off the cache lines that every get reads.
-#[repr(align(64))]
+/// What the writer changes at every write.
 struct Progress {
     last_seq: AtomicU64,
-    last_node: AtomicU32,
     size_bytes: AtomicUsize,
 }
 
 pub struct Memtable {
     /// The last write before this memtable.
     base: Seq,
-    arena: Arena,
-    index: HashIndex,
+    arena: Arc<Arena>,
     /// Whether any key has been written, and any range deleted.
     has_keys: AtomicBool,
     has_range_deletes: AtomicBool,
     range_deletes: ArcSwap<RangeDeletes>,
-    progress: Progress,
+    progress: CachePadded<Progress>,
     order: Order,
     /// The keys written up to this sequence number are in `order`.
     ordered_through: AtomicU64,
     ordering: Mutex<()>,
     gaps: Mutex<Gaps>,
+    /// Its share of the memory budget, which it holds for as long as anybody reads it.
+    reservation: parking_lot::Mutex<Option<Reservation>>,
 }
 
 impl Memtable {
@@ -82,17 +82,17 @@ impl Memtable {
     #[inline]
     pub fn prefetch(&self, fingerprint: Fingerprint) {
         if self.has_keys.load(Relaxed) {
-            self.index.prefetch_mark(fingerprint);
+            self.arena.prefetch_for_get(fingerprint);
         }
     }
 
     /// The key's newest version.
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, key: &[u8], fingerprint: Fingerprint) -> Option<MemEntry<'_>> {
-        if !self.has_keys.load(Acquire) || !self.index.may_hold(fingerprint) {
+        if !self.has_keys.load(Acquire) {
             return None;
         }
-        Some(self.entry(self.index.probe(&self.arena, key, fingerprint).newest?))
+        Some(self.entry(self.arena.get(key, fingerprint)?))
     }
 
     #[inline]
@@ -118,15 +118,13 @@ impl Memtable {
 
     /// The versions written after `after`, newest first.
     pub fn writes_after(&self, after: Seq) -> impl Iterator<Item = MemEntry<'_>> {
-        // SAFETY: the writer stores only addresses of this arena here.
-        let last = unsafe { Address::from_bits(self.progress.last_node.load(Acquire)) };
-        let entry = |address: Option<Address>| address.map(|address| self.entry(address));
-        let previous = move |newer: &MemEntry| {
+        fn previous<'a>(newer: &Node<'a>) -> Option<Node<'a>> {
             // Earlier writes mostly lie just below.
             prefetch_bytes(newer.key().as_ptr().wrapping_sub(2 << 10), 128);
-            entry(newer.node.header.previous)
-        };
-        successors(entry(last), previous).take_while(move |entry| entry.stamp().seq > after)
+            newer.previous()
+        }
+        let entries = successors(self.arena.last(), previous).map(|node| self.entry(node));
+        entries.take_while(move |entry| entry.stamp().seq > after)
     }
 
     /// A range around `key` in which `reader` sees no row, here or in anything older.
@@ -154,65 +152,63 @@ impl Memtable {
         }
         let _ordering = self.ordering.lock();
         let (done, target) = (Seq(self.ordered_through.load(Acquire)), self.last_seq());
-        let first_versions =
-            self.writes_after(done).filter(|entry| entry.node.header.older.is_none());
+        let first_versions = self.writes_after(done).filter(|entry| entry.older().is_none());
         let new_keys = first_versions.filter(|entry| entry.stamp().seq <= target).map(|entry| {
             // SAFETY: the key is in the arena, which lives as long as the list.
-            unsafe { OrderedKey::new(entry.key(), entry.node.header.slot) }
+            unsafe { OrderedKey::new(entry.key(), entry.node.slot()) }
         });
         self.order.extend(new_keys.collect());
         self.ordered_through.store(target.0, Release);
     }
 
     #[inline]
-    fn entry(&self, address: Address) -> MemEntry<'_> {
-        MemEntry { memtable: self, node: self.arena.node(address) }
+    fn entry<'a>(&self, node: Node<'a>) -> MemEntry<'a> {
+        MemEntry { base: self.base, node }
     }
 }
 
 /// The right to write to one memtable.
 pub struct MemtableWriter {
     memtable: Arc<Memtable>,
-    allocator: Allocator,
+    arena: ArenaWriter,
     capacity_bytes: usize,
-    /// Memory used outside the arena.
-    overhead_bytes: usize,
-    keys_left: usize,
+    range_delete_bytes: usize,
+    reserved_bytes: usize,
     last_seq: Seq,
-    last_node: Option<Address>,
 }
 
 impl MemtableWriter {
     /// An empty memtable for the writes after `base`. `capacity_bytes` is at most 4 GiB.
     pub fn new(base: Seq, capacity_bytes: usize) -> Self {
-        let (arena, allocator) = Arena::new(capacity_bytes);
-        let keys_left = capacity_bytes / WriteBatch::WRITE_OVERHEAD_BYTES;
+        let max_keys = capacity_bytes / WriteBatch::WRITE_OVERHEAD_BYTES;
+        let arena = ArenaWriter::new(capacity_bytes, max_keys);
         let memtable = Arc::new(Memtable {
             base,
-            arena,
-            index: HashIndex::new(keys_left),
+            arena: arena.arena().clone(),
             has_keys: false.into(),
             has_range_deletes: false.into(),
             range_deletes: ArcSwap::default(),
-            progress: Progress {
-                last_seq: base.0.into(),
-                last_node: 0.into(),
-                size_bytes: 0.into(),
-            },
+            progress: Progress { last_seq: base.0.into(), size_bytes: 0.into() }.into(),
             order: Order::new(),
             ordered_through: base.0.into(),
             ordering: Mutex::new(()),
             gaps: Mutex::default(),
+            reservation: None.into(),
         });
         Self {
             memtable,
-            allocator,
+            arena,
             capacity_bytes,
-            overhead_bytes: 0,
-            keys_left,
+            range_delete_bytes: 0,
+            reserved_bytes: 0,
             last_seq: base,
-            last_node: None,
         }
+    }
+
+    /// Makes `cache` shrink as the memtable grows.
+    pub fn sharing_budget_with(self, cache: &Arc<Cache>) -> Self {
+        *self.memtable.reservation.lock() = Some(cache.reserve(self.reserved_bytes));
+        self
     }
 
     pub fn memtable(&self) -> &Arc<Memtable> {
@@ -229,12 +225,12 @@ impl MemtableWriter {
 
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        self.allocator.used_bytes() + self.overhead_bytes
+        self.arena.used_bytes() + self.arena.keys() * KEY_OVERHEAD_BYTES + self.range_delete_bytes
     }
 
     #[inline]
     pub fn has_room_for(&self, batch: &WriteBatch) -> bool {
-        batch.len() <= self.keys_left
+        batch.len() <= self.arena.keys_left()
             && self.size_bytes() + batch.footprint_bytes() <= self.capacity_bytes
     }
 
@@ -242,7 +238,7 @@ impl MemtableWriter {
     #[inline]
     pub fn prefetch(&self, batch: &WriteBatch) {
         for &fingerprint in batch.fingerprints().iter().take(PREFETCH_DISTANCE) {
-            self.memtable.index.prefetch(fingerprint);
+            self.memtable.arena.prefetch_for_push(fingerprint);
         }
     }
 
@@ -252,33 +248,23 @@ impl MemtableWriter {
         let memtable = &*self.memtable;
         let mut upcoming = batch.fingerprints().iter().skip(PREFETCH_DISTANCE);
         let mut range_deletes = None;
-        let is_young = self.size_bytes() < self.capacity_bytes / 16;
         for (write, fingerprint) in batch.writes_from(mark) {
             if let Some(&upcoming) = upcoming.next() {
-                memtable.index.prefetch(upcoming);
+                memtable.arena.prefetch_for_push(upcoming);
             }
             self.last_seq = self.last_seq.plus(1);
             match write.change {
-                Change::Set { value, expires_at } => {
-                    if is_young {
-                        memtable.index.touch(fingerprint);
-                    }
-                    let probe = memtable.index.probe(&memtable.arena, write.key, fingerprint);
-                    if probe.newest.is_none() {
-                        self.keys_left = self.keys_left.checked_sub(1).expect("there is room");
-                        self.overhead_bytes += KEY_OVERHEAD_BYTES;
-                    }
+                Change::Set { kind, value } => {
                     let seq_offset = (self.last_seq.0 - memtable.base.0) as u32;
-                    let (slot, older, previous) = (probe.slot, probe.newest, self.last_node);
-                    let header = Header { expires_at, seq_offset, slot, older, previous };
-                    let node = memtable.arena.push(&mut self.allocator, header, write.key, value);
-                    memtable.index.publish(slot, fingerprint, node);
-                    if self.last_node.replace(node).is_none() {
+                    let is_first = self.arena.keys() == 0;
+                    let key = write.key;
+                    self.arena.push(NewVersion { key, fingerprint, seq_offset, kind, value });
+                    if is_first {
                         memtable.has_keys.store(true, Release);
                     }
                 }
                 Change::RemoveUpTo { end } => {
-                    self.overhead_bytes +=
+                    self.range_delete_bytes +=
                         write.key.len() + end.len() + WriteBatch::RANGE_DELETE_OVERHEAD_BYTES;
                     let range = KeyRange { start: write.key.into(), end: end.into() };
                     range_deletes
@@ -292,7 +278,17 @@ impl MemtableWriter {
             memtable.has_range_deletes.store(true, Release);
         }
         memtable.progress.size_bytes.store(self.size_bytes(), Relaxed);
-        memtable.progress.last_node.store(self.last_node.map_or(0, Address::to_bits), Release);
         memtable.progress.last_seq.store(self.last_seq.0, Release);
+        if self.size_bytes() > self.reserved_bytes {
+            self.reserve_more();
+        }
+    }
+
+    #[cold]
+    fn reserve_more(&mut self) {
+        self.reserved_bytes = self.size_bytes() + self.capacity_bytes / RESERVATION_STEPS;
+        if let Some(reservation) = &mut *self.memtable.reservation.lock() {
+            reservation.resize(self.reserved_bytes);
+        }
     }
 }

@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 use crossbeam_epoch::Guard;
 use crossbeam_skiplist::base::{self, SkipList};
 
+use super::arena::KeySlot;
 use crate::entry::{Direction, abbreviate, common_prefix_len};
 
 /// A key that lives elsewhere, with enough of it inline to settle most comparisons.
@@ -19,7 +20,7 @@ pub struct OrderedKey {
     start: NonNull<u8>,
     len: u32,
     /// The key's slot in the hash index.
-    pub slot: u32,
+    pub slot: KeySlot,
 }
 
 // SAFETY: it points at bytes that never change.
@@ -31,7 +32,7 @@ impl OrderedKey {
     /// # Safety
     /// `key` must outlive the result, and any list that it joins.
     #[inline]
-    pub unsafe fn new(key: &[u8], slot: u32) -> Self {
+    pub unsafe fn new(key: &[u8], slot: KeySlot) -> Self {
         // A longer bound orders against every stored key as its first 4 GiB do.
         let len = key.len().try_into().unwrap_or(u32::MAX);
         Self { abbreviation: halves(key), start: NonNull::from(key).cast(), len, slot }
@@ -111,7 +112,7 @@ impl Order {
 
     pub fn seek(&self, boundary: &[u8], direction: Direction) -> Option<Place<'_>> {
         // SAFETY: the result lives only for this call.
-        let boundary = unsafe { OrderedKey::new(boundary, 0) };
+        let boundary = unsafe { OrderedKey::new(boundary, KeySlot::default()) };
         let entry = match direction {
             Direction::Forward => self.0.lower_bound(Bound::Included(&boundary), no_guard()),
             Direction::Backward => self.0.upper_bound(Bound::Excluded(&boundary), no_guard()),

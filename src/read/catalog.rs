@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Scan, View};
-use crate::entry::{Direction, Entry, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
+use crate::entry::{Cursor, Direction, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
 use crate::sync::{AtomicBool, Ordering};
 
@@ -29,7 +29,7 @@ impl KeyspaceState {
 
     /// Adds the writes that delete the keyspace's name and rows to `batch`.
     pub fn write_deletion(&self, batch: &mut WriteBatch) -> Result<()> {
-        batch.set(KeyspaceId::CATALOG, self.name.as_bytes(), &[], Timestamp::DELETED)?;
+        batch.remove(KeyspaceId::CATALOG, self.name.as_bytes())?;
         batch.remove_range(&self.id.prefix_range(&[]))
     }
 
@@ -60,12 +60,12 @@ impl Catalog {
             view,
             None,
             &range,
-            Moment { seq: at, now: Timestamp::DELETED },
+            Moment { seq: at, now: Timestamp::EPOCH },
             Direction::Forward,
         );
         rows.rewind()?;
         while let Some(row) = rows.next_row()? {
-            let name = row.key().get(KeyspaceId::CATALOG.prefix_len()..);
+            let name = row.key().and_then(|key| key.get(KeyspaceId::CATALOG.prefix_len()..));
             let id = KeyspaceId::split(&row.value()?)
                 .map(|(id, _)| id)
                 .filter(|id| (1..u64::MAX / 2).contains(&id.0));
@@ -121,9 +121,9 @@ impl Catalog {
         id: KeyspaceId,
         batch: &mut WriteBatch,
     ) -> Result<Arc<KeyspaceState>> {
-        batch.set(KeyspaceId::CATALOG, name.as_bytes(), &id.key(&[]), Timestamp::NEVER)?;
+        batch.insert(KeyspaceId::CATALOG, name.as_bytes(), &id.key(&[]), Timestamp::NEVER)?;
         let next_id = self.next_id_after(id).key(&[]);
-        batch.set(KeyspaceId::CATALOG, NEXT_ID_KEY, &next_id, Timestamp::NEVER)?;
+        batch.insert(KeyspaceId::CATALOG, NEXT_ID_KEY, &next_id, Timestamp::NEVER)?;
         Ok(KeyspaceState::new(id, name))
     }
 

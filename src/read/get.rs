@@ -1,56 +1,53 @@
 //! Point lookups: hash once, ask each source from newest to oldest, stop at the first answer.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
-use super::{AnyEntry, View};
-use crate::entry::{Entry, Seq};
+use smallvec::SmallVec;
+
+use super::View;
+use crate::entry::Seq;
 use crate::error::Result;
 use crate::filter::frozen::{Cpu, Fingerprint, with_cpu_features};
 use crate::memtable::Memtable;
-use crate::sstable::{Probe, Table};
-
-/// After this many lookups in a row that find nothing, a thread expects the next to miss too. It
-/// then leaves the locators alone, which would push the gates out of the cache.
-const MISSES_IN_A_STREAK: u8 = 8;
-
-thread_local!(static MISSES_IN_A_ROW: Cell<u8> = const { Cell::new(0) });
+use crate::slice::Slice;
+use crate::sstable::{Hint, Probe, Sought, Table, Version, Wanted};
 
 /// The newest write to a key that a reader sees.
-pub enum Lookup<'a> {
+pub enum Lookup {
     /// A value or a delete, perhaps expired.
-    Version(AnyEntry<'a>),
+    Version(Version),
     RangeDeleted(Seq),
     Absent,
 }
 
-impl<'a> Lookup<'a> {
+impl Lookup {
     /// What one source says, given its version of the key and its range delete over the key.
-    #[inline(always)]
-    fn of(version: Option<AnyEntry<'a>>, range_deleted_at: Option<Seq>) -> Self {
+    #[inline]
+    fn of(version: Option<Version>, range_deleted_at: Option<Seq>) -> Self {
         match (version, range_deleted_at) {
-            (Some(entry), None) => Self::Version(entry),
-            (Some(entry), Some(seq)) if entry.stamp().seq >= seq => Self::Version(entry),
+            (Some(version), None) => Self::Version(version),
+            (Some(version), Some(seq)) if version.stamp.seq >= seq => Self::Version(version),
             (_, Some(seq)) => Self::RangeDeleted(seq),
             (None, None) => Self::Absent,
         }
     }
 
     #[inline(always)]
-    pub fn in_memtable(
-        memtable: &'a Memtable,
-        key: &[u8],
-        fingerprint: Fingerprint,
-        at: Seq,
-    ) -> Result<Self> {
-        let version = match memtable.get(key, fingerprint) {
-            Some(newest) => newest.visible_at(at)?.map(AnyEntry::Memory),
-            None => None,
-        };
-        Ok(Self::of(version, memtable.range_deleted_at(key, at)))
+    pub fn in_memtable(memtable: &Memtable, sought: &Sought) -> Self {
+        let Sought { key, fingerprint, at, wanted } = *sought;
+        let entry = memtable.get(key, fingerprint).and_then(|newest| newest.visible_at(at));
+        let version = entry.map(|entry| Version {
+            stamp: entry.stamp(),
+            value: if wanted == Wanted::Value {
+                entry.value().into_slice()
+            } else {
+                Slice::default()
+            },
+        });
+        Self::of(version, memtable.range_deleted_at(key, at))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_absent(&self) -> bool {
         matches!(self, Self::Absent)
     }
@@ -58,60 +55,70 @@ impl<'a> Lookup<'a> {
     /// When the key was last written.
     pub fn seq(&self) -> Seq {
         match self {
-            Self::Version(entry) => entry.stamp().seq,
+            Self::Version(version) => version.stamp.seq,
             Self::RangeDeleted(seq) => *seq,
             Self::Absent => Seq::ZERO,
         }
     }
 }
 
+/// What a table's filter was worth to a lookup.
+#[derive(Clone, Copy)]
+pub enum FilterAnswer {
+    Rejected,
+    FalsePositive,
+    Found,
+}
+
 /// One source that a lookup asks.
-pub enum Step<'s, 'a> {
+pub enum Step<'a> {
     Memtable,
-    Table(&'a Table, &'s Probe<'a>),
+    Table(&'a Table, FilterAnswer),
 }
 
 /// Watches a lookup go from source to source.
 pub trait Observer {
-    fn asked<'a>(&mut self, step: Step<'_, 'a>, answer: &Lookup<'a>);
+    fn asked(&mut self, step: Step, answer: &Lookup);
 }
 
-impl View {
-    /// Requests the memory that a lookup starts with, in every source at once, and returns the
-    /// tables to ask.
-    #[inline(always)]
-    pub fn prefetch_filters(&self, key: &[u8], fingerprint: Fingerprint) -> &[Arc<Table>] {
-        self.memtables.iter().for_each(|memtable| memtable.prefetch(fingerprint));
-        let tables = self.version.tables_over(key);
-        let expects_hit = MISSES_IN_A_ROW.get() < MISSES_IN_A_STREAK;
-        tables.iter().for_each(|table| table.prefetch(fingerprint, expects_hit));
-        tables
-    }
+/// The tables that a lookup will ask, whose filters have been requested.
+pub struct Approach<'v> {
+    tables: &'v [Arc<Table>],
+    hints: SmallVec<[Hint<'v>; 16]>,
+}
 
-    /// Requests the record that a lookup will probably end at. Its filters should be cached by now.
-    pub fn prefetch_record(&self, key: &[u8], fingerprint: Fingerprint) {
+impl Approach<'_> {
+    /// Requests the block that the lookup will probably end at. Its filters should be cached by now.
+    pub fn prefetch_row(&self, fingerprint: Fingerprint) {
+        let mut hinted = self.tables.iter().zip(&self.hints);
         with_cpu_features(
             #[inline(always)]
             |cpu| {
-                for table in self.version.tables_over(key) {
-                    if table.prefetch_record(cpu, fingerprint) {
-                        break;
-                    }
-                }
+                while let Some((table, &hint)) = hinted.next()
+                    && !table.prefetch_row(cpu, hint, fingerprint)
+                {}
             },
         );
     }
+}
 
-    pub fn lookup(
-        &self,
-        key: &[u8],
-        fingerprint: Fingerprint,
-        at: Seq,
-        observer: &mut impl Observer,
-    ) -> Result<Lookup<'_>> {
+impl View {
+    /// Requests the memory that a lookup starts with, in every source at once.
+    #[inline(always)]
+    pub fn approach(&self, key: &[u8], fingerprint: Fingerprint) -> Approach<'_> {
+        self.memtables.iter().for_each(|memtable| memtable.prefetch(fingerprint));
+        let (tables, mut hints) = (self.version.tables_over(key), SmallVec::new());
+        for table in tables {
+            hints.push(table.prefetch(key, fingerprint));
+        }
+        Approach { tables, hints }
+    }
+
+    pub fn lookup(&self, sought: &Sought, observer: &mut impl Observer) -> Result<Lookup> {
+        let approach = self.approach(sought.key, sought.fingerprint);
         with_cpu_features(
             #[inline(always)]
-            |cpu| self.lookup_with(cpu, key, fingerprint, at, observer),
+            |cpu| self.lookup_with(cpu, &approach, sought, observer),
         )
     }
 
@@ -120,34 +127,31 @@ impl View {
     pub fn lookup_with(
         &self,
         cpu: Cpu,
-        key: &[u8],
-        fingerprint: Fingerprint,
-        at: Seq,
+        approach: &Approach,
+        sought: &Sought,
         observer: &mut impl Observer,
-    ) -> Result<Lookup<'_>> {
-        let tables = self.prefetch_filters(key, fingerprint);
+    ) -> Result<Lookup> {
         for memtable in &self.memtables {
-            let answer = Lookup::in_memtable(memtable, key, fingerprint, at)?;
+            let answer = Lookup::in_memtable(memtable, sought);
             observer.asked(Step::Memtable, &answer);
             if !answer.is_absent() {
                 return Ok(answer);
             }
         }
-        for table in tables {
-            let probe = table.probe(cpu, key, fingerprint)?;
-            let version = match probe {
-                Probe::Found(newest) => newest.visible_at(at)?.map(AnyEntry::Disk),
-                Probe::Rejected | Probe::FalsePositive => None,
+        for (table, &hint) in approach.tables.iter().zip(&approach.hints) {
+            let (filter_answer, version) = match table.probe(cpu, hint, sought)? {
+                Probe::Rejected => (FilterAnswer::Rejected, None),
+                Probe::FalsePositive => (FilterAnswer::FalsePositive, None),
+                Probe::Found(version) => (FilterAnswer::Found, version),
             };
             // Range deletes are not in the filter, so a rejection does not rule them out.
-            let answer = Lookup::of(version, table.range_delete(key, at)?.map(|delete| delete.seq));
-            observer.asked(Step::Table(table, &probe), &answer);
+            let range_delete = table.range_delete(sought.key, sought.at)?;
+            let answer = Lookup::of(version, range_delete.map(|delete| delete.seq));
+            observer.asked(Step::Table(table, filter_answer), &answer);
             if !answer.is_absent() {
-                MISSES_IN_A_ROW.set(0);
                 return Ok(answer);
             }
         }
-        MISSES_IN_A_ROW.set(MISSES_IN_A_ROW.get().saturating_add(1));
         Ok(Lookup::Absent)
     }
 }
@@ -161,13 +165,13 @@ pub struct ProbeCounts {
 }
 
 impl Observer for ProbeCounts {
-    #[inline(always)]
-    fn asked<'a>(&mut self, step: Step<'_, 'a>, _: &Lookup<'a>) {
+    #[inline]
+    fn asked(&mut self, step: Step, _: &Lookup) {
         match step {
             Step::Memtable => {}
-            Step::Table(_, Probe::Rejected) => self.rejected += 1,
-            Step::Table(_, Probe::FalsePositive) => self.false_positives += 1,
-            Step::Table(_, Probe::Found(_)) => self.found += 1,
+            Step::Table(_, FilterAnswer::Rejected) => self.rejected += 1,
+            Step::Table(_, FilterAnswer::FalsePositive) => self.false_positives += 1,
+            Step::Table(_, FilterAnswer::Found) => self.found += 1,
         }
     }
 }

@@ -17,12 +17,12 @@ mod view;
 
 pub use catalog::{Catalog, KeyspaceState, MAX_KEYSPACE_NAME_BYTES};
 pub use clock::{Clock, MonotonicSource, TimeSource};
-pub use get::{Lookup, Observer, ProbeCounts, Step};
+pub use get::{FilterAnswer, Lookup, Observer, ProbeCounts, Step};
 pub use query::{LiveRow, Query, Uncommitted};
 pub use reader::Reader;
-pub use rows::Rows;
+pub use rows::{LentRow, Rows};
 pub use scan::Scan;
 pub use snapshots::{Horizon, SnapshotGuard};
-pub use source::{AnyEntry, OwnWrites, Source};
+pub use source::{OwnWrites, Source};
 pub use tracking::{KeyRead, ReadSet, Tracking};
 pub use view::{CurrentView, View};

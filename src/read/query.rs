@@ -1,12 +1,14 @@
 //! Every read of a keyspace, a snapshot or a transaction, written once.
 
-use super::{AnyEntry, Lookup, OwnWrites, ProbeCounts, Reader, Rows, Tracking, View};
+use super::get::Approach;
+use super::{Lookup, OwnWrites, ProbeCounts, Reader, Rows, Tracking, View};
 use crate::entry::{
-    Entry, KeyRange, KeyspaceId, Moment, Seq, StoredKey, Timestamp, WriteBatch, check_key,
+    KeyRange, KeyspaceId, Kind, Moment, Seq, StoredKey, Timestamp, WriteBatch, check_key,
 };
 use crate::error::Result;
-use crate::filter::frozen::{Cpu, Fingerprint, with_cpu_features};
+use crate::filter::frozen::{Fingerprint, with_cpu_features};
 use crate::slice::Slice;
+use crate::sstable::{Sought, Version, Wanted};
 
 /// How many lookups of a `get_many` have their cache misses overlapped.
 const OVERLAPPED_LOOKUPS: usize = 16;
@@ -22,19 +24,6 @@ pub struct Uncommitted<'a> {
 pub struct LiveRow {
     pub value: Slice,
     pub expires_at: Timestamp,
-}
-
-/// A stored key, and the sequence number to look for it at.
-#[derive(Clone, Copy)]
-struct Sought<'k> {
-    key: &'k [u8],
-    fingerprint: Fingerprint,
-    at: Seq,
-}
-
-#[inline(always)]
-fn value_of(row: AnyEntry) -> Result<Slice> {
-    Ok(row.value()?.into_slice())
 }
 
 /// Says at what moment to read, and under which uncommitted writes.
@@ -63,15 +52,14 @@ impl<'a> Query<'a> {
         Self { uncommitted: Some(uncommitted), ..self }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn get(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<Slice>> {
-        self.with_row(keyspace, key, value_of)
+        Ok(self.row(keyspace, key)?.map(|row| row.value))
     }
 
+    #[inline]
     pub fn row(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<LiveRow>> {
-        self.with_row(keyspace, key, |row| {
-            Ok(LiveRow { expires_at: row.stamp().expires_at, value: value_of(row)? })
-        })
+        self.look_up(keyspace, key, Wanted::Value)
     }
 
     pub fn contains_key(self, keyspace: KeyspaceId, key: &[u8]) -> Result<bool> {
@@ -80,7 +68,7 @@ impl<'a> Query<'a> {
 
     /// When the row expires. `None` if there is no row.
     pub fn expiry(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<Timestamp>> {
-        self.with_row(keyspace, key, |row| Ok(row.stamp().expires_at))
+        Ok(self.look_up(keyspace, key, Wanted::Stamp)?.map(|row| row.expires_at))
     }
 
     pub fn get_many<K: AsRef<[u8]>>(
@@ -93,7 +81,8 @@ impl<'a> Query<'a> {
         let (at, own) = (query.seq()?, self.own_writes());
         let mut keys = keys.into_iter().fuse();
         let mut values = Vec::with_capacity(keys.size_hint().0.min(1 << 16));
-        let mut group: Vec<(StoredKey, Fingerprint)> = Vec::with_capacity(OVERLAPPED_LOOKUPS);
+        let mut group: Vec<(StoredKey, Fingerprint, Approach)> =
+            Vec::with_capacity(OVERLAPPED_LOOKUPS);
         let mut counts = ProbeCounts::default();
         loop {
             group.clear();
@@ -101,17 +90,18 @@ impl<'a> Query<'a> {
                 check_key(key.as_ref())?;
                 let key = keyspace.key(key.as_ref());
                 let fingerprint = self.reader.hasher().fingerprint(&key);
-                view.prefetch_filters(&key, fingerprint);
-                group.push((key, fingerprint));
+                let approach = view.approach(&key, fingerprint);
+                group.push((key, fingerprint, approach));
             }
             if group.is_empty() {
                 self.reader.count_probes(counts);
                 return Ok(values);
             }
-            group.iter().for_each(|(key, fingerprint)| view.prefetch_record(key, *fingerprint));
-            for (key, fingerprint) in &group {
-                let sought = Sought { key, fingerprint: *fingerprint, at };
-                values.push(query.find(&view, own.as_ref(), sought, &mut counts, value_of)?);
+            group.iter().for_each(|(_, fingerprint, approach)| approach.prefetch_row(*fingerprint));
+            for (key, fingerprint, approach) in &group {
+                let sought = Sought { key, fingerprint: *fingerprint, at, wanted: Wanted::Value };
+                let row = query.find(&view, approach, own.as_ref(), &sought, &mut counts)?;
+                values.push(row.map(|row| row.value));
             }
         }
     }
@@ -123,76 +113,48 @@ impl<'a> Query<'a> {
         Rows::new(view, self.own_writes(), keyspace, range, self.moment(), reads)
     }
 
-    #[inline(always)]
-    fn with_row<T>(
-        self,
-        keyspace: KeyspaceId,
-        key: &[u8],
-        read: impl FnOnce(AnyEntry) -> Result<T>,
-    ) -> Result<Option<T>> {
+    fn look_up(self, keyspace: KeyspaceId, key: &[u8], wanted: Wanted) -> Result<Option<LiveRow>> {
         check_key(key)?;
         let key = keyspace.key(key);
         let fingerprint = self.reader.hasher().fingerprint(&key);
         let view = self.reader.view().pin();
+        let approach = view.approach(&key, fingerprint);
         let (at, own) = (self.seq()?, self.own_writes());
-        let mut counts = ProbeCounts::default();
-        let found = self.find(
-            &view,
-            own.as_ref(),
-            Sought { key: &key, fingerprint, at },
-            &mut counts,
-            read,
-        );
+        let (sought, mut counts) =
+            (Sought { key: &key, fingerprint, at, wanted }, ProbeCounts::default());
+        let found = self.find(&view, &approach, own.as_ref(), &sought, &mut counts);
         self.reader.count_probes(counts);
         found
     }
 
-    /// Passes the key's row to `read`, if it has a live one.
+    /// The key's row, if it has a live one.
     #[inline(always)]
-    fn find<T>(
+    fn find(
         self,
         view: &View,
+        approach: &Approach,
         own: Option<&OwnWrites>,
-        sought: Sought,
+        sought: &Sought,
         counts: &mut ProbeCounts,
-        read: impl FnOnce(AnyEntry) -> Result<T>,
-    ) -> Result<Option<T>> {
-        with_cpu_features(
-            #[inline(always)]
-            |cpu| match self.live_row(cpu, view, own, sought, counts)? {
-                Some(row) => read(row).map(Some),
-                None => Ok(None),
-            },
-        )
-    }
-
-    #[inline(always)]
-    fn live_row<'v>(
-        self,
-        cpu: Cpu,
-        view: &'v View,
-        own: Option<&'v OwnWrites>,
-        Sought { key, fingerprint, at }: Sought,
-        counts: &mut ProbeCounts,
-    ) -> Result<Option<AnyEntry<'v>>> {
+    ) -> Result<Option<LiveRow>> {
         let mut lookup = match own {
-            Some(own) => Lookup::in_memtable(&own.memtable, key, fingerprint, own.through)?,
+            Some(own) => Lookup::in_memtable(&own.memtable, &Sought { at: own.through, ..*sought }),
             None => Lookup::Absent,
         };
         if lookup.is_absent() {
             if let Some(uncommitted) = self.uncommitted {
-                uncommitted.tracking.reads().lock().add_key(key, fingerprint);
+                uncommitted.tracking.reads().lock().add_key(sought.key, sought.fingerprint);
             }
-            lookup = view.lookup_with(cpu, key, fingerprint, at, counts)?;
+            lookup = with_cpu_features(
+                #[inline(always)]
+                |cpu| view.lookup_with(cpu, approach, sought, counts),
+            )?;
         }
-        let Lookup::Version(entry) = lookup else { return Ok(None) };
-        let is_live = match entry.stamp().expires_at {
-            // Most rows are judged without the cost of reading the clock.
-            Timestamp::NEVER => true,
-            Timestamp::DELETED => false,
-            _ => entry.stamp().is_live(self.moment().now),
-        };
-        Ok(is_live.then_some(entry))
+        let Lookup::Version(Version { stamp, value }) = lookup else { return Ok(None) };
+        // Most rows are judged without the cost of reading the clock.
+        let is_live =
+            stamp.kind == Kind::LASTING || !stamp.is_delete() && stamp.is_live(self.moment().now);
+        Ok(is_live.then(|| LiveRow { value, expires_at: stamp.kind.expires_at() }))
     }
 
     /// Call this after pinning the view.

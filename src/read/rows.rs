@@ -5,11 +5,19 @@ use std::sync::Arc;
 use self_cell::self_cell;
 
 use super::tracking::ScanId;
-use super::{AnyEntry, OwnWrites, ReadSet, Reader, Scan, View};
-use crate::entry::{Direction, Entry, KeyRange, KeyspaceId, Moment};
+use super::{OwnWrites, ReadSet, Reader, Scan, View};
+use crate::entry::{Cursor, Direction, KeyRange, KeyspaceId, Moment, Timestamp};
 use crate::error::{Error, Result};
-use crate::slice::Slice;
+use crate::slice::{Bytes, Slice};
 use crate::sync::Mutex;
+
+/// A row that is on loan until its scan moves.
+pub struct LentRow<'a> {
+    /// As the user wrote it.
+    pub key: &'a [u8],
+    pub value: Bytes<'a>,
+    pub expires_at: Timestamp,
+}
 
 /// What the scans borrow.
 struct Pinned {
@@ -56,13 +64,11 @@ impl<'a> End<'a> {
     /// Records the row as read, and says whether this end has reached it before the `far` one.
     #[inline(never)]
     fn claim_row(&self, pinned: &Pinned, direction: Direction, far: Option<&Self>) -> bool {
-        let row = self.scan.row();
+        let key = self.scan.row().and_then(Cursor::key);
         if let (Some(reads), Some(read)) = (&pinned.reads, self.read) {
-            reads.lock().set_reached(read, row.map(|row| row.memory().share(row.key())));
+            reads.lock().set_reached(read, key.map(Slice::from));
         }
-        let keys = row
-            .zip(far.and_then(|far| far.scan.row()))
-            .map(|(ours, theirs)| (ours.key(), theirs.key()));
+        let keys = key.zip(far.and_then(|far| far.scan.row()?.key()));
         keys.is_none_or(|(ours, theirs)| ours != theirs && direction.is_before(ours, theirs))
     }
 }
@@ -74,19 +80,15 @@ struct Ends<'a> {
 }
 
 impl<'a> Ends<'a> {
-    #[inline(always)]
-    fn near(&self, direction: Direction) -> Option<&End<'a>> {
-        if direction == Direction::Forward { &self.front } else { &self.back }.as_ref()
-    }
-
-    /// Moves one end to its next row, and says whether there is one that the other has not taken.
+    /// Moves one end to its next row, and lends it unless the other end has taken it.
     #[inline(always)]
     fn advance(
         &mut self,
         pinned: &'a Pinned,
         direction: Direction,
         seek_to: &mut Option<Slice>,
-    ) -> Result<bool> {
+        keyspace: KeyspaceId,
+    ) -> Result<Option<LentRow<'_>>> {
         let (near, far) = match direction {
             Direction::Forward => (&mut self.front, &self.back),
             Direction::Backward => (&mut self.back, &self.front),
@@ -94,9 +96,16 @@ impl<'a> Ends<'a> {
         if near.is_none() || seek_to.is_some() {
             End::start(near, pinned, direction, seek_to.take().as_deref())?;
         }
-        let Some(near) = near else { return Ok(false) };
+        let Some(near) = near else { return Ok(None) };
         near.scan.advance()?;
-        Ok(far.is_none() && near.read.is_none() || near.claim_row(pinned, direction, far.as_ref()))
+        if (far.is_some() || near.read.is_some())
+            && !near.claim_row(pinned, direction, far.as_ref())
+        {
+            return Ok(None);
+        }
+        let Some(row) = near.scan.row() else { return Ok(None) };
+        let key = row.key().and_then(|key| key.get(keyspace.prefix_len()..)).unwrap_or_default();
+        Ok(Some(LentRow { key, value: row.value()?, expires_at: row.stamp().kind.expires_at() }))
     }
 }
 
@@ -149,40 +158,21 @@ impl Rows {
         self.progress = if self.refusal.is_some() { Progress::Refused } else { Progress::Reading };
     }
 
-    /// Passes the next row from one end, and its key as the user wrote it, to `read`. After the
-    /// last row or an error, there are no more.
+    /// The next row from one end. After the last row or an error, there are no more.
     #[inline(always)]
-    pub fn next<'r, T>(
-        &'r mut self,
-        reader: &Reader,
-        direction: Direction,
-        read: impl FnOnce(&'r [u8], AnyEntry<'r>) -> Result<T>,
-    ) -> Result<Option<T>> {
-        if !self.advance(reader, direction)? {
-            return Ok(None);
-        }
-        let row = self.scans.with_dependent(
-            #[inline(always)]
-            |_, ends| -> Option<AnyEntry<'r>> { ends.near(direction)?.scan.row() },
-        );
-        let Some(row) = row else { return Ok(None) };
-        let item = read(row.key().get(self.keyspace.prefix_len()..).unwrap_or_default(), row)?;
-        self.progress = Progress::Reading;
-        Ok(Some(item))
-    }
-
-    /// Says whether the end has a row. It leaves the state at `Finished`, so that an error ends the
-    /// scan; [`Self::next`] sets it back once the row has been read.
-    #[inline(never)]
-    fn advance(&mut self, reader: &Reader, direction: Direction) -> Result<bool> {
+    pub fn next(&mut self, reader: &Reader, direction: Direction) -> Result<Option<LentRow<'_>>> {
         match std::mem::replace(&mut self.progress, Progress::Finished) {
             Progress::Reading => reader.check_open()?,
-            Progress::Refused => return self.refusal.as_deref().cloned().map_or(Ok(false), Err),
-            Progress::Finished => return Ok(false),
+            Progress::Refused => return self.refusal.as_deref().cloned().map_or(Ok(None), Err),
+            Progress::Finished => return Ok(None),
         }
-        self.scans.with_dependent_mut(
+        let row = self.scans.with_dependent_mut(
             #[inline(always)]
-            |pinned, ends| ends.advance(pinned, direction, &mut self.seek_to),
-        )
+            |pinned, ends| ends.advance(pinned, direction, &mut self.seek_to, self.keyspace),
+        )?;
+        if row.is_some() {
+            self.progress = Progress::Reading;
+        }
+        Ok(row)
     }
 }

@@ -1,7 +1,10 @@
 //! Scans: the live rows of a range at one moment, in one direction.
 
-use super::{AnyEntry, OwnWrites, Source, View};
-use crate::entry::{Direction, Entry, Head, KeyRange, Merge, Moment, Rank, key_after};
+use super::{OwnWrites, Source, View};
+use crate::cache::Caching;
+use crate::entry::{
+    Cursor, Direction, KeyRange, Merge, Moment, Rank, Seq, StoredKey, common_prefix_len, key_after,
+};
 use crate::error::Result;
 use crate::memtable::{MemCursor, Memtable};
 
@@ -11,24 +14,15 @@ const DEAD_KEYS_BEFORE_LOOKING: usize = 2;
 const STEPS_WORTH_A_GAP: usize = 16;
 const STEPS_IN_A_JUMP: usize = 8;
 
-/// Dead keys that a scan is crossing.
-struct DeadStretch<'a> {
-    first_key: &'a [u8],
-    steps: usize,
-}
-
-/// Where the merge stands, compared with the row that the scan has reached.
-enum Position<'a> {
-    OnRow,
-    Past(Option<AnyEntry<'a>>),
-}
-
 pub struct Scan<'a> {
-    position: Position<'a>,
     merge: Merge<Source<'a>>,
+    /// Whether the merge stands on the row that the scan has reached, at the version that it sees.
+    is_on_row: bool,
     range: &'a KeyRange,
     direction: Direction,
-    far_end: Head,
+    /// What the last key within the range shares with its far end. A key that shares more with that
+    /// one is within the range too.
+    shared_with_end: usize,
     moment: Moment,
     own: Option<&'a OwnWrites>,
     newest_memtable: Option<&'a Memtable>,
@@ -47,16 +41,11 @@ impl<'a> Scan<'a> {
         sources.extend(
             own.map(|own| Source::Memory(MemCursor::new(&own.memtable, direction, own.through))),
         );
-        sources.extend(view.sources(range, direction, moment.seq));
-        let merge = Merge::new(sources, direction);
+        sources.extend(view.sources(range, direction, moment.seq, Caching::IfRoom));
         Self {
-            position: Position::Past(None),
-            far_end: merge.head_of(if direction == Direction::Forward {
-                &range.end
-            } else {
-                &range.start
-            }),
-            merge,
+            merge: Merge::new(sources, direction),
+            is_on_row: false,
+            shared_with_end: usize::MAX,
             range,
             direction,
             moment,
@@ -76,101 +65,84 @@ impl<'a> Scan<'a> {
 
     /// Goes forward to the keys at or above `boundary`, or backward to those below it.
     pub fn seek(&mut self, boundary: &[u8]) -> Result<()> {
-        self.position = Position::Past(None);
+        self.is_on_row = false;
         self.merge.seek(boundary.max(&self.range.start).min(&self.range.end))
     }
 
-    /// Advances, and returns the row.
-    pub fn next_row(&mut self) -> Result<Option<AnyEntry<'a>>> {
+    /// Advances, and returns the source that stands on the row.
+    pub fn next_row(&mut self) -> Result<Option<&Source<'a>>> {
         self.advance().map(|()| self.row())
     }
 
-    /// The row that the scan has reached. `None` before the first and after the last.
-    #[inline(always)]
-    pub fn row(&self) -> Option<AnyEntry<'a>> {
-        match &self.position {
-            Position::OnRow => self.merge.entry(),
-            Position::Past(row) => *row,
-        }
+    /// The source that stands on the row that the scan has reached. `None` before the first row and
+    /// after the last.
+    #[inline]
+    pub fn row(&self) -> Option<&Source<'a>> {
+        self.is_on_row.then(|| self.merge.current())
     }
 
     /// Goes to the next live row. After an error, the scan must be sought again.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<()> {
-        if matches!(self.position, Position::OnRow) {
+        if std::mem::take(&mut self.is_on_row) {
             while self.merge.advance()? {}
         }
-        if let Some(head) = self.head()
-            && head.stamp().seq <= self.moment.seq
-            && head.stamp().is_live(self.moment.now)
-            && !self.merge.has_range_deletes()
-        {
-            self.position = Position::OnRow;
-            return Ok(());
+        if self.has_key() {
+            let stamp = self.merge.current().stamp();
+            self.is_on_row = stamp.seq <= self.moment.seq
+                && stamp.is_live(self.moment.now)
+                && !self.merge.has_range_deletes()
+                || self.find_row()?;
         }
-        self.advance_with_care()
-    }
-
-    /// Deals with newer versions, dead keys and range deletes.
-    #[inline(never)]
-    fn advance_with_care(&mut self) -> Result<()> {
-        let row = match self.head() {
-            Some(head) => self
-                .resolve(head)?
-                .map_or_else(|| self.cross_dead_keys(head.key()), |row| Ok(Some(row)))?,
-            None => None,
-        };
-        self.position = Position::Past(row);
         Ok(())
     }
 
-    /// The newest version of the next key within the range.
+    /// Whether the merge stands on a key within the range.
     #[inline(always)]
-    fn head(&self) -> Option<AnyEntry<'a>> {
-        let head = self.merge.entry()?;
-        let is_within = self.merge.head() < self.far_end
-            || match self.direction {
-                Direction::Forward => *head.key() < *self.range.end,
-                Direction::Backward => *head.key() >= *self.range.start,
-            };
-        if is_within { Some(head) } else { None }
+    fn has_key(&mut self) -> bool {
+        let Some(key) = self.merge.key() else { return false };
+        if self.merge.shared() > self.shared_with_end {
+            return true;
+        }
+        let is_forward = self.direction == Direction::Forward;
+        let far_end = if is_forward { &self.range.end } else { &self.range.start };
+        let shared = common_prefix_len(key, far_end);
+        let is_within = (key.get(shared) < far_end.get(shared)) == is_forward;
+        self.shared_with_end = if is_within { shared } else { usize::MAX };
+        is_within
     }
 
-    /// Moves every source past the key of `head`, and returns its row if it has one.
-    #[inline(always)]
-    fn resolve(&mut self, head: AnyEntry<'a>) -> Result<Option<AnyEntry<'a>>> {
-        let mut rank = self.merge.rank();
-        let mut visible = self.visible(head)?;
-        while self.merge.advance()? {
-            if let (None, Some(older)) = (visible, self.merge.entry()) {
-                (rank, visible) = (self.merge.rank(), self.visible(older)?);
+    /// Deals with newer versions, dead keys and range deletes. Says whether there is a row.
+    #[inline(never)]
+    fn find_row(&mut self) -> Result<bool> {
+        Ok(self.resolve()? || self.cross_dead_keys()?)
+    }
+
+    /// Stays on the current key's row if it has one, and otherwise moves every source past the key.
+    #[inline]
+    fn resolve(&mut self) -> Result<bool> {
+        while let at = self.reader_seq(self.merge.rank())
+            && !self.merge.current_mut().step_to_visible(at)?
+        {
+            if !self.merge.advance()? {
+                return Ok(false);
             }
         }
-        let Some(entry) = visible else { return Ok(None) };
-        if self.merge.has_range_deletes() && self.skip_range_deleted(entry, rank)? {
-            return Ok(None);
+        let hidden_by = self.merge.hidden_by(|rank| self.reader_seq(rank))?;
+        if hidden_by.is_none() && self.merge.current().stamp().is_live(self.moment.now) {
+            return Ok(true);
         }
-        Ok(entry.stamp().is_live(self.moment.now).then_some(entry))
+        while self.merge.advance()? {}
+        if let Some((source, delete)) = hidden_by {
+            self.jump(source + 1, &delete.range)?;
+        }
+        Ok(false)
     }
 
-    #[inline(always)]
-    fn visible(&self, newest: AnyEntry<'a>) -> Result<Option<AnyEntry<'a>>> {
-        match newest {
-            // A memtable's cursor has chosen already, which lets own writes be newer than the moment.
-            AnyEntry::Memory(_) => Ok(Some(newest)),
-            AnyEntry::Disk(entry) => Ok(entry.visible_at(self.moment.seq)?.map(AnyEntry::Disk)),
-        }
-    }
-
-    /// Whether a range delete hides `entry`. If so, older sources skip all that it covers.
-    #[inline(never)]
-    fn skip_range_deleted(&mut self, entry: AnyEntry<'a>, rank: Rank) -> Result<bool> {
-        let at = |rank| self.own.filter(|_| rank == 0).map_or(self.moment.seq, |own| own.through);
-        let Some((source, delete)) = self.merge.hidden_by(&entry, rank, at)? else {
-            return Ok(false);
-        };
-        self.jump(source + 1, &delete.range)?;
-        Ok(true)
+    /// A transaction's own writes are numbered on from its moment.
+    #[inline]
+    fn reader_seq(&self, rank: Rank) -> Seq {
+        self.own.filter(|_| rank == 0).map_or(self.moment.seq, |own| own.through)
     }
 
     fn jump(&mut self, first_source: Rank, over: &KeyRange) -> Result<()> {
@@ -181,30 +153,30 @@ impl<'a> Scan<'a> {
     }
 
     /// Finds the next row after a dead key, using and leaving gaps where there are many.
-    #[inline(never)]
-    fn cross_dead_keys(&mut self, first_key: &'a [u8]) -> Result<Option<AnyEntry<'a>>> {
-        let mut stretch = DeadStretch { first_key, steps: 1 };
+    fn cross_dead_keys(&mut self) -> Result<bool> {
+        let Some(first_key) = self.merge.key().map(StoredKey::from_slice) else { return Ok(false) };
         // Looking costs more than a step, so it is done less and less often until it succeeds.
-        let (mut since_jump, mut next_look) = (1, DEAD_KEYS_BEFORE_LOOKING);
-        let row = loop {
-            let Some(head) = self.head() else { break None };
-            if let Some(row) = self.resolve(head)? {
-                break Some(row);
+        let (mut steps, mut since_jump, mut next_look) = (1, 1, DEAD_KEYS_BEFORE_LOOKING);
+        let has_row = loop {
+            if !self.has_key() {
+                break false;
+            } else if self.resolve()? {
+                break true;
             }
-            stretch.steps += 1;
+            steps += 1;
             since_jump += 1;
             if since_jump >= next_look {
                 next_look = since_jump + since_jump.min(64);
-                if self.jump_gaps(head.key())? {
-                    stretch.steps += STEPS_IN_A_JUMP;
+                if self.jump_gaps()? {
+                    steps += STEPS_IN_A_JUMP;
                     (since_jump, next_look) = (0, DEAD_KEYS_BEFORE_LOOKING);
                 }
             }
         };
-        if stretch.steps >= STEPS_WORTH_A_GAP {
-            self.record_gap(&stretch, row.map(|row| row.key()));
+        if steps >= STEPS_WORTH_A_GAP {
+            self.record_gap(&first_key, self.merge.key().filter(|_| has_row));
         }
-        Ok(row)
+        Ok(has_row)
     }
 
     /// The memtables whose gaps this scan may use, the newest first.
@@ -223,10 +195,13 @@ impl<'a> Scan<'a> {
         own.into_iter().chain(committed)
     }
 
-    fn jump_gaps(&mut self, dead_key: &[u8]) -> Result<bool> {
+    /// Jumps any gap that holds the next key.
+    fn jump_gaps(&mut self) -> Result<bool> {
         let mut jumped = false;
         for keeper in self.gap_keepers() {
-            if let Some(gap) = keeper.memtable.gap_around(dead_key, keeper.reader) {
+            if let Some(key) = self.merge.key()
+                && let Some(gap) = keeper.memtable.gap_around(key, keeper.reader)
+            {
                 self.jump(keeper.first_source, &gap)?;
                 jumped = true;
             }
@@ -234,16 +209,16 @@ impl<'a> Scan<'a> {
         Ok(jumped)
     }
 
-    /// Remembers that there is no row from the stretch's start to `row_key`, or to the range's end.
-    fn record_gap(&self, stretch: &DeadStretch, row_key: Option<&[u8]>) {
+    /// Remembers that there is no row from `first_key` to `row_key`, or to the range's end.
+    fn record_gap(&self, first_key: &[u8], row_key: Option<&[u8]>) {
         let gap = match self.direction {
             Direction::Forward => KeyRange {
-                start: stretch.first_key.into(),
+                start: first_key.into(),
                 end: row_key.map_or_else(|| self.range.end.clone(), Into::into),
             },
             Direction::Backward => KeyRange {
                 start: row_key.map_or_else(|| self.range.start.clone(), key_after),
-                end: key_after(stretch.first_key),
+                end: key_after(first_key),
             },
         };
         if let Some(keeper) = self.gap_keepers().next() {

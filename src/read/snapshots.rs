@@ -76,7 +76,7 @@ pub struct Horizon {
 impl Horizon {
     /// No snapshots, and nothing counts as expired.
     pub fn timeless() -> Self {
-        Self { readers: vec![Moment { seq: Seq::LATEST, now: Timestamp::DELETED }] }
+        Self { readers: vec![Moment { seq: Seq::LATEST, now: Timestamp::EPOCH }] }
     }
 
     /// The earliest reader that can see a write.

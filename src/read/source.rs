@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::View;
-use crate::entry::{Cursor, Direction, Entry, KeyRange, RangeDelete, SeekStep, Seq, Stamp};
+use crate::cache::Caching;
+use crate::entry::{Cursor, Direction, KeyRange, RangeDelete, SeekStep, Seq, Stamp};
 use crate::error::Result;
-use crate::memtable::{MemCursor, MemEntry, Memtable};
-use crate::slice::{Bytes, Memory};
-use crate::sstable::{RunCursor, TableEntry};
+use crate::memtable::{MemCursor, Memtable};
+use crate::slice::Bytes;
+use crate::sstable::RunCursor;
 
 /// Runs `$body` on whichever kind `$value` holds.
 macro_rules! either {
@@ -19,43 +20,6 @@ macro_rules! either {
     };
 }
 
-/// A version from any source.
-#[derive(Clone, Copy)]
-pub enum AnyEntry<'a> {
-    Memory(MemEntry<'a>),
-    Disk(TableEntry<'a>),
-}
-
-impl<'a> Entry<'a> for AnyEntry<'a> {
-    #[inline(always)]
-    fn key(&self) -> &'a [u8] {
-        either!(self, entry => entry.key())
-    }
-
-    #[inline(always)]
-    fn stamp(&self) -> Stamp {
-        either!(self, entry => entry.stamp())
-    }
-
-    #[inline(always)]
-    fn value(&self) -> Result<Bytes<'a>> {
-        either!(self, entry => entry.value())
-    }
-
-    #[inline(always)]
-    fn memory(&self) -> &'a Memory {
-        either!(self, entry => entry.memory())
-    }
-
-    #[inline]
-    fn older(&self) -> Result<Option<Self>> {
-        Ok(match self {
-            Self::Memory(entry) => entry.older()?.map(Self::Memory),
-            Self::Disk(entry) => entry.older()?.map(Self::Disk),
-        })
-    }
-}
-
 /// A transaction's uncommitted writes up to one of them. They lie over the view.
 #[derive(Clone)]
 pub struct OwnWrites {
@@ -64,6 +28,10 @@ pub struct OwnWrites {
 }
 
 /// A cursor over a memtable or a run.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "most sources are runs, and a box would cost each row"
+)]
 pub enum Source<'a> {
     Memory(MemCursor<'a>),
     Disk(RunCursor<'a>),
@@ -76,32 +44,43 @@ impl View {
         range: &KeyRange,
         direction: Direction,
         at: Seq,
+        caching: Caching,
     ) -> impl Iterator<Item = Source<'a>> {
         let memtables = self.memtables.iter().filter(|memtable| !memtable.is_empty());
-        let runs = self.version.runs().iter().filter_map(move |run| run.cursor(range, direction));
+        let runs =
+            self.version.runs().iter().filter_map(move |run| run.cursor(range, direction, caching));
         (memtables.map(move |memtable| Source::Memory(MemCursor::new(memtable, direction, at))))
             .chain(runs.map(Source::Disk))
     }
 }
 
-impl<'a> Cursor<'a> for Source<'a> {
-    type Entry = AnyEntry<'a>;
+impl Cursor for Source<'_> {
+    #[inline(always)]
+    fn key(&self) -> Option<&[u8]> {
+        either!(self, cursor => cursor.key())
+    }
 
     #[inline(always)]
-    fn entry(&self) -> Option<AnyEntry<'a>> {
-        match self {
-            Self::Memory(cursor) => cursor.entry().map(AnyEntry::Memory),
-            Self::Disk(cursor) => cursor.entry().map(AnyEntry::Disk),
-        }
+    fn stamp(&self) -> Stamp {
+        either!(self, cursor => cursor.stamp())
+    }
+
+    #[inline(always)]
+    fn value(&self) -> Result<Bytes<'_>> {
+        either!(self, cursor => cursor.value())
+    }
+
+    fn step_older(&mut self) -> Result<bool> {
+        either!(self, cursor => cursor.step_older())
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) -> Result<usize> {
+        either!(self, cursor => cursor.advance())
     }
 
     fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()> {
         either!(self, cursor => cursor.take_seek_step(step, boundary))
-    }
-
-    #[inline(always)]
-    fn advance(&mut self) -> Result<()> {
-        either!(self, cursor => cursor.advance())
     }
 
     fn has_range_deletes(&self) -> bool {

@@ -17,7 +17,7 @@ use crate::fs::{Directory, FileId, FileName};
 use crate::memtable::MemtableWriter;
 use crate::options::Options;
 use crate::read::View;
-use crate::sstable::Table;
+use crate::sstable::{Table, TableStore};
 use crate::version::{Manifest, TableListing, Version};
 use crate::wal::LogReader;
 
@@ -64,7 +64,7 @@ pub fn open_logs(directory: &Directory, manifest: &Manifest) -> Result<Vec<LogRe
 
 /// Opens every table of the manifest that is not in `opened` already.
 fn open_tables(
-    directory: &Directory,
+    store: &TableStore,
     manifest: &Manifest,
     opened: &mut HashMap<FileId, Arc<Table>>,
 ) -> Result<Version> {
@@ -72,7 +72,7 @@ fn open_tables(
         if let Some(table) = opened.get(&listing.summary.id) {
             return Ok(table.clone());
         }
-        let table = Arc::new(listing.open(directory, manifest.hash_seed)?);
+        let table = Arc::new(listing.open(store)?);
         opened.insert(table.id(), table.clone());
         Ok(table)
     };

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::fs::{Directory, FileId};
 use crate::options::Options;
 use crate::read::View;
-use crate::sstable::Table;
+use crate::sstable::{Table, TableStore};
 use crate::version::Manifest;
 
 /// Takes no lock. A live writer may delete a file before we have opened it, or skip a bulk load's
@@ -18,9 +18,10 @@ use crate::version::Manifest;
 pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     let not_found = || Error::NotFound { path: directory.path().to_owned() };
     let mut manifest = read_manifest(&directory, &directory.list()?)?.ok_or_else(not_found)?;
+    let factory = options.table_factory(directory.clone(), manifest.hash_seed);
     let mut opened = HashMap::new();
     let (view, last_seq) = loop {
-        match view_of(&directory, &manifest, &mut opened, options.memtable_bytes()) {
+        match view_of(&factory.store(), &manifest, &mut opened, options.memtable_bytes()) {
             Ok(viewed) => break viewed,
             Err(error) => match Manifest::read(&directory)? {
                 newer if newer != manifest => manifest = newer,
@@ -29,19 +30,18 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
         }
     };
     directory.skip_ids_to(manifest.next_id);
-    let factory = options.table_factory(directory, manifest.hash_seed);
     Ok(Recovered { factory, manifest, view, last_seq, unflushed: None, added_tables: false })
 }
 
 /// The manifest's tables under its replayed logs, and the number of the last write.
 fn view_of(
-    directory: &Directory,
+    store: &TableStore,
     manifest: &Manifest,
     opened: &mut HashMap<FileId, Arc<Table>>,
     memtable_bytes: usize,
 ) -> Result<(View, Seq)> {
-    let mut logs = open_logs(directory, manifest)?;
-    let version = Arc::new(open_tables(directory, manifest, opened)?);
+    let mut logs = open_logs(&store.directory, manifest)?;
+    let version = Arc::new(open_tables(store, manifest, opened)?);
     let mut memtables = Vec::new();
     let last_seq = replay(&mut logs, manifest.flushed, memtable_bytes, |memtable| {
         memtables.insert(0, memtable);

@@ -43,7 +43,7 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     directory.skip_ids_to(manifest.next_id);
     found.iter().filter_map(|name| name.id()).for_each(|id| directory.skip_ids_past(id));
     let factory = options.table_factory(directory.clone(), manifest.hash_seed);
-    let mut version = open_tables(&directory, &manifest, &mut HashMap::new())?;
+    let mut version = open_tables(&factory.store(), &manifest, &mut HashMap::new())?;
     remove_orphans(&directory, &manifest, found)?;
 
     let (flushed, mut unflushed) = (manifest.flushed, None);

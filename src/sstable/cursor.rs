@@ -1,287 +1,321 @@
-//! Reading tables in key order.
+//! A place in one table, by ordinal. Gets, scans, merges and checks all read rows through it.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::footer::Part;
-use super::offsets::Offsets;
-use super::pages::PAGE_BYTES;
-use super::record::TableEntry;
-use super::seek_index::Aim;
-use super::table::Table;
-use crate::entry::{Cursor, Direction, Entry, RangeDelete, SeekStep, Seq, is_below};
-use crate::error::Result;
+use super::block::{BlockCursor, SLACK_BYTES};
+use super::frame_reader::{FrameReader, MAX_WINDOW_BYTES, Request};
+use super::index::Partition;
+use super::layout::Layout;
+use super::table::{Item, Table};
+use crate::cache::{Caching, Held};
+use crate::entry::{Direction, Stamp, StoredKey, common_prefix_len};
+use crate::error::{Error, Result};
 use crate::filter::frozen::Ordinal;
-use crate::prefetch::prefetch_bytes;
+use crate::slice::Bytes;
 
 /// A scan asks the disk for what lies ahead once it has read this much, and then for more each time.
-const FIRST_READ_AHEAD_BYTES: usize = 32 << 10;
-const MAX_READ_AHEAD_BYTES: usize = 4 << 20;
-/// How far ahead of a scan its records are brought into the processor's cache.
-const PREFETCH_DISTANCE_BYTES: usize = 1024;
-/// The same for a long scan, which reads a page at once.
-const LONG_PREFETCH_DISTANCE_BYTES: usize = PAGE_BYTES + PREFETCH_DISTANCE_BYTES;
-/// A longer record is checked as quickly by itself.
-const MAX_PAGED_RECORD_BYTES: usize = PAGE_BYTES / 2;
-/// How many records past its candidates a seek requests, for the scan that follows.
-const RECORDS_AFTER_SEEK: Ordinal = 7;
+const FIRST_READ_AHEAD_BYTES: u64 = 32 << 10;
+const MAX_READ_AHEAD_BYTES: u64 = 4 << 20;
+/// A group that crosses pages comes from the disk in one request, up to this size.
+const MAX_FETCHED_GROUP_BYTES: u64 = 64 << 10;
+/// The smallest page that a system has.
+const PAGE_BYTES: u64 = 4 << 10;
 
-/// A table's records, by ordinal.
-#[derive(Clone, Copy)]
-pub struct Records<'a> {
+/// After an error, go to a row again.
+pub struct TableCursor<'a> {
     table: &'a Table,
-    data: &'a [u8],
-    offsets: Offsets<'a>,
+    layout: Held<'a, Layout>,
+    caching: Caching,
+    frames: FrameReader,
+    block: BlockCursor,
+    /// The keys of the current block. Empty if there is none.
+    ordinals: Range<Ordinal>,
+    ordinal: Ordinal,
+    /// Where the current block's group is. Empty if the block came from the cache.
+    group: Range<u64>,
+    /// What has been read since the last jump, and when to ask the disk for more.
+    scanned_bytes: u64,
+    next_read_ahead_bytes: u64,
 }
 
-impl<'a> Records<'a> {
-    #[inline(always)]
-    pub(super) fn new(table: &'a Table, data: &'a [u8], offsets: Offsets<'a>) -> Self {
-        Self { table, data, offsets }
-    }
-
-    /// The newest version of the key with this ordinal.
-    #[inline(always)]
-    pub fn entry(&self, ordinal: Ordinal) -> Result<TableEntry<'a>> {
-        TableEntry::decode(self.table, ordinal, self.bytes(ordinal..ordinal.saturating_add(1))?)
-    }
-
-    /// The ordinal of the record that holds the byte at `offset`.
-    pub fn ordinal_at(&self, offset: u64) -> Ordinal {
-        self.offsets.ordinal_at(offset as usize)
-    }
-
-    /// Requests some records and their offsets.
-    #[inline(always)]
-    pub(super) fn prefetch(&self, ordinals: Range<Ordinal>) {
-        self.offsets.prefetch(self.data.as_ptr(), ordinals);
-    }
-
-    /// Where a record starts, or for the ordinal after the last, where that one ends.
-    #[inline(always)]
-    fn edge(&self, ordinal: Ordinal) -> usize {
-        self.offsets.start(ordinal).unwrap_or(self.data.len())
-    }
-
-    #[inline(always)]
-    pub(super) fn bytes(&self, ordinals: Range<Ordinal>) -> Result<&'a [u8]> {
-        self.between(self.edge(ordinals.start)..self.edge(ordinals.end))
-    }
-
-    #[inline(always)]
-    fn between(&self, edges: Range<usize>) -> Result<&'a [u8]> {
-        match self.data.get(edges) {
-            Some(bytes) => Ok(bytes),
-            None => Err(self.table.damage_in(Part::Offsets, "a record lies outside the table")),
-        }
-    }
-
-    /// Moves `passed` on to the pages around a short record, and says whether they pass.
-    #[inline(never)]
-    fn check_pages(&self, record: Range<usize>, passed: &mut Range<usize>) -> Result<bool> {
-        if record.len() > MAX_PAGED_RECORD_BYTES {
-            return Ok(false);
-        }
-        Ok(self.table.pages()?.check(record, passed.clone()).map(|pages| *passed = pages).is_some())
-    }
-
-    /// The number of keys that are less than `key`. Those before the range are, and none after it.
-    fn count_below(
-        &self,
-        key: &[u8],
-        Range { mut start, mut end }: Range<Ordinal>,
-    ) -> Result<Ordinal> {
-        while start < end {
-            let middle = start.midpoint(end);
-            let is_less = is_below(self.entry(middle)?.key(), key);
-            (start, end) = if is_less { (middle + 1, end) } else { (start, middle) };
-        }
-        Ok(start)
-    }
-}
-
-/// Visits a run: tables that are sorted and do not overlap.
-pub struct RunCursor<'a> {
-    tables: &'a [Arc<Table>],
-    direction: Direction,
-    has_range_deletes: bool,
-    table_index: usize,
-    records: Option<Records<'a>>,
-    /// The ordinals of the current table that are still to come, or during a seek, its candidates.
-    upcoming: Range<Ordinal>,
-    /// The near edge of the next record.
-    edge: usize,
-    entry: Option<TableEntry<'a>>,
-    aim: Option<Aim<'a>>,
-    /// The pages that were checked last, as a range of the table's bytes.
-    passed: Range<usize>,
-    read_ahead_bytes: usize,
-    bytes_until_read_ahead: usize,
-}
-
-impl<'a> RunCursor<'a> {
-    pub fn new(tables: &'a [Arc<Table>], direction: Direction) -> Self {
-        let has_range_deletes = tables.iter().any(|table| table.summary().range_deletes > 0);
-        Self { has_range_deletes, ..Self::without_range_deletes(tables, direction) }
-    }
-
-    /// As [`Self::new`] for tables that are known to have none, without a visit to each.
-    pub fn without_range_deletes(tables: &'a [Arc<Table>], direction: Direction) -> Self {
+impl<'a> TableCursor<'a> {
+    #[inline]
+    pub fn new(table: &'a Table, layout: Held<'a, Layout>, caching: Caching) -> Self {
         Self {
-            tables,
-            direction,
-            has_range_deletes: false,
-            table_index: 0,
-            records: None,
-            upcoming: 0..0,
-            edge: 0,
-            entry: None,
-            aim: None,
-            passed: 0..0,
-            read_ahead_bytes: 0,
-            bytes_until_read_ahead: 0,
+            table,
+            layout,
+            caching,
+            frames: FrameReader::default(),
+            block: BlockCursor::default(),
+            ordinals: 0..0,
+            ordinal: 0,
+            group: 0..0,
+            scanned_bytes: 0,
+            next_read_ahead_bytes: FIRST_READ_AHEAD_BYTES,
         }
     }
 
-    /// Enters a table at its near end. Past the last table, the cursor ends.
-    fn enter(&mut self, table_index: usize) -> Result<()> {
-        (self.table_index, self.records, self.upcoming) = (table_index, None, 0..0);
-        self.passed = 0..0;
-        self.read_ahead_bytes = FIRST_READ_AHEAD_BYTES;
-        self.bytes_until_read_ahead = FIRST_READ_AHEAD_BYTES;
-        if let Some(table) = self.tables.get(table_index) {
-            (self.records, self.upcoming) = (Some(table.records()?), 0..table.summary().keys);
-        }
-        Ok(())
+    pub fn open(table: &'a Table, caching: Caching) -> Result<Self> {
+        Ok(Self::new(table, table.layout()?, caching))
     }
 
-    /// Enters the table that holds the boundary or follows it, and starts a search there.
-    fn aim_at(&mut self, boundary: &[u8]) -> Result<()> {
-        let ends_before = |table: &Arc<Table>| !is_below(boundary, &table.summary().range.end);
-        let starts_before = |table: &Arc<Table>| is_below(&table.summary().range.start, boundary);
-        self.enter(match self.direction {
-            Direction::Forward => self.tables.partition_point(ends_before),
-            Direction::Backward => self.tables.partition_point(starts_before).wrapping_sub(1),
-        })?;
-        self.aim = None;
-        match self.tables.get(self.table_index) {
-            Some(table) if ends_before(table) => self.upcoming.start = self.upcoming.end,
-            Some(table) if starts_before(table) => {
-                self.aim = Some(table.seek_index()?.aim(boundary))
+    #[inline]
+    pub fn table(&self) -> &'a Table {
+        self.table
+    }
+
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    #[inline]
+    pub fn ordinal(&self) -> Ordinal {
+        self.ordinal
+    }
+
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        self.block.key()
+    }
+
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        self.block.stamp()
+    }
+
+    #[inline]
+    pub fn value(&self) -> Result<Bytes<'_>> {
+        match self.block.inline_value(self.frames.bytes()) {
+            Some(value) => Ok(Bytes::Borrowed(value)),
+            None => self.large_value(),
+        }
+    }
+
+    #[inline]
+    pub fn step_older(&mut self) -> Result<bool> {
+        self.block.step_older(self.frames.bytes()).ok_or_else(|| self.malformed())
+    }
+
+    /// Goes to a key's newest version.
+    #[inline]
+    pub fn go_to(&mut self, ordinal: Ordinal) -> Result<()> {
+        self.jump_to_block_of(ordinal)?;
+        self.enter(ordinal)
+    }
+
+    /// Goes to the first key from `from` on that is at or above `key`, and says whether there is one.
+    pub fn seek(&mut self, mut from: Ordinal, key: &[u8]) -> Result<bool> {
+        while from < self.table.summary().keys {
+            match from == self.ordinals.end && from > 0 {
+                true => self.load_next_block()?,
+                false => self.jump_to_block_of(from)?,
             }
-            _ => self.upcoming = 0..0,
+            let below = self.block.rows_below(self.frames.bytes(), key);
+            let below = below.ok_or_else(|| self.malformed())?;
+            if below < self.ordinals.len() {
+                return self.enter(self.ordinals.start + below as Ordinal).map(|()| true);
+            }
+            from = self.ordinals.end;
         }
+        Ok(false)
+    }
+
+    /// Goes to the next key, and says how many bytes the two share. `None` at the table's end.
+    #[inline(always)]
+    pub fn next(&mut self) -> Result<Option<usize>> {
+        if self.ordinal + 1 >= self.ordinals.end {
+            return self.enter_next_block();
+        }
+        self.ordinal += 1;
+        match self.block.next_key(self.frames.bytes()) {
+            Some(shared) => Ok(Some(shared)),
+            None => Err(self.malformed()),
+        }
+    }
+
+    /// As [`Self::next`], for the key before.
+    pub fn previous(&mut self) -> Result<Option<usize>> {
+        let Some(ordinal) = self.ordinal.checked_sub(1) else { return Ok(None) };
+        if self.ordinals.contains(&ordinal) {
+            self.ordinal = ordinal;
+            let shared = self.block.previous_key(self.frames.bytes());
+            return shared.map(Some).ok_or_else(|| self.malformed());
+        }
+        let passed = StoredKey::from_slice(self.key());
+        self.load_block_of(ordinal, None)?;
+        self.count_scanned(Direction::Backward);
+        self.enter(ordinal)?;
+        Ok(Some(common_prefix_len(&passed, self.key())))
+    }
+
+    /// The keys of the current block.
+    pub fn block_ordinals(&self) -> Range<Ordinal> {
+        self.ordinals.clone()
+    }
+
+    /// About how much of the current group the current version takes.
+    pub fn stored_bytes(&self) -> Result<usize> {
+        let bytes = self.frames.bytes();
+        if self.block.inline_value(bytes).is_some() {
+            return Ok(self.block.entry_bytes(bytes));
+        }
+        let number = self.block.values_apart_before(bytes);
+        let found = FrameReader::default().find_value(self.table, self.group_start()?, number)?;
+        Ok(found.header.stored_len)
+    }
+
+    /// An error that points at the current block.
+    #[cold]
+    pub fn damage(&self, reason: &str) -> Error {
+        self.table.damage_at(self.group.start, reason)
+    }
+
+    #[inline]
+    fn enter(&mut self, ordinal: Ordinal) -> Result<()> {
+        self.ordinal = ordinal;
+        let row = (ordinal - self.ordinals.start) as usize;
+        self.block.go_to(self.frames.bytes(), row).ok_or_else(|| self.malformed())
+    }
+
+    #[inline(never)]
+    fn enter_next_block(&mut self) -> Result<Option<usize>> {
+        if self.ordinals.end >= self.table.summary().keys {
+            return Ok(None);
+        }
+        self.load_next_block()?;
+        self.ordinal = self.ordinals.start;
+        self.block.go_to_first(self.frames.bytes()).map(Some).ok_or_else(|| self.malformed())
+    }
+
+    #[inline]
+    fn load_next_block(&mut self) -> Result<()> {
+        let follows = Some(self.group.end).filter(|_| !self.group.is_empty());
+        self.load_block_of(self.ordinals.end, follows)?;
+        self.count_scanned(Direction::Forward);
         Ok(())
     }
 
-    fn narrow(&mut self) {
-        if let Some(aim) = self.aim {
-            self.upcoming = aim.narrow();
+    #[inline]
+    fn jump_to_block_of(&mut self, ordinal: Ordinal) -> Result<()> {
+        if self.ordinals.contains(&ordinal) {
+            return Ok(());
         }
-        if let Some(records) = &self.records {
-            records.table.seeks.count();
-            records.prefetch(self.upcoming.start..self.upcoming.end + RECORDS_AFTER_SEEK);
-        }
+        (self.scanned_bytes, self.next_read_ahead_bytes) = (0, FIRST_READ_AHEAD_BYTES);
+        self.load_block_of(ordinal, None)
     }
 
-    fn land_at(&mut self, boundary: &[u8]) -> Result<()> {
-        if let Some(records) = self.records {
-            let below = records.count_below(boundary, self.upcoming.clone())?;
-            self.upcoming = match self.direction {
-                Direction::Forward => below..records.table.summary().keys,
-                Direction::Backward => 0..below,
-            };
-        }
-        self.advance_to_next_table()
+    /// `follows` is where the group starts, if that is known from the one before it.
+    #[inline]
+    fn load_block_of(&mut self, ordinal: Ordinal, follows: Option<u64>) -> Result<()> {
+        let table = self.table;
+        (self.ordinals, self.group) = (0..0, 0..0);
+        let (ordinals, extent) = match &*self.layout {
+            Layout::Blocks(index) => {
+                let partition = index.partition_of(ordinal).ok_or_else(|| self.malformed())?;
+                let ordinals = partition.ordinals_of(partition.block_of(ordinal));
+                let item = Item::Block(ordinals.start).into();
+                let caching = if partition.is_cached { self.caching } else { Caching::Never };
+                if let Some(block) = table.tenant().get(item, caching) {
+                    (ordinals, self.frames.adopt(block))
+                } else {
+                    let request = self.request(partition, ordinals.start, follows)?;
+                    let read = self.frames.read_block(table, request)?;
+                    self.group = request.at..read.frame_end;
+                    if table.tenant().admits(read.extent.len(), caching) {
+                        let block = read.extent.start..read.extent.end + SLACK_BYTES;
+                        table.tenant().insert(item, self.frames.bytes()[block].into());
+                    }
+                    (ordinals, read.extent)
+                }
+            }
+            Layout::Format1(index) => {
+                let (group, block) = index.read_as_block(table, ordinal)?;
+                self.group = group;
+                (ordinal..ordinal + 1, self.frames.adopt(block))
+            }
+        };
+        let least_seq = table.loaded_at().unwrap_or_default();
+        self.block.open(self.frames.bytes(), extent, least_seq).ok_or_else(|| self.malformed())?;
+        self.ordinals = ordinals;
+        Ok(())
     }
 
-    #[inline(never)]
-    fn advance_to_next_table(&mut self) -> Result<()> {
-        self.entry = None;
-        while self.records.is_some() && self.upcoming.is_empty() {
-            let step = if self.direction == Direction::Forward { 1 } else { -1 };
-            self.enter(self.table_index.wrapping_add_signed(step))?;
+    #[inline]
+    fn request(
+        &self,
+        partition: &Partition,
+        first: Ordinal,
+        follows: Option<u64>,
+    ) -> Result<Request> {
+        let (file, salt) = (self.table.file(), self.table.salts().block(first));
+        if let Some(at) = follows {
+            // The longer a scan has run, the longer it is likely to go on.
+            let expected_bytes = (512 + self.scanned_bytes).min(MAX_WINDOW_BYTES as u64) as usize;
+            return Ok(Request { at, expected_bytes, salt });
         }
-        let Some(records) = self.records else { return Ok(()) };
-        let Range { start, end } = self.upcoming;
-        self.edge = records.edge(if self.direction == Direction::Forward { start } else { end });
-        self.advance()
+        let Range { start, end } = partition.group_extent(file, partition.block_of(first))?;
+        let size_bytes = end.saturating_sub(start).min(MAX_FETCHED_GROUP_BYTES);
+        if start % PAGE_BYTES + size_bytes > PAGE_BYTES {
+            file.read_ahead_if_cold(start..start.saturating_add(size_bytes));
+        }
+        // A long group starts with a large value, which may not be wanted.
+        let expected_bytes = if size_bytes > 2 * PAGE_BYTES { 0 } else { size_bytes as usize };
+        Ok(Request { at: start, expected_bytes, salt })
     }
 
-    /// Asks the disk for a little more than the scan will read before it asks again.
-    #[inline(never)]
-    fn read_ahead(&mut self, records: Records<'a>) -> Result<()> {
-        self.read_ahead_bytes = (2 * self.read_ahead_bytes).min(MAX_READ_AHEAD_BYTES);
-        self.bytes_until_read_ahead = self.read_ahead_bytes * 3 / 4;
-        if !self.upcoming.is_empty() {
-            let upcoming = records.bytes(self.upcoming.clone())?;
-            let len = self.read_ahead_bytes.min(upcoming.len());
-            records.table.read_ahead(match self.direction {
-                Direction::Forward => &upcoming[..len],
-                Direction::Backward => &upcoming[upcoming.len() - len..],
+    /// Brings what lies ahead of a scan from the disk, and into the processor's cache.
+    #[inline]
+    fn count_scanned(&mut self, direction: Direction) {
+        let (file, Range { start, end }) = (self.table.file(), self.group.clone());
+        // A large value is read ahead when it is asked for, so it counts as little here.
+        let size_bytes = (end - start).min(FIRST_READ_AHEAD_BYTES / 2);
+        self.scanned_bytes += size_bytes;
+        if direction == Direction::Forward && size_bytes < PAGE_BYTES {
+            let distance = (2 * self.scanned_bytes).min(MAX_WINDOW_BYTES as u64);
+            file.prefetch(end + distance, size_bytes as usize);
+        }
+        if self.scanned_bytes >= self.next_read_ahead_bytes {
+            let ahead_bytes = (2 * self.scanned_bytes).min(MAX_READ_AHEAD_BYTES);
+            self.next_read_ahead_bytes = self.scanned_bytes + ahead_bytes / 4 * 3;
+            file.read_ahead(match direction {
+                Direction::Forward => end..self.table.summary().data_bytes.min(end + ahead_bytes),
+                Direction::Backward => start.saturating_sub(ahead_bytes)..start,
             });
         }
-        Ok(())
-    }
-}
-
-impl<'a> Cursor<'a> for RunCursor<'a> {
-    type Entry = TableEntry<'a>;
-
-    #[inline(always)]
-    fn entry(&self) -> Option<TableEntry<'a>> {
-        self.entry
     }
 
-    fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()> {
-        match step {
-            SeekStep::Aim => self.aim_at(boundary)?,
-            SeekStep::Narrow => self.narrow(),
-            SeekStep::Land => self.land_at(boundary)?,
+    #[inline(never)]
+    fn large_value(&self) -> Result<Bytes<'_>> {
+        let (table, first) = (self.table, self.ordinals.start);
+        let number = self.block.values_apart_before(self.frames.bytes());
+        let item = Item::Value(first, number).into();
+        if let Some(value) = table.tenant().get(item, self.caching) {
+            return Ok(Bytes::Shared(value));
         }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn advance(&mut self) -> Result<()> {
-        let Some(records) = self.records.as_ref().filter(|_| !self.upcoming.is_empty()) else {
-            return self.advance_to_next_table();
-        };
-        let (near, is_long) = (self.edge, self.read_ahead_bytes > FIRST_READ_AHEAD_BYTES);
-        let distance = if is_long { LONG_PREFETCH_DISTANCE_BYTES } else { PREFETCH_DISTANCE_BYTES };
-        let (ordinal, edges, ahead) = match self.direction {
-            Direction::Forward => {
-                self.upcoming.start += 1;
-                self.edge = records.edge(self.upcoming.start);
-                (self.upcoming.start - 1, near..self.edge, distance)
-            }
-            Direction::Backward => {
-                self.upcoming.end -= 1;
-                self.edge = records.edge(self.upcoming.end);
-                (self.upcoming.end, self.edge..near, distance.wrapping_neg())
-            }
-        };
-        let bytes = records.between(edges.clone())?;
-        prefetch_bytes(bytes.as_ptr().wrapping_add(ahead), 128);
-        let pages_passed = is_long
-            && (self.passed.start <= edges.start && edges.end <= self.passed.end
-                || records.check_pages(edges, &mut self.passed)?);
-        self.entry =
-            Some(TableEntry::decode_in_pages(records.table, ordinal, bytes, pages_passed)?);
-        // A long value is read ahead when it is asked for, so it counts as little here.
-        match self.bytes_until_read_ahead.checked_sub(bytes.len().min(FIRST_READ_AHEAD_BYTES / 2)) {
-            Some(left) => self.bytes_until_read_ahead = left,
-            None => self.read_ahead(*records)?,
+        let mut frames = FrameReader::default();
+        let found = frames.find_value(table, self.group_start()?, number)?;
+        let value = frames.read_payload(table, found, table.salts().value(first, number))?;
+        if table.tenant().admits(value.len(), self.caching) {
+            table.tenant().insert(item, value.clone());
         }
-        Ok(())
+        Ok(Bytes::Shared(value))
     }
 
-    fn has_range_deletes(&self) -> bool {
-        self.has_range_deletes
+    fn group_start(&self) -> Result<u64> {
+        match &*self.layout {
+            Layout::Blocks(index) if self.group.is_empty() => {
+                let partition = index.partition_of(self.ordinal).ok_or_else(|| self.malformed())?;
+                Ok(partition
+                    .group_extent(self.table.file(), partition.block_of(self.ordinal))?
+                    .start)
+            }
+            _ => Ok(self.group.start),
+        }
     }
 
-    fn range_delete(&self, key: &[u8], at: Seq) -> Result<Option<RangeDelete>> {
-        let index = self.tables.partition_point(|table| *table.summary().range.end <= *key);
-        self.tables.get(index).map_or(Ok(None), |table| Ok(table.range_delete(key, at)?.cloned()))
+    #[cold]
+    fn malformed(&self) -> Error {
+        self.damage("a block is malformed")
     }
 }

@@ -1,166 +1,102 @@
-//! What a table says about itself: where its parts are, and what it holds.
+//! The end of a table file: its summary, and where its sections are.
 
 use std::ops::Range;
-use std::path::Path;
 
-use super::offsets::OffsetsShape;
-use crate::codec::{Decoder, Encode, Envelope};
-use crate::entry::{KeyRange, Layer, RangeDelete, Seq, Timestamp};
-use crate::error::Result;
-use crate::filter::frozen::{MAX_KEYS, Shape};
-use crate::fs::FileId;
+use super::compression::Codec;
+use super::frame::{Content, Salts};
+use super::summary::Summary;
+use crate::codec::{Decoder, Encode, Envelope, Format, checksum};
+use crate::entry::{KeyRange, Layer, RangeDelete, Seq};
+use crate::error::{Error, Result};
+use crate::fs::{Directory, FileId, FileName, ImmutableFile};
 
 const ENVELOPE: Envelope = Envelope { magic: *b"chastkaT" };
+/// A footer holds two keys and some numbers.
+const MAX_FOOTER_BYTES: u64 = 256 << 10;
 
-/// The parts that follow the records, in file order. Each is checked whole, on first use.
+/// Names a section. A reader passes over tags that it does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Offsets,
-    SeekIndex,
-    Dictionary,
-    RangeDeletes,
-    PageSums,
-    Locators,
-    Gate,
-}
+pub struct Tag(pub u64);
 
-impl Part {
-    pub const ALL: [Self; 7] = [
-        Self::Offsets,
-        Self::SeekIndex,
-        Self::Dictionary,
-        Self::RangeDeletes,
-        Self::PageSums,
-        Self::Locators,
-        Self::Gate,
-    ];
+impl Tag {
+    pub const PARTITIONS: Self = Self(1);
+    pub const SEEK_DIRECTORY: Self = Self(2);
+    pub const RANGE_DELETES: Self = Self(3);
+    pub const LZ4_DICTIONARY: Self = Self(4);
+    pub const ZSTD_DICTIONARY: Self = Self(5);
 
-    pub fn name(self) -> &'static str {
+    pub fn dictionary(codec: Codec) -> Self {
+        if codec == Codec::Lz4 { Self::LZ4_DICTIONARY } else { Self::ZSTD_DICTIONARY }
+    }
+
+    fn name(self) -> &'static str {
         match self {
-            Self::Offsets => "offset array",
-            Self::SeekIndex => "seek index",
-            Self::Dictionary => "compression dictionary",
-            Self::RangeDeletes => "list of range deletes",
-            Self::PageSums => "list of page checksums",
-            Self::Locators => "filter's locator array",
-            Self::Gate => "filter's gate",
+            Self::PARTITIONS => "list of partitions",
+            Self::SEEK_DIRECTORY => "seek directory",
+            Self::RANGE_DELETES => "list of range deletes",
+            Self::LZ4_DICTIONARY | Self::ZSTD_DICTIONARY => "compression dictionary",
+            _ => "index or filter",
         }
     }
 }
 
-/// Where one [`Part`] is.
-#[derive(Clone, Default)]
-pub struct Extent {
-    pub range: Range<usize>,
+impl Content {
+    /// The tag under which the footer lists such a frame's payload, if it does.
+    pub fn tag(self) -> Option<Tag> {
+        match self {
+            Self::Dictionary(codec) => Some(Tag::dictionary(codec)),
+            Self::RangeDeletes => Some(Tag::RANGE_DELETES),
+            Self::Block | Self::Value => None,
+        }
+    }
+}
+
+/// A part of a table that is read and checked whole.
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub tag: Tag,
+    pub extent: Range<u64>,
     pub crc: u32,
 }
 
-/// Where a table stood when it was written. It lets a repair order tables without a manifest: of
-/// two tables that share a key, the one with the greater origin and then id has the newer version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Origin(u64);
-
-impl Origin {
-    /// Nothing older overlapped it.
-    pub const FOUNDATION: Self = Self(0);
-    /// It was written to level 0.
-    pub const TOP: Self = Self(u8::MAX as u64);
-
-    pub fn above_last_level(levels: usize) -> Self {
-        Self(levels as u64 + 1)
+impl Section {
+    pub fn new(tag: Tag, at: u64, bytes: &[u8], salts: Salts) -> Self {
+        Self { tag, extent: at..at + bytes.len() as u64, crc: checksum(salts.table(), bytes) }
     }
-}
 
-/// What can be known of a table without reading it. Both its footer and the manifest hold this.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Summary {
-    pub id: FileId,
-    /// Holds every key and every range delete.
-    pub range: KeyRange,
-    pub keys: u32,
-    pub range_deletes: u64,
-    /// The records together.
-    pub data_bytes: u64,
-    /// Versions that are deletes.
-    pub deletes: u64,
-    /// Versions that are not their key's newest. Only snapshots read those.
-    pub old_version_bytes: u64,
-    /// No write in the table is older than this, whatever number it is stored with.
-    pub oldest_write: Seq,
-    /// The highest stored sequence number.
-    pub newest_seq: Seq,
-    /// [`Timestamp::NEVER`] if no row expires.
-    pub first_expiry: Timestamp,
-    pub last_expiry: Timestamp,
-    pub origin: Origin,
-}
+    /// Reads a place and a checksum, for a file of `file_bytes`.
+    pub fn decode(tag: Tag, decoder: &mut Decoder, file_bytes: u64) -> Option<Self> {
+        let start = decoder.varint()?;
+        let end = start.checked_add(decoder.varint()?).filter(|&end| end <= file_bytes)?;
+        Some(Self { tag, extent: start..end, crc: decoder.u32()? })
+    }
 
-impl Summary {
-    /// That of a table with nothing in it yet.
-    pub fn empty(id: FileId) -> Self {
-        Self {
-            id,
-            range: KeyRange::everything(),
-            keys: 0,
-            range_deletes: 0,
-            data_bytes: 0,
-            deletes: 0,
-            old_version_bytes: 0,
-            oldest_write: Seq::ZERO,
-            newest_seq: Seq::ZERO,
-            first_expiry: Timestamp::NEVER,
-            last_expiry: Timestamp::DELETED,
-            origin: Origin::TOP,
+    /// A checked copy.
+    pub fn read(&self, file: &ImmutableFile, salts: Salts) -> Result<Vec<u8>> {
+        file.read_ahead(self.extent.clone());
+        let mut bytes = vec![0; (self.extent.end - self.extent.start) as usize];
+        file.read(self.extent.start, &mut bytes)?;
+        if checksum(salts.table(), &bytes) != self.crc {
+            return Err(self.damage(file, "fails its checksum"));
         }
+        Ok(bytes)
     }
 
-    /// Whether the table could shrink, by `now`, even if it were merged with no other.
-    pub fn may_hold_dead_versions(&self, now: Timestamp) -> bool {
-        self.deletes + self.range_deletes + self.old_version_bytes > 0 || self.first_expiry <= now
-    }
-
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        self.range.encode(out);
-        let numbers = [
-            self.id.0,
-            self.keys.into(),
-            self.range_deletes,
-            self.data_bytes,
-            self.deletes,
-            self.old_version_bytes,
-            self.oldest_write.0,
-            self.newest_seq.0,
-            self.first_expiry.0,
-            self.last_expiry.0,
-            self.origin.0,
-        ];
-        numbers.into_iter().for_each(|number| out.put_varint(number));
-    }
-
-    pub fn decode(decoder: &mut Decoder) -> Option<Self> {
-        const MAX_COUNT: u64 = 1 << 44;
-        Some(Self {
-            range: KeyRange::decode(decoder)?,
-            id: FileId(decoder.below(FileId::LIMIT)?),
-            keys: decoder.narrow().filter(|&keys| keys <= MAX_KEYS)?,
-            range_deletes: decoder.below(MAX_COUNT)?,
-            data_bytes: decoder.below(MAX_COUNT)?,
-            deletes: decoder.below(MAX_COUNT)?,
-            old_version_bytes: decoder.below(MAX_COUNT)?,
-            oldest_write: Seq(decoder.below(Seq::LIMIT)?),
-            newest_seq: Seq(decoder.below(Seq::LIMIT)?),
-            first_expiry: Timestamp(decoder.varint()?),
-            last_expiry: Timestamp(decoder.varint()?),
-            origin: Origin(decoder.varint()?),
-        })
+    #[cold]
+    pub fn damage(&self, file: &ImmutableFile, fault: &str) -> Error {
+        Error::corruption(
+            file.path(),
+            self.extent.start,
+            format!("the {} {fault}", self.tag.name()),
+        )
     }
 }
 
-/// The end of a table file.
+#[derive(Clone)]
 pub struct Footer {
     pub summary: Summary,
     pub hash_seed: u64,
-    pub extents: [Extent; Part::ALL.len()],
+    pub sections: Vec<Section>,
 }
 
 impl Footer {
@@ -168,33 +104,45 @@ impl Footer {
         let mut body = Vec::new();
         self.summary.encode(&mut body);
         body.put(&self.hash_seed.to_le_bytes());
-        for Extent { range, crc } in &self.extents {
-            body.put_varint(range.start as u64);
-            body.put_varint(range.len() as u64);
+        body.put_varint(self.sections.len() as u64);
+        for Section { tag, extent, crc } in &self.sections {
+            body.put_varint(tag.0);
+            body.put_varint(extent.start);
+            body.put_varint(extent.end - extent.start);
             body.put(&crc.to_le_bytes());
         }
         ENVELOPE.seal(body)
     }
 
-    /// Reads the footer at the end of `file`. Its extents lie within the file, and fit its keys.
-    pub fn decode(path: &Path, file: &[u8]) -> Result<(Self, Shape)> {
-        ENVELOPE.open(path, file, |body| {
-            let (summary, hash_seed) = (Summary::decode(body)?, body.u64()?);
-            let mut extents: [Extent; Part::ALL.len()] = Default::default();
-            for extent in &mut extents {
-                let start: usize = body.narrow()?;
-                *extent =
-                    Extent { range: start..start.checked_add(body.narrow()?)?, crc: body.u32()? };
-                file.get(extent.range.clone())?;
-            }
-            let len = |part: Part| extents[part as usize].range.len();
-            let shape = Shape::new(summary.keys, len(Part::Gate), len(Part::Locators)).ok()?;
-            let fits = summary.data_bytes <= file.len() as u64
-                && OffsetsShape::new(summary.keys, summary.data_bytes, len(Part::Offsets))
-                    .is_some()
-                && len(Part::PageSums) as u64 == super::pages::size_bytes(summary.data_bytes)
-                && len(Part::SeekIndex) == super::seek_index::size_bytes(summary.keys);
-            fits.then_some((Self { summary, hash_seed, extents }, shape))
+    /// What a table says of itself, for when no manifest does.
+    pub fn of_table(directory: &Directory, id: FileId) -> Result<Self> {
+        Self::read(&directory.open_immutable(FileName::Table(id))?)
+    }
+
+    /// Reads and checks the footer of a table of any format. Its sections lie within the file.
+    pub fn read(file: &ImmutableFile) -> Result<Self> {
+        let size_bytes = file.size_bytes();
+        let tail = |len: u64| {
+            let mut tail = vec![0; len.min(size_bytes).min(MAX_FOOTER_BYTES) as usize];
+            file.read(size_bytes - tail.len() as u64, &mut tail).map(|()| tail)
+        };
+        let tail = tail(Envelope::claimed_bytes(&tail(Envelope::TRAILER_BYTES as u64)?))?;
+        ENVELOPE.open(file.path(), &tail, size_bytes - tail.len() as u64, |body, format| {
+            let (summary, hash_seed) = (Summary::decode(body, format)?, body.u64()?);
+            let sections = match format {
+                Format::V1 => super::format1::decode_sections(body, size_bytes)?,
+                Format::V2 => {
+                    body.list(|body| Section::decode(Tag(body.varint()?), body, size_bytes))?
+                }
+            };
+            let fits = summary.format == format && summary.data_bytes <= size_bytes;
+            fits.then_some(Self { summary, hash_seed, sections })
+        })
+    }
+
+    pub fn section(&self, tag: Tag, file: &ImmutableFile) -> Result<&Section> {
+        self.sections.iter().find(|section| section.tag == tag).ok_or_else(|| {
+            Error::corruption(file.path(), file.size_bytes(), format!("the {} is lost", tag.name()))
         })
     }
 }

@@ -1,26 +1,46 @@
-//! Tables: immutable, mapped, checksummed files of sorted keys. `docs/format.md` has the bytes.
+//! Tables: immutable, checksummed files of sorted keys. `docs/format.md` has the bytes.
 //!
 //! A key's *ordinal* is its place among the table's keys. The filter turns a fingerprint into an
-//! ordinal, and the offsets turn that into the key's record, which holds all of its versions.
+//! ordinal. Every block of a partition has the same number of keys, so an ordinal is a block and a
+//! row in it, and a get searches neither.
+//!
+//! # Invariant
+//! Bytes are copied out of the file, the copy is checked, and only the copy is used. Unchecked
+//! bytes may suggest where to look, but never decide an answer.
 
 mod appender;
+mod block;
+mod buffer;
+mod compression;
 mod cursor;
 mod footer;
+mod format1;
+mod frame;
+mod frame_reader;
+mod frame_writer;
+mod index;
+mod layout;
 mod offsets;
-mod pack;
-mod pages;
-mod record;
+mod partitioner;
+mod probe;
+mod run_cursor;
 mod salvage;
+mod sample;
 mod seek_index;
 mod seeks;
+mod sorted_keys;
+mod summary;
 mod table;
 mod verify;
 mod writer;
 
-pub use cursor::RunCursor;
-pub use footer::{Origin, Part, Summary};
-pub use pack::Compression;
-pub use record::TableEntry;
-pub use salvage::Salvage;
-pub use table::{Probe, Table};
+pub use compression::Compression;
+pub use footer::Footer;
+pub use partitioner::Form;
+pub use probe::{Hint, Probe, Sought, Version, Wanted};
+pub use run_cursor::RunCursor;
+pub use salvage::{Salvage, SalvagedRow};
+pub use sample::Sample;
+pub use summary::{MAX_KEYS, Origin, Summary};
+pub use table::{Table, TableStore};
 pub use writer::{Buffers, TableWriter, UnsealedTable};

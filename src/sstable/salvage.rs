@@ -1,147 +1,188 @@
 //! Reads what can be read of a damaged table. It needs neither the filter nor the seek index.
 //!
-//! Each record has its own checksum, so lost offsets are found again by walking the records. Each
-//! part has its own too, so what is left of a damaged footer can still say where the parts are.
+//! Frames say how long they are, so the rows are found by walking from the start. The offsets, if
+//! they can be read, serve only to find the way on after a damaged frame.
 
-use super::appender::PART_ALIGNMENT;
-use super::footer::{Extent, Footer, Part, Summary, decode_layers, encode_layers};
-use super::record::TableEntry;
-use super::table::Table;
-use super::{offsets, seek_index};
-use crate::codec::{Decoder, checksum};
-use crate::entry::{Layer, RangeDelete};
+use super::block::BlockCursor;
+use super::footer::{Section, Tag};
+use super::format1;
+use super::frame::Content;
+use super::frame_reader::{FrameReader, MAX_WINDOW_BYTES, Request};
+use super::layout::Layout;
+use super::summary::{MAX_KEYS, Summary};
+use super::table::{Table, TableStore};
+use crate::codec::Format;
+use crate::entry::{Layer, Seq, Stamp};
 use crate::error::{Error, Result};
-use crate::filter::frozen::{self, MAX_KEYS, Ordinal, Shape};
-use crate::fs::{Directory, FileId, FileName};
+use crate::filter::frozen::Ordinal;
+use crate::fs::{FileId, FileName};
+use crate::slice::Bytes;
 
-/// The extents and the envelope lie within this much of a table's end.
-const TAIL_BYTES: usize = 256;
+/// A key's newest version.
+pub struct SalvagedRow<'a> {
+    pub key: &'a [u8],
+    pub stamp: Stamp,
+    pub value: Result<Bytes<'a>>,
+}
+
+/// Takes each row that is found, and an error wherever rows are lost. Its own error ends the salvage.
+pub(super) type Visitor<'v> = &'v mut dyn FnMut(Result<SalvagedRow>) -> Result<()>;
+
+/// Where a group starts, and the ordinal of its first key.
+#[derive(Clone, Copy)]
+struct Place {
+    at: u64,
+    first: Ordinal,
+}
 
 /// The readable remains of one table.
 pub struct Salvage {
     table: Table,
-    /// Where each record starts and the last one ends, if the table's own offsets are of no use.
-    walked: Option<Vec<usize>>,
-    /// Whether there are no records but those that were found.
-    is_whole: bool,
+    format1: Option<format1::Remains>,
 }
 
 impl Salvage {
     /// `summary` is `None` if neither a manifest nor the footer has one.
-    pub fn open(
-        directory: &Directory,
-        id: FileId,
-        summary: Option<Summary>,
-        hash_seed: u64,
-    ) -> Result<Self> {
-        let file = directory.open(FileName::Table(id))?;
+    pub fn open(store: &TableStore, id: FileId, summary: Option<Summary>) -> Result<Self> {
+        let file = store.directory.open_immutable(FileName::Table(id))?;
+        let format = summary.as_ref().map(|summary| summary.format);
         let summary = summary.unwrap_or(Summary { range_deletes: 1, ..Summary::empty(id) });
-        let table = Table::map(&file, summary, hash_seed)?;
-        match table.records() {
-            Ok(_) => return Ok(Self { table, walked: None, is_whole: true }),
+        let table = Table::new(file, summary, store.hash_seed, &store.cache);
+        let has_footer = match table.read_footer() {
             Err(error @ Error::NewerFormat { .. }) => return Err(error),
-            Err(_) => {}
-        }
-        let (bounds, is_whole) = walk(&table);
-        find_parts(&table, &bounds, is_whole);
-        Ok(Self { table, walked: Some(bounds), is_whole })
-    }
-
-    /// The newest version of each key in order, with an error wherever records are lost.
-    pub fn records(&self) -> impl Iterator<Item = Result<TableEntry<'_>>> {
-        let table = &self.table;
-        table.read_ahead(table.file());
-        let count = self.walked.as_ref().map_or(table.summary().keys, |at| at.len() as u32 - 1);
-        let read = move |ordinal: Ordinal| match self.walked.as_deref() {
-            Some(bounds) => {
-                let bytes = &table.file()[bounds[ordinal as usize]..bounds[ordinal as usize + 1]];
-                TableEntry::decode(table, ordinal, bytes)
-            }
-            None => table.records()?.entry(ordinal),
+            footer => footer.is_ok(),
         };
-        let end = self.walked.iter().flatten().last().filter(|_| !self.is_whole);
-        let rest = end.map(|&end| table.damage_at(&table.file()[end..], "the records break off"));
-        (0..count).map(read).chain(rest.map(Err))
+        table.file().read_ahead(0..table.size_bytes());
+        if format.map_or_else(|| format1::begins(&table), |format| format == Format::V1) {
+            return Ok(Self { format1: Some(format1::Remains::find(&table, has_footer)), table });
+        }
+        if !has_footer {
+            table.adopt(find_sections(&table));
+        }
+        Ok(Self { table, format1: None })
     }
 
     pub fn range_deletes(&self) -> Result<Layer> {
         let deletes = self.table.range_deletes()?.iter().flat_map(Layer::deletes);
-        Ok(Layer::flatten(deletes.cloned().collect::<Vec<RangeDelete>>()))
+        Ok(Layer::flatten(deletes.cloned().collect()))
+    }
+
+    /// An error that names the table.
+    pub fn damage(&self, reason: &str) -> Error {
+        self.table.damage_at(0, reason)
+    }
+
+    /// Passes the newest version of each key to `visit` in order, and an error wherever rows are lost.
+    pub fn for_each(&self, mut visit: impl FnMut(Result<SalvagedRow>) -> Result<()>) -> Result<()> {
+        if let Some(remains) = &self.format1 {
+            return remains.for_each(&self.table, &mut visit);
+        }
+        let (mut frames, mut block) = (FrameReader::default(), BlockCursor::default());
+        let mut next = Some(Place { at: 0, first: 0 });
+        while let Some(place) = next.filter(|place| place.first < MAX_KEYS) {
+            next = match self.read_block(place, &mut frames, &mut block) {
+                Ok(None) => None,
+                Ok(Some(after)) => {
+                    self.visit_block(place, frames.bytes(), &mut block, &mut visit)?;
+                    Some(after)
+                }
+                Err(error @ Error::MissingFeature { .. }) => return Err(error),
+                Err(error) => match self.place_from(place) {
+                    // Only a dictionary's header was damaged, and the group itself lies further on.
+                    Some(found) if found.first == place.first => Some(found),
+                    found => visit(Err(error)).map(|()| found)?,
+                },
+            };
+        }
+        Ok(())
+    }
+
+    /// Opens the block of a group, and returns the next group's place. `None` after the last.
+    fn read_block(
+        &self,
+        Place { at, first }: Place,
+        frames: &mut FrameReader,
+        block: &mut BlockCursor,
+    ) -> Result<Option<Place>> {
+        let table = &self.table;
+        if first > 0 && first == table.summary().keys {
+            return Ok(None);
+        }
+        let found =
+            frames.find(table, at, MAX_WINDOW_BYTES).or_else(|_| frames.find(table, at, 0))?;
+        if found.header.content == Content::RangeDeletes {
+            return frames.read_payload(table, found, table.salts().table()).map(|_| None);
+        }
+        let request = Request { at, expected_bytes: 0, salt: table.salts().block(first) };
+        let read = frames.read_block(table, request)?;
+        let opened = block.open(frames.bytes(), read.extent, Seq::ZERO);
+        opened.ok_or_else(|| table.damage_at(at, "a block is malformed"))?;
+        let rows = block.rows(frames.bytes()).clamp(1, MAX_KEYS as usize) as Ordinal;
+        Ok(Some(Place { at: read.frame_end, first: first + rows }))
+    }
+
+    fn visit_block(
+        &self,
+        Place { at, first }: Place,
+        bytes: &[u8],
+        block: &mut BlockCursor,
+        visit: Visitor,
+    ) -> Result<()> {
+        let table = &self.table;
+        for row in 0..block.rows(bytes) {
+            if if row == 0 { block.go_to_first(bytes) } else { block.next_key(bytes) }.is_none() {
+                return visit(Err(table.damage_at(at, "a block is malformed")));
+            }
+            let value = block.inline_value(bytes).map(Bytes::Borrowed).map_or_else(
+                || {
+                    let (mut frames, number) =
+                        (FrameReader::default(), block.values_apart_before(bytes));
+                    let found = frames.find_value(table, at, number)?;
+                    frames
+                        .read_payload(table, found, table.salts().value(first, number))
+                        .map(Bytes::Shared)
+                },
+                Ok,
+            );
+            if let Err(error @ Error::MissingFeature { .. }) = value {
+                return Err(error);
+            }
+            visit(Ok(SalvagedRow { key: block.key(), stamp: block.stamp(), value }))?;
+        }
+        Ok(())
+    }
+
+    /// By the offsets: the group at `failed` if it starts later than was thought, or else the next.
+    fn place_from(&self, failed: Place) -> Option<Place> {
+        let layout = self.table.layout().ok()?;
+        let Layout::Blocks(index) = &*layout else { return None };
+        let mut first = failed.first;
+        loop {
+            let partition = index.partition_of(first)?;
+            let block = partition.block_of(first);
+            match partition.group_extent(self.table.file(), block) {
+                Ok(extent) if extent.start > failed.at => {
+                    return Some(Place { at: extent.start, first });
+                }
+                _ => first = partition.ordinals_of(block).end,
+            }
+        }
     }
 }
 
-/// Finds the bounds of the records from the first on, and says whether that is all of them.
-fn walk(table: &Table) -> (Vec<usize>, bool) {
-    let file = &table.file()[..table.file().len().min(u32::MAX as usize)];
-    let (mut bounds, mut end) = (vec![0], 0);
-    while bounds.len() <= MAX_KEYS as usize
-        && let Some(len) = TableEntry::measure(table, bounds.len() as Ordinal - 1, &file[end..])
-    {
-        end += len;
-        bounds.push(end);
+/// The dictionaries and range deletes that a walk finds, for a table whose footer is lost.
+fn find_sections(table: &Table) -> Vec<Section> {
+    let (mut frames, mut sections, mut at) = (FrameReader::default(), Vec::new(), 0);
+    while let Ok(found) = frames.find(table, at, 0) {
+        if let Some(tag) = found.header.content.tag()
+            && let Ok(payload) = frames.read_payload(table, found, table.salts().table())
+        {
+            sections.push(Section::new(tag, found.payload().start, &payload, table.salts()));
+            if tag == Tag::RANGE_DELETES {
+                break;
+            }
+        }
+        at = found.payload().end;
     }
-    // Zeros pad the records, and the first landmark is zero too.
-    let padding = file.get(end..end.next_multiple_of(PART_ALIGNMENT) + size_of::<u32>());
-    let is_whole = match table.summary() {
-        summary if summary.data_bytes > 0 => end as u64 == summary.data_bytes,
-        _ => end > 0 && padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0)),
-    };
-    // A checksum can hold early by chance, and only the next record shows that it did not.
-    if !is_whole && bounds.len() > 1 {
-        bounds.pop();
-    }
-    (bounds, is_whole)
-}
-
-/// Where the seek index ends in a table whose records have these bounds.
-fn seek_index_end(bounds: &[usize]) -> usize {
-    let (&data_bytes, starts) = bounds.split_last().expect("the first bound is zero");
-    let starts = Vec::from_iter(starts.iter().map(|&start| start as u32));
-    let offsets_end = data_bytes.next_multiple_of(PART_ALIGNMENT)
-        + offsets::encode(&starts, data_bytes as u64).len();
-    offsets_end.next_multiple_of(PART_ALIGNMENT) + seek_index::size_bytes(starts.len() as u32)
-}
-
-/// Lays the table out with the dictionary and range deletes that can be found, unless its footer
-/// has done so. Any other part fails its checksum.
-///
-/// A checksum does not say which part it is for, and values unpack against any bytes. So the
-/// dictionary's place is worked out, and never guessed.
-fn find_parts(table: &Table, bounds: &[usize], is_whole: bool) {
-    let (file, salt) = (&table.file()[..], table.salt(0));
-    // An empty part starts where the next one does, so there may be several.
-    let extents_after = |previous_end: usize| {
-        let start = previous_end.next_multiple_of(PART_ALIGNMENT);
-        (file.len().saturating_sub(TAIL_BYTES)..file.len()).filter_map(move |at| {
-            let mut fields = Decoder(&file[at..]);
-            fields.narrow().filter(|&found: &usize| found == start)?;
-            let (range, crc) = (start..start.checked_add(fields.narrow()?)?, fields.u32()?);
-            (checksum(salt, file.get(range.clone())?) == crc).then_some(Extent { range, crc })
-        })
-    };
-    let end_of_next = |previous_end| Some(extents_after(previous_end).next()?.range.end);
-    let before_dictionary = if is_whole {
-        Some(seek_index_end(bounds))
-    } else {
-        let data_bytes = (table.summary().data_bytes as usize).max(bounds[bounds.len() - 1]);
-        end_of_next(data_bytes).and_then(end_of_next)
-    };
-    let dictionary = before_dictionary.and_then(|end| extents_after(end).next());
-    let holds_layers = |extent: &Extent| {
-        let bytes = &file[extent.range.clone()];
-        decode_layers(bytes).is_some_and(|layers| encode_layers(&layers) == bytes)
-    };
-    let range_deletes =
-        dictionary.as_ref().and_then(|extent| extents_after(extent.range.end).find(holds_layers));
-
-    let lost = Extent { range: 0..0, crc: !checksum(salt, &[]) };
-    let extents = Part::ALL.map(|part| match part {
-        Part::Dictionary => dictionary.as_ref().unwrap_or(&lost).clone(),
-        Part::RangeDeletes => range_deletes.as_ref().unwrap_or(&lost).clone(),
-        _ => lost.clone(),
-    });
-    let no_filter = frozen::build(&[]);
-    let shape = Shape::new(0, no_filter.gate.len(), no_filter.locators.len());
-    let footer = Footer { summary: table.summary().clone(), hash_seed: table.hash_seed(), extents };
-    table.adopt(footer, shape.expect("a filter that was just built has a shape"));
+    sections
 }

@@ -1,149 +1,252 @@
-//! Writes a table in two steps: its records first, and its filter once that can be built.
+//! Writes a table in two steps: its rows first, and its filters once those can be built.
 
 use super::appender::Appender;
-use super::footer::{Footer, Origin, Part, Summary, encode_layers};
-use super::offsets;
-use super::pack::{Compression, Packer};
-use super::record::Unit;
+use super::block::{BlockBuilder, Stored};
+use super::compression::Codec;
+use super::footer::{Footer, Section, Tag, encode_layers};
+use super::frame::{Content, Salts};
+use super::frame_writer::{FrameWriter, NewFrame, WrittenFrames};
+use super::index::Partition;
+use super::offsets::Offsets;
+use super::partitioner::{Cut, Form, Partitioner, Plan};
 use super::seek_index::SeekIndexBuilder;
-use super::table::Table;
-use crate::entry::{KeyRange, Layer, Seq, Stamp, Timestamp, key_after};
+use super::summary::{Origin, Summary};
+use super::table::{Table, TableStore};
+use crate::codec::checksum;
+use crate::entry::{
+    KeyRange, Layer, Seq, Stamp, Timestamp, common_prefix_len, key_after, separator,
+};
 use crate::error::Result;
-use crate::filter::frozen::FilterBytes;
-use crate::fs::{Directory, FileId, FileName, Reminder};
+use crate::filter::frozen::{Destination, Filter, Ordinal, Shape};
+use crate::fs::{FileId, FileName, Reminder};
 use crate::slice::Slice;
+
+/// A value this long gets a frame of its own, so that reading its key does not cost reading it.
+const LARGE_VALUE_BYTES: usize = 2 << 10;
+/// So does any value once its block is this large, which only many versions of a key can cause.
+const CROWDED_BLOCK_BYTES: usize = 64 << 10;
 
 /// The memory that writing one table may use.
 #[derive(Clone, Copy, Debug)]
 pub struct Buffers {
     /// The size of each write. A power of two.
     pub write_bytes: usize,
+    /// How much is held back to train a dictionary on.
+    pub sample_bytes: usize,
     /// Longer values are not compressed, since that takes a copy.
     pub packed_value_bytes: usize,
 }
 
-/// Writes one table's records, in key order.
+/// Writes one table's rows, in key order.
 pub struct TableWriter {
-    out: Appender,
+    frames: FrameWriter,
     hash_seed: u64,
-    salt: u32,
+    salts: Salts,
+    write_bytes: usize,
     summary: Summary,
-    packer: Packer,
-    starts: Vec<u32>,
+    /// That of the open partition, and that of the next key.
+    form: Option<Form>,
+    next_form: Form,
+    partitioner: Partitioner,
+    block: BlockBuilder,
+    block_first: Ordinal,
+    values_apart: usize,
+    encoded_block: Vec<u8>,
     seek_index: SeekIndexBuilder,
-    first_key: Vec<u8>,
+    first_key: Slice,
     last_key: Vec<u8>,
 }
 
 impl TableWriter {
-    /// It writes `piece_bytes`, a power of two, at a time.
-    pub fn create(
-        directory: &Directory,
-        id: FileId,
-        hash_seed: u64,
-        compression: Compression,
-        buffers: Buffers,
-    ) -> Result<Self> {
-        let file = directory.create(FileName::Table(id))?;
-        let salt = id.salt(hash_seed);
+    pub fn create(store: &TableStore, id: FileId, form: Form, buffers: Buffers) -> Result<Self> {
+        let file = store.directory.create(FileName::Table(id))?;
+        let salts = Salts(id.salt(store.hash_seed));
         Ok(Self {
-            out: Appender::new(file, buffers.write_bytes, salt),
-            hash_seed,
-            salt,
+            frames: FrameWriter::new(Appender::new(file, buffers.write_bytes, 0), salts, buffers),
+            hash_seed: store.hash_seed,
+            salts,
+            write_bytes: buffers.write_bytes,
             summary: Summary::empty(id),
-            packer: Packer::new(compression, buffers.packed_value_bytes),
-            starts: Vec::new(),
+            form: None,
+            next_form: form,
+            partitioner: Partitioner::default(),
+            block: BlockBuilder::default(),
+            block_first: 0,
+            values_apart: 0,
+            encoded_block: Vec::new(),
             seek_index: SeekIndexBuilder::default(),
-            first_key: Vec::new(),
+            first_key: Slice::default(),
             last_key: Vec::new(),
         })
     }
 
+    #[inline]
     pub fn keys(&self) -> u32 {
         self.summary.keys
     }
 
+    #[inline]
     pub fn data_bytes(&self) -> u64 {
-        self.out.position() as u64
+        self.frames.size_bytes()
     }
 
+    #[inline]
     pub fn last_key(&self) -> &[u8] {
         &self.last_key
     }
 
-    /// Starts a record with its key's newest version. The key must be above the last one.
+    /// Where the last key went, if the job's earlier tables have `partitions_before` partitions.
     #[inline]
-    pub fn add(&mut self, key: &[u8], stamp: Stamp, value: &[u8], has_older: bool) -> Result<()> {
-        let offset = u32::try_from(self.out.position()).expect("a table is cut before 4 GiB");
-        self.starts.push(offset);
-        if self.summary.keys == 0 {
-            self.first_key = key.to_vec();
-        }
-        self.seek_index.add(self.summary.keys, key, &self.first_key);
-        key.clone_into(&mut self.last_key);
-        self.summary.keys += 1;
-        self.add_unit(key, stamp, value, has_older)
+    pub fn destination(&self, partitions_before: usize) -> Destination {
+        let (partition, row) = self.partitioner.place();
+        Destination::new(partitions_before + partition, row)
     }
 
-    /// Adds the older version that the last one promised.
-    pub fn add_older(&mut self, stamp: Stamp, value: &[u8], has_older: bool) -> Result<()> {
-        let start = self.data_bytes();
-        self.add_unit(&[], stamp, value, has_older)?;
-        self.summary.old_version_bytes += self.data_bytes() - start;
+    /// Applies to the keys that follow.
+    pub fn set_form(&mut self, form: Form) {
+        self.next_form = form;
+    }
+
+    /// Adds a key with its newest version. The key must be above the last one.
+    #[inline]
+    pub fn add(&mut self, key: &[u8], stamp: Stamp, value: &[u8]) -> Result<()> {
+        let shared = common_prefix_len(&self.last_key, key);
+        let block_bytes = self.block.size_bytes() + self.values_apart * LARGE_VALUE_BYTES;
+        match self.partitioner.cut_before_key(block_bytes, self.form != Some(self.next_form)) {
+            Cut::Nothing => {}
+            cut => self.cut(cut, key, shared)?,
+        }
+        self.last_key.truncate(shared);
+        self.last_key.extend_from_slice(&key[shared..]);
+        self.summary.keys += 1;
+        self.summary.key_bytes += key.len() as u64;
+        let value = self.store(stamp, value)?;
+        self.block.add(key, shared, stamp, value);
         Ok(())
     }
 
-    #[inline]
-    fn add_unit(&mut self, key: &[u8], stamp: Stamp, value: &[u8], has_older: bool) -> Result<()> {
-        let summary = &mut self.summary;
-        summary.newest_seq = summary.newest_seq.max(stamp.seq);
-        if stamp.is_delete() {
-            summary.deletes += 1;
-        } else if stamp.expires_at != Timestamp::NEVER {
-            summary.first_expiry = summary.first_expiry.min(stamp.expires_at);
-            summary.last_expiry = summary.last_expiry.max(stamp.expires_at);
-        }
-        let unit = Unit { key, stamp, value: self.packer.pack(value), has_older };
-        self.out.append_unit(self.salt.wrapping_add(summary.keys - 1), &unit)
+    /// Adds the next older version of the last key.
+    pub fn add_older(&mut self, stamp: Stamp, value: &[u8]) -> Result<()> {
+        self.summary.old_version_bytes += (size_of::<Stamp>() + value.len()) as u64;
+        let value = self.store(stamp, value)?;
+        self.block.add_older(self.last_key.len(), stamp, value);
+        Ok(())
     }
 
-    /// Writes everything but the filter, and closes the file. The table must not be empty.
+    /// Writes everything but the filters, and closes the file. The table must not be empty.
     pub fn finish(mut self, range_deletes: &[Layer]) -> Result<UnsealedTable> {
-        let keys = (self.summary.keys > 0).then(|| KeyRange {
-            start: Slice::from(&*self.first_key),
-            end: key_after(&self.last_key),
-        });
+        self.end_block()?;
+        let WrittenFrames { mut out, group_edges, mut sections } =
+            self.frames.finish(&encode_layers(range_deletes))?;
+        let keys = (self.summary.keys > 0)
+            .then(|| KeyRange { start: self.first_key, end: key_after(&self.last_key) });
         let deletes = range_deletes.iter().flat_map(Layer::deletes);
         let range = KeyRange::hull(deletes.clone().map(|delete| &delete.range).chain(&keys));
         let summary = Summary {
             range: range.expect("a table has a key or a range delete"),
             range_deletes: deletes.clone().count() as u64,
-            data_bytes: self.out.position() as u64,
+            data_bytes: out.position(),
             newest_seq: deletes.map(|delete| delete.seq).fold(self.summary.newest_seq, Seq::max),
             ..self.summary
         };
-        let seek_index = self.seek_index.finish(&self.first_key, &summary.range);
-        let mut footer = Footer { summary, hash_seed: self.hash_seed, extents: Default::default() };
-        for (part, bytes) in [
-            (Part::Offsets, &offsets::encode(&self.starts, footer.summary.data_bytes)[..]),
-            (Part::SeekIndex, &seek_index),
-            (Part::Dictionary, self.packer.dictionary()),
-            (Part::RangeDeletes, &encode_layers(range_deletes)),
-            (Part::PageSums, &self.out.end_records()),
-        ] {
-            footer.extents[part as usize] = self.out.append_part(self.salt, bytes)?;
+        let directory = self.seek_index.finish(&mut out, self.salts)?;
+        sections.push(Section::new(Tag::SEEK_DIRECTORY, out.position(), &directory, self.salts));
+        out.append(&directory)?;
+
+        let mut edges = &group_edges[..];
+        let place = |plan: Plan| {
+            let mut corrections = Vec::new();
+            let offsets = Offsets::build(&edges[..=plan.blocks()], &mut corrections);
+            edges = &edges[plan.blocks()..];
+            PlacedPartition { plan, offsets, corrections }
+        };
+        Ok(UnsealedTable {
+            partitions: self.partitioner.finish().into_iter().map(place).collect(),
+            footer: Footer { summary, hash_seed: self.hash_seed, sections },
+            salts: self.salts,
+            write_bytes: self.write_bytes,
+            written_bytes: out.position(),
+            closed: out.finish()?.close_for_now()?,
+        })
+    }
+
+    /// Counts a version, and writes its value now if that is to be apart.
+    #[inline]
+    fn store<'v>(&mut self, stamp: Stamp, value: &'v [u8]) -> Result<Stored<'v>> {
+        let summary = &mut self.summary;
+        summary.newest_seq = summary.newest_seq.max(stamp.seq);
+        if stamp.is_delete() {
+            summary.deletes += 1;
+            return Ok(Stored::Inline(&[]));
         }
-        let (piece_bytes, written_bytes) = (self.out.piece_bytes(), self.out.position());
-        let closed = self.out.finish()?.close_for_now()?;
-        Ok(UnsealedTable { footer, piece_bytes, written_bytes, closed })
+        if stamp.kind.expires_at() != Timestamp::NEVER {
+            summary.first_expiry = summary.first_expiry.min(stamp.kind.expires_at());
+            summary.last_expiry = summary.last_expiry.max(stamp.kind.expires_at());
+        }
+        summary.value_bytes += value.len() as u64;
+        if value.len() < LARGE_VALUE_BYTES && self.block.size_bytes() < CROWDED_BLOCK_BYTES {
+            return Ok(Stored::Inline(value));
+        }
+        let salt = self.salts.value(self.block_first, self.values_apart);
+        self.values_apart += 1;
+        self.frames.add(self.frame(Content::Value, salt), value).map(|()| Stored::Apart)
+    }
+
+    /// Ends what `cut` says before `key`, which shares `shared` bytes with the last key.
+    fn cut(&mut self, cut: Cut, key: &[u8], shared: usize) -> Result<()> {
+        self.end_block()?;
+        let (separator, first) = (separator(key, shared), self.summary.keys);
+        if cut == Cut::Partition {
+            if first == 0 {
+                self.first_key = key.into();
+            }
+            self.partitioner.start(separator, first, self.next_form, self.frames.is_compressing());
+            self.form = Some(self.next_form);
+            self.summary.is_final &= self.next_form.is_final;
+        }
+        if cut >= Cut::Stride {
+            self.seek_index.add_stride(separator, first, cut == Cut::Partition);
+        }
+        Ok(())
+    }
+
+    fn end_block(&mut self) -> Result<()> {
+        if !self.block.is_empty() {
+            self.encoded_block.clear();
+            self.block.finish(&mut self.encoded_block);
+            let frame = self.frame(Content::Block, self.salts.block(self.block_first));
+            self.frames.add(frame, &self.encoded_block)?;
+            (self.block_first, self.values_apart) = (self.summary.keys, 0);
+        }
+        Ok(())
+    }
+
+    fn frame(&self, content: Content, salt: u32) -> NewFrame {
+        let form = self.form.unwrap_or(self.next_form);
+        NewFrame { content, salt, codec: form.codec(), effort: form.effort() }
     }
 }
 
-/// A table that lacks only its filter. It holds no descriptor, since a job may have very many.
+struct PlacedPartition {
+    plan: Plan,
+    offsets: Offsets,
+    corrections: Vec<u8>,
+}
+
+/// What the filter of one partition must be like.
+#[derive(Clone, Copy)]
+pub struct WantedFilter {
+    pub shape: Shape,
+    pub salt: u32,
+}
+
+/// A table that lacks only its filters. It holds no descriptor, since a job may have very many.
 pub struct UnsealedTable {
     footer: Footer,
-    piece_bytes: usize,
-    written_bytes: usize,
+    salts: Salts,
+    partitions: Vec<PlacedPartition>,
+    write_bytes: usize,
+    written_bytes: u64,
     closed: Reminder,
 }
 
@@ -152,26 +255,50 @@ impl UnsealedTable {
         &self.footer.summary
     }
 
-    /// Appends the filter and the footer, and syncs the file, though not yet its name.
+    /// One for each partition.
+    pub fn wanted_filters(&self) -> impl ExactSizeIterator<Item = WantedFilter> {
+        self.partitions.iter().map(|PlacedPartition { plan, .. }| WantedFilter {
+            shape: plan.shape(),
+            salt: self.salts.partition(plan.first),
+        })
+    }
+
+    /// Appends the filters and the footer, and syncs the file, though not yet its name.
     pub fn seal(
         self,
-        directory: &Directory,
-        filter: &FilterBytes,
+        store: &TableStore,
+        filters: &mut impl Iterator<Item = Filter>,
         oldest_write: Seq,
         origin: Origin,
     ) -> Result<Table> {
-        let Self { mut footer, piece_bytes, written_bytes, closed } = self;
+        let Self { mut footer, salts, partitions, write_bytes, written_bytes, closed } = self;
         footer.summary = Summary { oldest_write, origin, ..footer.summary };
-        let id = footer.summary.id;
-        let file = directory.reopen_for_writing(FileName::Table(id))?;
+        let file = store.directory.reopen_for_writing(FileName::Table(footer.summary.id))?;
         drop(closed);
-        let mut out = Appender::resume(file, piece_bytes, written_bytes);
-        for (part, bytes) in [(Part::Locators, &filter.locators), (Part::Gate, &filter.gate)] {
-            footer.extents[part as usize] = out.append_part(id.salt(footer.hash_seed), bytes)?;
+        let (mut out, mut index) = (Appender::new(file, write_bytes, written_bytes), Vec::new());
+        for PlacedPartition { plan, offsets, corrections } in partitions {
+            let filter = filters.next().expect("each partition has a filter");
+            let partition = Partition {
+                first: plan.first,
+                block_shift: plan.block_shift,
+                is_cached: plan.form.codec() == Some(Codec::Zstd),
+                filter_at: out.position(),
+                crc: checksum(checksum(salts.partition(plan.first), filter.bytes()), &corrections),
+                offsets,
+                directory: filter.directory().clone(),
+            };
+            partition.encode(&plan.separator, &mut index);
+            footer.summary.filter_bytes += filter.bytes().len() as u64;
+            out.append(filter.bytes())?;
+            out.append(&corrections)?;
         }
+        footer.sections.push(Section::new(Tag::PARTITIONS, out.position(), &index, salts));
+        out.append(&index)?;
         out.append(&footer.encode())?;
+        let size_bytes = out.position();
         let file = out.finish()?;
         file.sync()?;
-        Table::map(&file, footer.summary, footer.hash_seed)
+        drop(file);
+        store.open(footer.summary, size_bytes)
     }
 }

@@ -38,8 +38,13 @@ impl WriteSide {
         options: &Options,
     ) -> Self {
         let sizes = options.memtable_sizes();
-        let pipeline =
-            Arc::new(Pipeline::new(reader.clone(), unflushed, options.durability, sizes));
+        let pipeline = Arc::new(Pipeline::new(
+            reader.clone(),
+            unflushed,
+            options.durability,
+            sizes,
+            factory.cache.clone(),
+        ));
         let installer = Installer::new(factory.directory.clone(), manifest, reader.clone());
         let jobs = Jobs::new(reader.clone(), pipeline.clone(), factory.clone(), installer);
         let upkeep =

@@ -173,7 +173,8 @@ impl Jobs {
         self.counts.lock().flush_bytes += tables.size_bytes();
         let tables = tables.keep().into_iter();
         let tables = tables.map(|table| Arc::into_inner(table).expect("it is ours alone"));
-        let tables: Vec<_> = tables.map(|table| Arc::new(table.with_loaded_at(seq))).collect();
+        let tables: Vec<_> =
+            tables.map(|table| Arc::new(table.with_loaded_at(Some(seq)))).collect();
         self.installer
             .install(&Edit { flushed: Some(seq), ..Edit::add_newest(&tables) }, &tables)?;
         self.pipeline.publish_unlogged(seq);

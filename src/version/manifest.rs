@@ -7,8 +7,8 @@ use super::Version;
 use crate::codec::{Decoder, Encode, Envelope};
 use crate::entry::Seq;
 use crate::error::{Error, Result};
-use crate::fs::{Directory, FileId, FileName};
-use crate::sstable::{Summary, Table};
+use crate::fs::{FileId, FileName};
+use crate::sstable::{Summary, Table, TableStore};
 
 const ENVELOPE: Envelope = Envelope { magic: *b"chastkaM" };
 
@@ -17,12 +17,12 @@ const ENVELOPE: Envelope = Envelope { magic: *b"chastkaM" };
 pub struct TableListing {
     pub summary: Summary,
     pub size_bytes: u64,
-    pub loaded_at: Seq,
+    pub loaded_at: Option<Seq>,
 }
 
 impl TableListing {
-    pub fn open(&self, directory: &Directory, hash_seed: u64) -> Result<Table> {
-        let table = Table::open(directory, self.summary.clone(), self.size_bytes, hash_seed)?;
+    pub fn open(&self, store: &TableStore) -> Result<Table> {
+        let table = store.open(self.summary.clone(), self.size_bytes)?;
         Ok(table.with_loaded_at(self.loaded_at))
     }
 }
@@ -86,28 +86,28 @@ impl Manifest {
             for table in level {
                 table.summary.encode(&mut body);
                 body.put_varint(table.size_bytes);
-                body.put_varint(table.loaded_at.0);
+                body.put_varint(table.loaded_at.unwrap_or_default().0);
             }
         }
         ENVELOPE.seal(body)
     }
 
     pub fn decode(path: &Path, file: &[u8]) -> Result<Self> {
-        let table = |body: &mut Decoder| {
+        let table = |body: &mut Decoder, format| {
             Some(TableListing {
-                summary: Summary::decode(body)?,
+                summary: Summary::decode(body, format)?,
                 size_bytes: body.varint()?,
-                loaded_at: Seq(body.below(Seq::LIMIT)?),
+                loaded_at: Some(Seq(body.below(Seq::LIMIT)?)).filter(|&seq| seq != Seq::ZERO),
             })
         };
-        let manifest = ENVELOPE.open(path, file, |body| {
+        let manifest = ENVELOPE.open(path, file, 0, |body, format| {
             Some(Self {
                 hash_seed: body.u64()?,
                 next_id: FileId(body.below(FileId::LIMIT)?),
                 flushed: Seq(body.below(Seq::LIMIT)?),
                 logs: body.list(|body| body.below(FileId::LIMIT).map(FileId))?,
                 is_closed: body.below(2)? == 1,
-                levels: body.list(|body| body.list(table))?,
+                levels: body.list(|body| body.list(|body| table(body, format)))?,
             })
         })?;
         let mut seen = HashSet::new();

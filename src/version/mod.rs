@@ -16,6 +16,7 @@ pub use edit::{Edit, Resize};
 pub use manifest::{Manifest, TableListing};
 
 use self::locator::TableLocator;
+use crate::cache::Caching;
 use crate::entry::{Direction, KeyRange, is_below};
 use crate::sstable::{RunCursor, Table};
 
@@ -53,11 +54,16 @@ impl Run {
 
     /// A cursor over the tables that overlap `range`, if any do.
     #[inline]
-    pub fn cursor(&self, range: &KeyRange, direction: Direction) -> Option<RunCursor<'_>> {
+    pub fn cursor(
+        &self,
+        range: &KeyRange,
+        direction: Direction,
+        caching: Caching,
+    ) -> Option<RunCursor<'_>> {
         let tables = self.overlapping(range);
         let new =
             if self.has_range_deletes { RunCursor::new } else { RunCursor::without_range_deletes };
-        (!tables.is_empty()).then(|| new(tables, direction))
+        (!tables.is_empty()).then(|| new(tables, direction, caching))
     }
 
     #[inline]

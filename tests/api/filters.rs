@@ -59,8 +59,8 @@ fn check_rate_after_ten_replacements(keys: u32) -> (f64, TableInfo) {
     assert!(db.stats().filter.fingerprints_merged > 3 * u64::from(keys));
 
     let tables = db.tables().unwrap();
-    let rate = |table: &TableInfo| -(-(table.keys as f64) / 2_f64.powi(31)).exp_m1();
-    assert!(tables.iter().all(|table| rate(table) <= 0.0005));
+    let rate = |table: &TableInfo| table.filter.false_positive_rate;
+    assert!(tables.iter().all(|table| rate(table) <= 0.004));
     let mut expected = 0.0;
     for deleted in (0..keys).flat_map(|slot| (0..10).map(move |generation| name(slot, generation)))
     {

@@ -1,6 +1,6 @@
 //! Repair saves what is readable, and is honest about the rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -162,33 +162,31 @@ fn whatever_is_damaged_each_wrong_row_is_reported() {
 }
 
 #[test]
-fn a_damaged_record_costs_that_row_alone() {
+fn a_damaged_block_or_value_costs_only_its_own_rows() {
     let (disk, table, expected) = one_table();
-    for at in (100..table.data_bytes as usize).step_by(97) {
+    let mut losses = BTreeSet::new();
+    for at in (0..table.data_bytes as usize - 8).step_by(47) {
         let (report, found) = repair_after(&disk, &table.file, flip(at));
         assert_honest(&report, &found, &expected);
-        let [range] = &report.suspect_ranges[..] else { panic!("{report:?}") };
-        assert_eq!(expected["rows"].keys().filter(|key| range.contains(key)).count(), 1);
-        assert_eq!(report.rows, 119);
+        if let [range] = &report.suspect_ranges[..]
+            && !report.keyspace_list_is_suspect
+        {
+            let suspects = expected["rows"].keys().filter(|key| range.contains(key)).count();
+            assert_eq!(report.rows as usize + suspects, 120);
+        }
+        losses.insert(120 - report.rows);
     }
+    assert!(losses.first() == Some(&1) && losses.last() <= Some(&32), "{losses:?}");
 }
 
 #[test]
-fn damaged_offsets_filters_and_footers_cost_no_row() {
+fn damaged_indexes_filters_and_footers_cost_no_row() {
     let (disk, table, expected) = one_table();
-    let (data_end, end) = (table.data_bytes as usize, table.size_bytes as usize);
-    let filter_bytes = (table.filter.gate_bytes + table.filter.locator_bytes) as usize;
-    let offsets = (data_end..data_end + 4 * 120).step_by(13);
-    let mut costly = 0;
-    for at in offsets.chain((end - filter_bytes - 100..end - 140).step_by(7)).chain(end - 140..end)
-    {
-        let (report, found) = repair_after(&disk, &table.file, flip(at));
-        assert_honest(&report, &found, &expected);
-        // Only the footer's few bytes that vouch for the dictionary take compressed values along.
-        assert!(found == expected || (at > end - 140 && report.rows >= 70), "{at}: {report:?}");
-        costly += usize::from(found != expected);
+    for at in table.data_bytes..table.size_bytes {
+        let (report, found) = repair_after(&disk, &table.file, flip(at as usize));
+        assert!(found == expected && report.suspect_ranges.is_empty(), "{at}: {report:?}");
+        assert_eq!(damaged_files(&report), std::slice::from_ref(&table.file));
     }
-    assert!(costly <= 8, "{costly}");
 }
 
 #[test]
@@ -212,14 +210,10 @@ fn a_damaged_footer_does_not_bring_back_the_rows_of_a_range_delete() {
         let (expected, end) = (contents(&db), table.size_bytes as usize);
         db.close().unwrap();
 
-        let mut costly = 0;
-        for at in end - 100..end {
+        for at in (end - 100).max(table.data_bytes as usize)..end {
             let (report, found) = repair_after(&disk, &table.file, flip(at));
-            assert_honest(&report, &found, &expected);
-            costly += usize::from(found != expected);
+            assert!(found == expected, "{at} with {count} rows: {report:?}");
         }
-        // Only the few bytes that say where the dictionary and the range deletes are.
-        assert!(costly <= 16, "{costly} with {count} rows");
     }
 }
 
@@ -263,10 +257,16 @@ fn a_table_that_is_cut_short_gives_its_first_records() {
 #[test]
 fn rows_whose_keyspace_lost_its_name_get_one() {
     let (disk, table, expected) = one_table();
-    let (report, found) = repair_after(&disk, &table.file, flip(8));
+    let (report, found) = repair_after(&disk, &table.file, |bytes| {
+        flip(bytes.windows(4).position(|window| window == b"rows").unwrap())(bytes)
+    });
     assert!(report.keyspace_list_is_suspect);
     assert_eq!(report.made_up_names, ["recovered-1"]);
-    assert_eq!(found["recovered-1"], expected["rows"]);
+    // The first rows share their block with the name.
+    let saved = &found["recovered-1"];
+    assert!(
+        saved.len() > 100 && saved.iter().rev().eq(expected["rows"].iter().rev().take(saved.len()))
+    );
 }
 
 #[test]

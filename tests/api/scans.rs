@@ -26,7 +26,7 @@ fn rows_before_damage<'a>(
 }
 
 #[test]
-fn a_long_scan_stops_at_the_very_row_that_is_damaged() {
+fn a_long_scan_stops_at_the_very_block_that_is_damaged() {
     const ROWS: usize = 3000;
     for is_even in [true, false] {
         let disk = Disk::new(1);
@@ -46,7 +46,7 @@ fn a_long_scan_stops_at_the_very_row_that_is_damaged() {
             let (_db, rows) = open(Database::builder(DIR).simulated(&disk).read_only(true));
             let before = rows_before_damage(rows.iter(), expected.iter());
             let after = rows_before_damage(rows.iter().rev(), expected.iter().rev());
-            assert_eq!(before + after, ROWS - 1, "at {offset}");
+            assert!((1..=8).contains(&(ROWS - before - after)), "at {offset}: {before}, {after}");
             destroy(&disk, &path, offset..offset + 1);
         }
     }
@@ -165,18 +165,20 @@ fn a_merge_does_not_pass_on_damage_that_lies_deep_in_a_table() {
 }
 
 #[test]
-fn a_page_that_passed_in_one_place_vouches_for_no_other() {
+fn a_sound_block_in_the_wrong_place_is_damage() {
     let (disk, path, data_bytes) = even_table(2000);
-    let mut bytes = disk.read(&path).unwrap();
-    // Whole rows change places, so each still has the form of one.
-    let (row_bytes, end) = (data_bytes as usize / 2000, data_bytes as usize);
-    bytes.copy_within(end - 300 * row_bytes..end - 200 * row_bytes, end - 100 * row_bytes);
-    disk.write(&path, bytes).unwrap();
-    let (_db, rows) = open(Database::builder(DIR).simulated(&disk).read_only(true));
-    let mut cursor = rows.cursor(..);
-    for from in [0, 1000, 1890] {
-        cursor.seek(key(from));
-        (from..1900).for_each(|at| assert_eq!(cursor.next_row().unwrap().unwrap().key(), key(at)));
+    let sound = disk.read(&path).unwrap();
+    // One of these shifts is a whole number of blocks, so each still has the form of one.
+    for shift in 200..1000 {
+        let (mut bytes, middle) = (sound.clone(), data_bytes as usize / 2);
+        bytes.copy_within(middle + shift..middle + shift + 3000, middle);
+        disk.write(&path, bytes).unwrap();
+        let (_db, rows) = open(Database::builder(DIR).simulated(&disk).read_only(true));
+        let mut keys = rows.range(key(900)..).map(|row| row.map(|(key, _)| key));
+        let sound_rows = (900..).take_while(|&at| match keys.next().unwrap() {
+            Ok(found) => found == key(at) || panic!("{found:?} is out of place"),
+            Err(error) => !matches!(error, Error::Corruption { .. }),
+        });
+        assert!((80..120).contains(&sound_rows.count()));
     }
-    assert!(matches!(cursor.next_row(), Err(Error::Corruption { .. })));
 }

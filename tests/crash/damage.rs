@@ -172,10 +172,7 @@ fn a_flip_of_any_byte_of_a_closed_database_is_noticed_or_harmless() {
             for offset in 0..bytes.len() {
                 let _context = OnFailure(|| format!("with byte {offset} of {file:?} flipped"));
                 let damaged = Damaged::new(&driver, &file, Some(&flipped(&bytes, offset, seed)));
-                assert!(
-                    damaged.check(offset % 3 == 0) || bytes[offset] == 0,
-                    "only padding is unchecked"
-                );
+                assert!(damaged.check(offset % 3 == 0), "a byte is unchecked");
             }
         }
     });

@@ -4,7 +4,7 @@ use super::report::Findings;
 use crate::entry::{KeyRange, Seq};
 use crate::error::{Error, Result};
 use crate::fs::{Directory, FileId, FileName};
-use crate::sstable::{Origin, Summary, Table};
+use crate::sstable::{Footer, Origin, Summary};
 use crate::version::{Manifest, TableListing};
 
 /// A table to salvage.
@@ -81,12 +81,12 @@ impl Inventory {
         let (mut hash_seed, mut tables) = (None, Vec::new());
         for &name in files {
             let FileName::Table(id) = name else { continue };
-            let table = match Table::open_unlisted(source, id) {
+            let footer = match Footer::of_table(source, id) {
                 Err(error @ Error::NewerFormat { .. }) => return Err(error),
-                table => table.ok(),
+                footer => footer.ok(),
             };
-            hash_seed = table.as_ref().map(Table::hash_seed).or(hash_seed);
-            tables.push(Remains { id, summary: table.map(|table| table.summary().clone()) });
+            hash_seed = footer.as_ref().map(|footer| footer.hash_seed).or(hash_seed);
+            tables.push(Remains { id, summary: footer.map(|footer| footer.summary) });
         }
         tables.sort_by_key(|table| (table.origin(), table.may_be_late_load(), table.id));
         Ok(Self { hash_seed, levels: vec![tables], logs: logs_among(files), flushed: None })

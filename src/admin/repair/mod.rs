@@ -18,7 +18,7 @@ use self::inventory::Inventory;
 use self::report::Findings;
 use super::staging::Staging;
 use crate::compaction::{self, TableFactory};
-use crate::entry::{Direction, Entry, KeyRange, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
+use crate::entry::{Cursor, Direction, KeyRange, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileId};
@@ -26,12 +26,13 @@ use crate::memtable::Memtable;
 use crate::options::Options;
 use crate::read::{Catalog, Horizon, Scan, View};
 use crate::recovery::Refill;
+use crate::sstable::TableStore;
 use crate::version::{Level, Version};
 use crate::wal::LogReader;
 
 pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
     options.check()?;
-    let source = options.directory(options.path.clone())?;
+    let source = Arc::new(options.directory(options.path.clone())?);
     // A writer would replace files under us, which would look like damage.
     source.lock_without_writing()?;
     let mut findings = Findings::default();
@@ -41,10 +42,11 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
     let staging = Staging::begin(options, &source, target)?;
     let factory = options.table_factory(staging.directory.clone(), hasher.seed());
 
+    let old_tables = TableStore { directory: source.clone(), ..factory.store() };
     let mut levels = vec![Level::new(); inventory.levels.len()];
     for (new, old) in levels.iter_mut().zip(&inventory.levels).rev() {
         for remains in old {
-            new.extend(tables::rewrite(&source, remains, &factory, &mut findings)?);
+            new.extend(tables::rewrite(&old_tables, remains, &factory, &mut findings)?);
         }
     }
     let mut tree = NewTree {
@@ -161,13 +163,13 @@ impl Census {
     fn take(view: &View, now: Timestamp) -> Result<Self> {
         let start = KeyspaceId::CATALOG.prefix_range(&[]).end;
         let range = KeyRange { start, ..KeyRange::everything() };
-        let moment = Moment { seq: Seq::LATEST, now: Timestamp::DELETED };
+        let moment = Moment { seq: Seq::LATEST, now: Timestamp::EPOCH };
         let mut scan = Scan::new(view, None, &range, moment, Direction::Forward);
         scan.rewind()?;
         let mut census = Self::default();
         while let Some(row) = scan.next_row()? {
             census.rows += u64::from(row.stamp().is_live(now));
-            census.keyspaces.extend(KeyspaceId::split(row.key()).map(|(id, _)| id));
+            census.keyspaces.extend(row.key().and_then(KeyspaceId::split).map(|(id, _)| id));
         }
         Ok(census)
     }

@@ -1,21 +1,20 @@
-//! Writes the readable records of one table anew.
+//! Writes the readable rows of one table anew.
 
 use std::sync::Arc;
 
 use super::inventory::Remains;
 use super::report::Findings;
 use crate::compaction::{Outputs, Placement, TableFactory};
-use crate::entry::{Entry, KeyRange, Layer, RangeDelete, RangeSet, Seq, Stamp, key_after};
+use crate::entry::{KeyRange, Layer, RangeDelete, RangeSet, Seq, Stamp, key_after};
 use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
-use crate::fs::Directory;
 use crate::slice::Slice;
-use crate::sstable::{Salvage, Table};
+use crate::sstable::{Salvage, SalvagedRow, Table, TableStore};
 
 /// Past this many holes in one table, the rest are reported as one.
 const MAX_HOLES: usize = 64;
 
-/// The ranges of one table in which records were lost.
+/// The ranges of one table in which rows were lost.
 struct Holes {
     table: KeyRange,
     ranges: Vec<KeyRange>,
@@ -43,22 +42,21 @@ impl Holes {
 
 /// The new tables keep each key's newest version, deletes included, so they take the old one's place.
 pub fn rewrite(
-    source: &Directory,
+    source: &TableStore,
     remains: &Remains,
     factory: &TableFactory,
     findings: &mut Findings,
 ) -> Result<Vec<Arc<Table>>> {
-    let verdict = Table::open_unlisted(source, remains.id).and_then(|t| Arc::new(t).verify());
-    verdict.unwrap_or_else(|error| findings.note(error));
-    let salvage =
-        match Salvage::open(source, remains.id, remains.summary.clone(), factory.hash_seed) {
-            Ok(salvage) => salvage,
-            Err(error @ Error::NewerFormat { .. }) => return Err(error),
-            Err(error) => {
-                findings.lose(remains.range(), error);
-                return Ok(Vec::new());
-            }
-        };
+    let table = source.open_unlisted(remains.id);
+    table.and_then(|table| table.verify()).unwrap_or_else(|error| findings.note(error));
+    let salvage = match Salvage::open(source, remains.id, remains.summary.clone()) {
+        Ok(salvage) => salvage,
+        Err(error @ Error::NewerFormat { .. }) => return Err(error),
+        Err(error) => {
+            findings.lose(remains.range(), error);
+            return Ok(Vec::new());
+        }
+    };
     let deletes = salvage.range_deletes().unwrap_or_else(|error| {
         findings.lose(remains.range(), error);
         Layer::default()
@@ -75,39 +73,40 @@ pub fn rewrite(
 
     let (hasher, mut fingerprints) = (KeyHasher::new(factory.hash_seed), Vec::new());
     let mut holes = Holes { table: remains.range(), ranges: Vec::new(), is_open: false };
-    let mut previous = None;
-    for record in salvage.records() {
-        let record = record.and_then(|entry| {
-            let is_in_order = previous < Some(entry.key()) && holes.table.contains(entry.key());
-            if is_in_order { Ok(entry) } else { Err(entry.damage("a key is out of order")) }
+    let mut previous: Option<Slice> = None;
+    salvage.for_each(|row| {
+        let row = row.and_then(|row| {
+            let is_in_order = previous.as_deref() < Some(row.key) && holes.table.contains(row.key);
+            if is_in_order { Ok(row) } else { Err(salvage.damage("a key is out of order")) }
         });
-        let entry = match record {
-            Ok(entry) => entry,
+        let SalvagedRow { key, stamp, value } = match row {
+            Ok(row) => row,
             Err(error) => {
                 findings.note(error);
-                holes.open(previous.map_or_else(|| holes.table.start.clone(), key_after));
-                continue;
+                holes
+                    .open(previous.as_deref().map_or_else(|| holes.table.start.clone(), key_after));
+                return Ok(());
             }
         };
-        let (key, stamp) = (entry.key(), entry.stamp());
-        previous = Some(key);
+        previous = Some(key.into());
         holes.close(|| key.into());
         if deletes.covering(key).is_some_and(|delete| delete.seq > stamp.seq) {
-            continue;
+            return Ok(());
         }
-        match entry.value() {
+        match value {
             Ok(value) => {
                 fingerprints.push(hasher.fingerprint(key));
                 outputs.add_row(key, Stamp { seq: Seq::ZERO, ..stamp }, &value)?;
-                outputs.seal_from(&mut fingerprints)?;
+                outputs.seal_from(&mut fingerprints)
             }
             Err(error) => {
                 findings.note(error);
                 holes.open(key.into());
                 holes.close(|| key_after(key));
+                Ok(())
             }
         }
-    }
+    })?;
     holes.ranges.into_iter().for_each(|range| findings.suspect(range));
     outputs.close_table()?;
     outputs.seal_from(&mut fingerprints)?;

@@ -1,81 +1,136 @@
-//! Writes a filter's bytes.
+//! Makes a partition's filter from its entries.
 
+use super::bucket::Bucket;
 use super::fingerprint::{Fingerprint, Located};
-use super::shape::{MAX_KEYS, Shape};
-use crate::filter::packed::{self, Block};
+use super::shape::{BUCKET_BITS, Directory, PARTITION_KEYS, Shape, Width};
+use crate::filter::cpu::with_cpu_features;
 use crate::filter::sort::Sorter;
-use crate::filter::table::{Appender, BLOCK_SLOTS, Sink, TableBuf};
 
-/// A finished filter, in its portable form.
+/// Follows a filter's bytes in memory, so that any field can be read or written as a whole word.
+const PADDING_BYTES: usize = 8;
+
+/// One partition's filter, whole and in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FilterBytes {
-    /// The remainders and their metadata.
-    pub gate: Vec<u8>,
-    /// The ordinal in each slot.
-    pub locators: Vec<u8>,
+pub struct Filter {
+    directory: Directory,
+    padded: Vec<u8>,
 }
 
-/// Builds the filter of a table whose key with ordinal `i` has `fingerprints[i]`.
-///
-/// # Panics
-///
-/// If there are more than [`MAX_KEYS`].
-pub fn build(fingerprints: &[Fingerprint]) -> FilterBytes {
-    assert!(fingerprints.len() <= MAX_KEYS as usize, "too many keys for one filter");
-    let entries = fingerprints.iter().zip(0..);
-    let mut items: Vec<u64> =
-        entries.map(|(&fingerprint, ordinal)| Located { fingerprint, ordinal }.to_item()).collect();
-    Sorter::default().sort(&mut items, u64::BITS);
-    let mut builder = Builder::new(items.len() as u32);
-    builder.append(&items);
-    builder.finish()
+impl Filter {
+    /// Takes the bytes of the buckets that `directory` lists. It checks nothing.
+    pub fn from_bytes(directory: Directory, mut bytes: Vec<u8>) -> Self {
+        bytes.truncate(directory.size_bytes());
+        bytes.resize(directory.size_bytes() + PADDING_BYTES, 0);
+        Self { directory, padded: bytes }
+    }
+
+    /// Where the buckets lie.
+    pub fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    /// The buckets, as they are stored.
+    pub fn bytes(&self) -> &[u8] {
+        &self.padded[..self.directory.size_bytes()]
+    }
+
+    /// One of the buckets.
+    #[inline]
+    pub fn bucket(&self, bucket: usize) -> Bucket<'_> {
+        let start = self.directory.extent(bucket).start;
+        Bucket::new(self.directory.bucket(bucket), &self.padded[start..])
+    }
+
+    /// Whether every gate passes its checksum.
+    pub fn is_sound(&self, salt: u32) -> bool {
+        (0..self.directory.shape().buckets())
+            .all(|bucket| self.bucket(bucket).is_sound(Self::bucket_salt(salt, bucket)))
+    }
+
+    /// The salt of one bucket's checksum, given the partition's.
+    #[inline]
+    pub fn bucket_salt(salt: u32, bucket: usize) -> u32 {
+        salt.wrapping_add((bucket as u32) << 24)
+    }
+
+    /// The rows whose keys may have this fingerprint.
+    pub fn rows_of(&self, fingerprint: Fingerprint) -> impl Iterator<Item = usize> {
+        let bucket = self.bucket(self.directory.shape().bucket_of(fingerprint));
+        with_cpu_features(|cpu| bucket.find(cpu, fingerprint)).map(move |slot| bucket.row(slot))
+    }
+
+    /// Every entry, in ascending order. A fingerprint has zeros for the bits that were dropped.
+    pub fn entries(&self) -> Vec<Located> {
+        let mut entries = Vec::new();
+        self.for_each(|hash, row| {
+            entries.push(Located { fingerprint: Fingerprint::from_hash(hash), ordinal: row as u32 })
+        });
+        entries
+    }
+
+    /// Passes each entry to `visit` in ascending order: its fingerprint, in the top bits of a word,
+    /// and its row.
+    #[inline(always)]
+    pub(super) fn for_each(&self, mut visit: impl FnMut(u64, usize)) {
+        for bucket in 0..self.directory.shape().buckets() {
+            self.bucket(bucket).for_each(bucket, &mut visit);
+        }
+    }
 }
 
-/// A filter being filled in ascending order.
-pub(super) struct Builder(Appender<Locators>);
+/// Builds filters, keeping its scratch space between them.
+#[derive(Default)]
+pub struct Builder {
+    sorter: Sorter,
+    items: Vec<u64>,
+}
 
 impl Builder {
-    pub fn new(keys: u32) -> Self {
-        let Shape { geometry, stored_slots, locator_bits: width, .. } = Shape::without_spill(keys);
-        let bytes = vec![0; packed::size_bytes(stored_slots, width)];
-        Self(Appender::new(TableBuf::new(geometry), Locators { bytes, width, block: [0; _] }))
+    /// The filter of a partition whose row `i` has `fingerprints[i]`. `salt` goes into its checksums.
+    ///
+    /// # Panics
+    ///
+    /// Unless there are from 1 to [`PARTITION_KEYS`] fingerprints.
+    pub fn build(&mut self, fingerprints: &[Fingerprint], width: Width, salt: u32) -> Filter {
+        let shape = Shape::new(fingerprints.len(), width).expect("the keys fit one partition");
+        let mut items = std::mem::take(&mut self.items);
+        items.clear();
+        let item = |(fingerprint, row): (&Fingerprint, u64)| fingerprint.to_hash() | row;
+        items.extend(fingerprints.iter().zip(0..).map(item));
+        let filter = self.build_from_items(&mut items, shape, salt);
+        self.items = items;
+        filter
     }
 
-    /// Appends ascending entries, as [`Located::to_item`] gives them.
-    pub fn append(&mut self, items: &[u64]) {
-        self.0.append(items);
-    }
-
-    pub fn finish(self) -> FilterBytes {
-        let (gate, locators) = self.0.finish();
-        FilterBytes { gate: gate.into_bytes(), locators: locators.bytes }
-    }
-}
-
-struct Locators {
-    bytes: Vec<u8>,
-    width: u32,
-    /// The current block's items. Packing keeps their low bits, which are the ordinals.
-    block: Block,
-}
-
-impl Sink for Locators {
-    #[inline(always)]
-    fn hash(&self, item: u64) -> u64 {
-        Fingerprint::from_hash(item).to_hash()
-    }
-
-    #[inline(always)]
-    fn place(&mut self, index: usize, item: u64) {
-        self.block[index] = item;
-    }
-
-    fn end_block(&mut self, block: usize) {
-        let slots = (block + 1) * BLOCK_SLOTS;
-        if self.bytes.len() < packed::size_bytes(slots, self.width) {
-            packed::resize(&mut self.bytes, slots, self.width);
+    /// An item is a fingerprint in the top bits of a word, and a row in its low bits.
+    pub(super) fn build_from_items(
+        &mut self,
+        items: &mut [u64],
+        shape: Shape,
+        salt: u32,
+    ) -> Filter {
+        items.iter_mut().for_each(|item| *item &= shape.item_mask());
+        self.sorter.sort(items, u64::BITS);
+        let bucket_of = |item: u64| (item >> (64 - shape.quotient_bits())) as usize >> BUCKET_BITS;
+        let mut edges = [0; (PARTITION_KEYS >> BUCKET_BITS) + 1];
+        for (bucket, edge) in edges[..=shape.buckets()].iter_mut().enumerate() {
+            *edge = items.partition_point(|&item| bucket_of(item) < bucket);
         }
-        packed::pack(&mut self.bytes, block, self.width, &self.block);
-        self.block.fill(0);
+        let counts = edges.array_windows().map(|[start, end]| end - start);
+        let directory = Directory::new(shape, counts).expect("there is one item for each key");
+        let mut padded = vec![0; directory.size_bytes() + PADDING_BYTES];
+        with_cpu_features(
+            #[inline(always)]
+            |_| {
+                for bucket in 0..shape.buckets() {
+                    directory.bucket(bucket).encode(
+                        &items[edges[bucket]..edges[bucket + 1]],
+                        Filter::bucket_salt(salt, bucket),
+                        &mut padded[directory.extent(bucket).start..],
+                    );
+                }
+            },
+        );
+        Filter { directory, padded }
     }
 }

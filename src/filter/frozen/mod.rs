@@ -1,28 +1,31 @@
-//! The filter that each table carries: built once, read in place, and merged without keys.
+//! The filter that each table carries: built once, probed from a copy, and merged without keys.
 //!
-//! The *gate* is a quotient filter of 31-bit fingerprints, and all that a miss touches. Beside each
-//! of its slots lies a *locator*: the ordinal of the key among its table's keys. Equal fingerprints
-//! are separate entries, in the order of their ordinals, so the same keys always give the same bytes.
+//! A table's keys are cut into *partitions* of up to 4,096 neighbours, each with a rank-select
+//! quotient filter of its own. Beside each remainder lies a *locator*: the key's row in the partition.
+//! Nothing is ever inserted, so no empty slot is stored: each *bucket* of 64 home slots holds exactly
+//! its own runs, and a directory says where it starts. Equal fingerprints are separate entries, in
+//! the order of their rows, so the same keys always give the same bytes.
 
+mod bucket;
 mod build;
 mod fingerprint;
 mod hasher;
 mod merge;
-mod read;
-mod relocate;
 mod route;
 mod shape;
 #[cfg(test)]
 mod tests;
 
 pub use super::cpu::{Cpu, with_cpu_features};
-pub use build::{FilterBytes, build};
-pub use fingerprint::{Fingerprint, Ordinal};
+pub use bucket::{Bucket, MAX_USUAL_GATE_BYTES};
+pub use build::{Builder, Filter};
+pub use fingerprint::{Fingerprint, Located, Ordinal};
 pub use hasher::KeyHasher;
-pub use merge::{MergeInput, merge};
-pub use read::FrozenFilter;
+pub use merge::FilterMerge;
 pub use route::{Destination, Route};
-pub use shape::{MAX_KEYS, Shape};
+pub use shape::{Directory, PARTITION_KEYS, Shape, Width};
 // The engine uses these without naming them.
+#[cfg(feature = "internals")]
+pub use bucket::BucketShape;
 #[cfg(any(test, feature = "internals"))]
-pub use {fingerprint::Located, merge::MergeError, shape::FilterDamage};
+pub use merge::MergeError;

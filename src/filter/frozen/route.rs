@@ -1,35 +1,46 @@
 //! Where a compaction sent each key of one input table.
 
-use super::fingerprint::Ordinal;
-use super::relocate::Relocate;
-use crate::prefetch::prefetch;
+use std::ops::Range;
 
-/// A key's position among all the output keys of a job, in key order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Destination(u32);
+use super::fingerprint::Ordinal;
+use super::shape::{LOCATOR_BITS, PARTITION_KEYS};
+
+/// A row of one of a job's output partitions, which are numbered across all of its tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Destination(pub(super) u32);
 
 impl Destination {
-    /// Nowhere: the key did not survive, or is routed from another input.
+    /// Nowhere: the key did not survive, or is routed from another input. It is zero, so that a new
+    /// route is memory that nobody has had to write.
     pub const DROPPED: Self = Self(0);
 
-    /// The job's key number `position`, counting from zero across all its outputs.
-    #[inline(always)]
-    pub const fn new(position: u32) -> Self {
-        // Zero means dropped, so that a new route is memory that nobody has had to write.
-        Self(position.wrapping_add(1))
+    /// Both count from zero.
+    #[inline]
+    pub fn new(partition: usize, row: usize) -> Self {
+        debug_assert!(row < PARTITION_KEYS);
+        Self(u32::try_from((partition + 1) << LOCATOR_BITS | row).unwrap_or(u32::MAX))
+    }
+
+    /// Past every partition if the key was dropped.
+    #[inline]
+    pub(super) fn partition(self) -> usize {
+        ((self.0 >> LOCATOR_BITS) as usize).wrapping_sub(1)
+    }
+
+    #[inline]
+    pub(super) fn row(self) -> u64 {
+        u64::from(self.0) % PARTITION_KEYS as u64
     }
 }
 
 /// The destination of each key of one input table.
 #[derive(Clone, Debug)]
-pub struct Route {
-    destinations: Vec<u32>,
-}
+pub struct Route(Vec<u32>);
 
 impl Route {
     /// A route on which every key is dropped.
     pub fn new(input_keys: u32) -> Self {
-        Self { destinations: vec![Destination::DROPPED.0; input_keys as usize] }
+        Self(vec![Destination::DROPPED.0; input_keys as usize])
     }
 
     /// Sends the input's key `old` to a place in the output.
@@ -39,28 +50,17 @@ impl Route {
     /// If the input has no such key.
     #[inline]
     pub fn set(&mut self, old: Ordinal, to: Destination) {
-        self.destinations[old as usize] = to.0;
+        self.0[old as usize] = to.0;
     }
 
-    pub(super) fn keys(&self) -> usize {
-        self.destinations.len()
-    }
-}
-
-/// Gives each entry its position plus one. A locator past the table's end leads past every output.
-impl Relocate for &Route {
-    #[inline(always)]
-    fn relocate(&self, ordinal: Ordinal) -> u32 {
-        self.destinations.get(ordinal as usize).copied().unwrap_or(u32::MAX)
+    /// Where the first and the last surviving key among `ordinals` went, if any survived.
+    pub fn ends(&self, ordinals: Range<Ordinal>) -> Option<[Destination; 2]> {
+        let kept = self.part(ordinals).iter().map(|&to| Destination(to));
+        let kept = kept.filter(|&to| to != Destination::DROPPED);
+        Some([kept.clone().next()?, kept.clone().next_back()?])
     }
 
-    #[inline(always)]
-    fn prefetch(&self, ordinal: Ordinal) {
-        prefetch(self.destinations.as_ptr().wrapping_add(ordinal as usize));
-    }
-
-    #[inline(always)]
-    fn keeps(relocated: u32) -> bool {
-        relocated != Destination::DROPPED.0
+    pub(super) fn part(&self, ordinals: Range<Ordinal>) -> &[u32] {
+        self.0.get(ordinals.start as usize..ordinals.end as usize).unwrap_or_default()
     }
 }

@@ -2,24 +2,8 @@ use fastrand::Rng;
 
 use super::*;
 
-/// A filter with its bytes.
-struct Built {
-    shape: Shape,
-    bytes: FilterBytes,
-}
-
-impl Built {
-    fn new(fingerprints: &[Fingerprint]) -> Self {
-        let bytes = build(fingerprints);
-        let shape = Shape::new(fingerprints.len() as u32, bytes.gate.len(), bytes.locators.len());
-        Self { shape: shape.unwrap(), bytes }
-    }
-
-    fn filter(&self) -> FrozenFilter<'_> {
-        FrozenFilter::new(&self.shape, &self.bytes.gate, &self.bytes.locators)
-    }
-}
-
+const SALT: u32 = 9;
+const WIDTHS: [Width; 2] = [Width::Narrow, Width::Wide];
 const LAST: u32 = u32::MAX >> 1;
 const SPREADS: usize = 5;
 
@@ -34,6 +18,15 @@ fn fingerprints(rng: &mut Rng, count: usize, spread: usize) -> Vec<Fingerprint> 
         _ => rng.u32(..),
     };
     (0..count).map(|_| Fingerprint::from_bits(one())).collect()
+}
+
+fn build(fingerprints: &[Fingerprint], width: Width) -> Filter {
+    Builder::default().build(fingerprints, width, SALT)
+}
+
+fn cut_to(width: Width, fingerprint: Fingerprint) -> Fingerprint {
+    let dropped = Fingerprint::BITS - width as u32;
+    Fingerprint::from_bits(fingerprint.bits() >> dropped << dropped)
 }
 
 #[test]
@@ -52,94 +45,83 @@ fn the_hash_never_changes() {
 #[test]
 fn both_paths_find_exactly_the_entries_that_were_built() {
     let mut rng = Rng::with_seed(3);
-    for count in [0, 1, 2, 57, 58, 500, 4096, 4097, 30_000] {
-        for spread in 0..SPREADS {
+    for count in [1, 2, 63, 64, 65, 500, 2048, 2049, PARTITION_KEYS] {
+        for (spread, width) in (0..SPREADS).flat_map(|spread| WIDTHS.map(|width| (spread, width))) {
             let present = fingerprints(&mut rng, count, spread);
-            let built = Built::new(&present);
-            let filter = built.filter();
-            let entries = present.iter().zip(0..);
-            let mut expected: Vec<_> =
-                entries.map(|(&fingerprint, ordinal)| Located { fingerprint, ordinal }).collect();
+            let filter = build(&present, width);
+            let locate = |(&whole, ordinal)| Located { fingerprint: cut_to(width, whole), ordinal };
+            let mut expected: Vec<_> = present.iter().zip(0..).map(locate).collect();
             expected.sort();
-            assert_eq!(filter.entries().collect::<Vec<_>>(), expected);
+            assert_eq!(filter.entries(), expected);
+            assert!(filter.is_sound(SALT) && !filter.is_sound(SALT + 1));
 
-            let near = |f: &Fingerprint| [0, 1, LAST].map(|step| f.bits() + step);
+            let step = 1 << (Fingerprint::BITS - width as u32);
+            let near = |f: &Fingerprint| [0, step, LAST + 1 - step].map(|step| f.bits() + step);
             let mut probes: Vec<_> =
                 present.iter().flat_map(near).map(Fingerprint::from_bits).collect();
             probes.extend(fingerprints(&mut rng, 1000, 0));
             probes.sort();
             probes.dedup();
             for probe in probes {
-                let slots = filter.find(probe);
-                assert_eq!(slots, filter.find_with(Cpu::PORTABLE, probe));
-                let from = expected.partition_point(|entry| entry.fingerprint < probe);
-                let equal = expected[from..].iter().take_while(|entry| entry.fingerprint == probe);
-                assert!(
-                    slots.map(|slot| filter.ordinal(slot)).eq(equal.map(|entry| entry.ordinal))
-                );
+                let kept = cut_to(width, probe);
+                let from = expected.partition_point(|entry| entry.fingerprint < kept);
+                let equal = expected[from..].iter().take_while(|entry| entry.fingerprint == kept);
+                let rows = Vec::from_iter(equal.map(|entry| entry.ordinal as usize));
+                assert_eq!(Vec::from_iter(filter.rows_of(probe)), rows);
+                let bucket = filter.bucket(filter.directory().shape().bucket_of(probe));
+                assert!(bucket.find(Cpu::PORTABLE, probe).map(|slot| bucket.row(slot)).eq(rows));
             }
         }
     }
 }
 
 #[test]
-fn the_longest_cluster_counts_shifted_neighbours() {
-    // 64 slots, so the top six bits are the home: slots 3 to 6 are a cluster, and 7 starts another.
-    let homes = [3, 3, 3, 4, 7, 7, 20].map(|home| Fingerprint::from_bits(home << 25));
-    assert_eq!(Built::new(&homes).filter().longest_cluster(), 4);
-    assert_eq!(Built::new(&[]).filter().longest_cluster(), 0);
-}
-
-#[test]
-fn the_gate_is_smaller_than_an_ideal_bloom_filter() {
-    let bloom_bytes = |shape: Shape| {
-        f64::from(shape.keys()) * -shape.false_positive_rate().log2() / 2f64.ln() / 8.0
-    };
-    for keys in 100_000..=MAX_KEYS {
-        let shape = Shape::without_spill(keys);
-        // Even with a last cluster far longer than chance makes it.
-        let gate_bytes =
-            crate::filter::table::Table::size_bytes(&shape.geometry, shape.slots() + 1024);
-        assert!((gate_bytes as f64) < bloom_bytes(shape), "{keys} keys");
-    }
-    for keys in [100_000, 943_600, MAX_KEYS as usize] {
-        let built = Built::new(&fingerprints(&mut Rng::with_seed(4), keys, 0));
-        assert!((built.bytes.gate.len() as f64) < bloom_bytes(built.shape));
-        assert!(built.shape.false_positive_rate() < 0.0005);
-    }
+fn a_narrow_filter_takes_under_24_bits_a_key_and_passes_under_half_a_percent() {
+    let mut rng = Rng::with_seed(4);
+    let filter = build(&fingerprints(&mut rng, PARTITION_KEYS, 0), Width::Narrow);
+    assert!(8 * filter.bytes().len() < 23 * PARTITION_KEYS);
+    let absent = fingerprints(&mut rng, 200_000, 0);
+    let passed = absent.iter().filter(|&&probe| filter.rows_of(probe).next().is_some()).count();
+    let expected = filter.directory().shape().false_positive_rate();
+    assert!((passed as f64 / 200_000.0 - expected).abs() < 0.0005 && expected < 0.004);
 }
 
 #[test]
 fn impossible_sizes_are_refused() {
-    let FilterBytes { gate, locators } = build(&fingerprints(&mut Rng::with_seed(5), 1000, 0));
-    let (gate, locators) = (gate.len(), locators.len());
-    assert_eq!(
-        Shape::new(MAX_KEYS + 1, gate, locators),
-        Err(FilterDamage::TooManyKeys(MAX_KEYS + 1))
-    );
-    for size in [0, gate - 1, gate + 1, usize::MAX] {
-        assert_eq!(Shape::new(1000, size, locators), Err(FilterDamage::GateSize(size)));
+    assert_eq!(Shape::new(0, Width::Wide), None);
+    assert_eq!(Shape::new(PARTITION_KEYS + 1, Width::Wide), None);
+    let shape = Shape::new(100, Width::Narrow).unwrap();
+    assert!(Directory::new(shape, [40, 60]).is_some());
+    for counts in [&[100][..], &[40, 59], &[40, 61], &[usize::MAX, 101]] {
+        assert_eq!(Directory::new(shape, counts.iter().copied()), None);
     }
-    assert_eq!(Shape::new(1000, gate, locators + 8), Err(FilterDamage::LocatorSize(locators + 8)));
 }
 
+/// Merges tables, each of which is a list of partitions.
 fn merge_all(
-    built: &[Built],
+    inputs: &[Vec<Filter>],
     routes: &[Route],
-    output_keys: &[u32],
-) -> Result<Vec<FilterBytes>, MergeError> {
-    let inputs = built.iter().zip(routes);
-    let inputs: Vec<_> =
-        inputs.map(|(built, route)| MergeInput { filter: built.filter(), route }).collect();
-    merge(&inputs, output_keys)
+    outputs: &[Shape],
+) -> Result<Vec<Filter>, MergeError> {
+    let mut merge = FilterMerge::default();
+    outputs.iter().for_each(|&shape| merge.add_output(shape, SALT));
+    for (partitions, route) in inputs.iter().zip(routes) {
+        let mut first = 0;
+        for partition in partitions {
+            merge.stream(partition, route, first)?;
+            first += partition.directory().shape().keys() as Ordinal;
+        }
+    }
+    merge.finish()
 }
 
 #[test]
 fn a_merge_gives_the_bytes_of_a_fresh_build_and_hashes_nothing() {
     let mut rng = Rng::with_seed(6);
-    let jobs = [(0, 0, 1), (1, 9000, 1000), (3, 50, 9), (8, 70_000, 40_000), (300, 40_000, 30)];
+    let jobs = [(0, 0, 1), (1, 9000, 1000), (3, 50, 9), (8, 70_000, 4096), (300, 20_000, 30)];
     for (input_count, keys, largest_output) in jobs {
         for spread in 0..SPREADS {
+            let (input_width, wanted_width) = (WIDTHS[rng.usize(..2)], WIDTHS[rng.usize(..2)]);
             let mut inputs = vec![Vec::new(); input_count];
             let (mut survivors, mut moves) = (Vec::new(), Vec::new());
             let dropped_percent = [0, 5, 60, 100][rng.usize(..4)];
@@ -157,19 +139,22 @@ fn a_merge_gives_the_bytes_of_a_fresh_build_and_hashes_nothing() {
             }
             let mut routes: Vec<_> =
                 inputs.iter().map(|keys| Route::new(keys.len() as u32)).collect();
-            for (position, (input, ordinal)) in (0..).zip(moves) {
-                routes[input].set(ordinal, Destination::new(position));
-            }
-            let (mut rest, mut output_keys, mut expected) = (&survivors[..], vec![], vec![]);
+            let (mut rest, mut moves) = (&survivors[..], moves.into_iter());
+            let (mut shapes, mut expected) = (vec![], vec![]);
             while !rest.is_empty() {
-                let output =
-                    rest.split_off(..rng.usize(..=largest_output).min(rest.len())).unwrap();
-                output_keys.push(output.len() as u32);
-                expected.push(build(output));
+                let len = rng.usize(1..=largest_output).min(rest.len());
+                for (row, (input, ordinal)) in moves.by_ref().take(len).enumerate() {
+                    routes[input].set(ordinal, Destination::new(shapes.len(), row));
+                }
+                shapes.push(Shape::new(len, wanted_width).unwrap());
+                expected.push(build(rest.split_off(..len).unwrap(), wanted_width.min(input_width)));
             }
-            let built: Vec<_> = inputs.iter().map(|keys| Built::new(keys)).collect();
+            let partitions = |keys: &Vec<_>| {
+                keys.chunks(PARTITION_KEYS).map(|keys| build(keys, input_width)).collect()
+            };
+            let built: Vec<_> = inputs.iter().map(partitions).collect();
             let calls = KeyHasher::calls_on_this_thread();
-            assert!(merge_all(&built, &routes, &output_keys).unwrap() == expected);
+            assert!(merge_all(&built, &routes, &shapes).unwrap() == expected);
             assert_eq!(KeyHasher::calls_on_this_thread(), calls);
         }
     }
@@ -177,52 +162,48 @@ fn a_merge_gives_the_bytes_of_a_fresh_build_and_hashes_nothing() {
 
 #[test]
 fn a_merge_fails_unless_each_output_key_is_filled_once() {
-    let built = [Built::new(&fingerprints(&mut Rng::with_seed(7), 3, 0))];
-    let fault = |positions: &[u32], route_keys, output_keys: &[u32]| {
-        let mut route = Route::new(route_keys);
-        (0..).zip(positions).for_each(|(old, &to)| route.set(old, Destination::new(to)));
-        let error = merge_all(&built, &[route], output_keys).unwrap_err();
-        format!("{:?} {error}", error.input).replace("cannot merge the filters: ", "")
+    let built = [vec![build(&fingerprints(&mut Rng::with_seed(7), 3, 0), Width::Wide)]];
+    let fault = |places: &[(usize, usize)], output_keys: &[usize]| {
+        let mut route = Route::new(3);
+        for (old, &(partition, row)) in (0..).zip(places) {
+            route.set(old, Destination::new(partition, row));
+        }
+        let shapes = output_keys.iter().map(|&keys| Shape::new(keys, Width::Wide).unwrap());
+        let error = merge_all(&built, &[route], &Vec::from_iter(shapes)).unwrap_err();
+        error.to_string().replace("cannot merge the filters: ", "")
     };
-    assert_eq!(fault(&[0, 1], 3, &[2, 1]), "None an output key has no entry routed to it");
-    assert_eq!(fault(&[0, 1, 1], 3, &[2, 1]), "Some(0) two entries are routed to one key");
-    assert_eq!(fault(&[0, 1, 3], 3, &[2, 1]), "Some(0) a key is routed past the last output");
-    assert_eq!(fault(&[0, 1], 2, &[2]), "Some(0) a route and its filter differ in length");
-    assert_eq!(fault(&[0, 1, 2], 3, &[4]), "None the outputs have more keys than the inputs");
-    assert_eq!(fault(&[], 3, &[MAX_KEYS + 1]), "None an output has too many keys");
+    assert_eq!(fault(&[(0, 0), (0, 1)], &[2, 1]), "an output key has no entry routed to it");
+    assert_eq!(fault(&[(0, 0), (0, 1), (0, 1)], &[3]), "two entries are routed to one key");
+    assert_eq!(fault(&[(0, 0), (0, 1), (0, 1)], &[2]), "two entries are routed to one key");
+    assert_eq!(fault(&[(0, 0), (0, 1), (2, 0)], &[2, 1]), "a key is routed past the last output");
+    assert_eq!(fault(&[(0, 0), (5, 0), (0, 1)], &[2]), "an entry leads to no key");
 }
 
 #[test]
 fn damaged_bytes_never_panic_and_never_merge_into_a_bad_filter() {
     let mut rng = Rng::with_seed(8);
-    for round in 0..5000 {
-        let keys = rng.u32(1..5000);
-        let mut built = [Built::new(&fingerprints(&mut rng, keys as usize, round % SPREADS))];
-        let FilterBytes { gate, locators } = &mut built[0].bytes;
-        let bytes = if rng.u32(..4) == 0 { locators } else { gate };
+    for round in 0..2000 {
+        let (keys, width) = (rng.usize(1..=PARTITION_KEYS), WIDTHS[round % 2]);
+        let sound = build(&fingerprints(&mut rng, keys, round % SPREADS), width);
+        let mut bytes = sound.bytes().to_vec();
         let at = rng.usize(..bytes.len());
-        match rng.u32(..5) {
+        match rng.u32(..4) {
             0 => bytes[at] ^= 1 << rng.u32(..8),
             1 => bytes[at..].fill(u8::MAX),
-            2 => bytes[at..].fill(0),
-            3 => rng.fill(&mut bytes[at..]),
+            2 => rng.fill(&mut bytes[at..]),
             _ => bytes.truncate(at),
         }
-        let filter = built[0].filter();
+        let filter = Filter::from_bytes(sound.directory().clone(), bytes);
         for probe in fingerprints(&mut rng, 50, 0) {
-            filter.prefetch_gate(probe);
-            filter.prefetch_locators(probe);
-            assert_eq!(filter.find(probe), filter.find_with(Cpu::PORTABLE, probe));
-            assert!(filter.find(probe).all(|slot| filter.ordinal(slot) < 2 * keys));
+            let bucket = filter.bucket(filter.directory().shape().bucket_of(probe));
+            assert_eq!(bucket.find(Cpu::PORTABLE, probe).count(), filter.rows_of(probe).count());
         }
-        assert!(filter.longest_cluster() <= filter.entries().count());
-        let mut routes = [Route::new(keys)];
-        (0..keys).for_each(|key| routes[0].set(key, Destination::new(key)));
-        if let Ok(merged) = merge_all(&built, &routes, &[keys]) {
-            let mut entries: Vec<_> = filter.entries().collect();
+        let (mut route, mut entries) = (Route::new(keys as u32), filter.entries());
+        (0..keys).for_each(|key| route.set(key as Ordinal, Destination::new(0, key)));
+        if let Ok(merged) = merge_all(&[vec![filter]], &[route], &[sound.directory().shape()]) {
             entries.sort_by_key(|entry| entry.ordinal);
             let by_ordinal: Vec<_> = entries.iter().map(|entry| entry.fingerprint).collect();
-            assert!(merged == [build(&by_ordinal)]);
+            assert!(merged == [build(&by_ordinal, width)]);
         }
     }
 }

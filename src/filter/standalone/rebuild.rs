@@ -3,7 +3,7 @@
 use super::{QuotientFilter, capacity_of, slots_for};
 use crate::error::{Error, FilterError, Result};
 use crate::filter::sort::Sorter;
-use crate::filter::table::{Appender, Geometry, Pieces, Sink, Table, TableBuf};
+use crate::filter::table::{Appender, Geometry, Pieces, Table, TableBuf};
 
 /// A filter has at most 2^this slots, so that the position of any bit fits a `usize`.
 pub const MAX_QUOTIENT_BITS: u32 = if usize::BITS >= 64 { 40 } else { 24 };
@@ -115,21 +115,9 @@ pub fn allocate(geometry: Geometry) -> Result<TableBuf> {
     Ok(TableBuf::new(geometry))
 }
 
-/// Items that are plain fingerprints.
-struct Fingerprints {
-    unused_bits: u32,
-}
-
-impl Sink for Fingerprints {
-    #[inline(always)]
-    fn hash(&self, fingerprint: u64) -> u64 {
-        fingerprint << self.unused_bits
-    }
-}
-
 /// A filter being filled in ascending order.
 pub struct SortedBuilder {
-    appender: Appender<Fingerprints>,
+    appender: Appender,
     geometry: Geometry,
     len: usize,
     seed: u64,
@@ -137,15 +125,7 @@ pub struct SortedBuilder {
 
 impl SortedBuilder {
     pub fn new(geometry: Geometry, seed: u64) -> Result<Self> {
-        Ok(Self {
-            appender: Appender::new(
-                allocate(geometry)?,
-                Fingerprints { unused_bits: 64 - geometry.fingerprint_bits() },
-            ),
-            geometry,
-            len: 0,
-            seed,
-        })
+        Ok(Self { appender: Appender::new(allocate(geometry)?), geometry, len: 0, seed })
     }
 
     /// Fills the filter from a stream that nobody has vouched for.
@@ -180,6 +160,6 @@ impl SortedBuilder {
     }
 
     fn finish(self) -> QuotientFilter {
-        QuotientFilter { table: self.appender.finish().0, len: self.len, seed: self.seed }
+        QuotientFilter { table: self.appender.finish(), len: self.len, seed: self.seed }
     }
 }

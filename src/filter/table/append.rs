@@ -9,22 +9,9 @@ use super::geometry::Split;
 use crate::filter::cpu::with_cpu_features;
 use crate::filter::packed::{self, Block};
 
-/// What an [`Appender`] does with an item besides placing its remainder.
-pub trait Sink {
-    /// The item's fingerprint in the top bits of a word, with zeros below it.
-    fn hash(&self, item: u64) -> u64;
-
-    /// Notes that the item lies in slot `index` of the current block.
-    fn place(&mut self, _index: usize, _item: u64) {}
-
-    /// The current block, whose number is `block`, is complete.
-    fn end_block(&mut self, _block: usize) {}
-}
-
 /// A table being filled from left to right.
-pub struct Appender<S> {
+pub struct Appender {
     table: TableBuf,
-    sink: S,
     remainders: Block,
     tip: Tip,
 }
@@ -42,19 +29,19 @@ struct Tip {
     occupieds: u64,
 }
 
-impl<S: Sink> Appender<S> {
-    pub fn new(table: TableBuf, sink: S) -> Self {
-        Self { table, sink, remainders: [0; _], tip: Tip::default() }
+impl Appender {
+    pub fn new(table: TableBuf) -> Self {
+        Self { table, remainders: [0; _], tip: Tip::default() }
     }
 
-    /// Appends items that ascend, and follow all earlier ones.
-    pub fn append(&mut self, items: &[u64]) {
+    /// Appends fingerprints that ascend, and follow all earlier ones.
+    pub fn append(&mut self, fingerprints: &[u64]) {
         with_cpu_features(
             #[inline(always)]
             |_| {
                 let (geometry, mut tip) = (self.table.geometry, self.tip);
-                for &item in items {
-                    let Split { quotient, remainder } = geometry.split_hash(self.sink.hash(item));
+                for &fingerprint in fingerprints {
+                    let Split { quotient, remainder } = geometry.split(fingerprint);
                     let slot = tip.next_slot.max(quotient);
                     tip.runends |= select_unpredictable(quotient == tip.quotient, 0, tip.slot_bit);
                     if quotient ^ tip.quotient >= BLOCK_SLOTS {
@@ -64,7 +51,6 @@ impl<S: Sink> Appender<S> {
                         self.end_block(tip.slot, take(&mut tip.runends));
                     }
                     self.remainders[slot % BLOCK_SLOTS] = remainder;
-                    self.sink.place(slot % BLOCK_SLOTS, item);
                     tip.occupieds |= 1 << (quotient % BLOCK_SLOTS);
                     tip.slot_bit = 1 << (slot % BLOCK_SLOTS);
                     (tip.quotient, tip.slot, tip.next_slot) = (quotient, slot, slot + 1);
@@ -74,7 +60,7 @@ impl<S: Sink> Appender<S> {
         );
     }
 
-    pub fn finish(mut self) -> (TableBuf, S) {
+    pub fn finish(mut self) -> TableBuf {
         let tip = self.tip;
         self.store_word(OCCUPIEDS_AT, tip.quotient, tip.occupieds);
         self.end_block(tip.slot, tip.runends | tip.slot_bit);
@@ -83,7 +69,7 @@ impl<S: Sink> Appender<S> {
             #[inline(always)]
             |_| blocks::recount(&mut self.table.blocks, 0, last_block),
         );
-        (self.table, self.sink)
+        self.table
     }
 
     #[cold]
@@ -96,7 +82,6 @@ impl<S: Sink> Appender<S> {
         let (block, width) = (slot / BLOCK_SLOTS, self.table.geometry.remainder_bits());
         packed::pack(&mut self.table.remainders, block, width, &self.remainders);
         self.remainders.fill(0);
-        self.sink.end_block(block);
     }
 
     #[inline(always)]

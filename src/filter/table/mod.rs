@@ -1,4 +1,4 @@
-//! The rank-select table of slots under both filters.
+//! The rank-select table of slots under the standalone filter, and under those of format 1.
 //!
 //! - A fingerprint's quotient names its home slot. Its remainder lies there or further right.
 //! - The remainders of one quotient form a sorted run. Runs lie in the order of their quotients,
@@ -15,10 +15,10 @@ mod geometry;
 mod probe;
 mod stream;
 
-pub use append::{Appender, Sink};
-pub use blocks::BLOCK_SLOTS;
+pub use append::Appender;
+pub use blocks::{BLOCK_BYTES, BLOCK_SLOTS};
 pub use geometry::{Geometry, Split};
-pub use stream::{Encode, Pieces, Stream};
+pub use stream::Pieces;
 
 use super::packed;
 
@@ -98,13 +98,6 @@ impl TableBuf {
         let blocks = vec![0; blocks::size_bytes(slots)];
         let remainders = vec![0; packed::size_bytes(slots, geometry.remainder_bits())];
         Self { geometry, blocks, remainders }
-    }
-
-    /// The form that [`Table::from_bytes`] reads.
-    pub fn into_bytes(mut self) -> Vec<u8> {
-        self.remainders.reserve_exact(self.blocks.len());
-        self.remainders.extend_from_slice(&self.blocks);
-        self.remainders
     }
 
     /// Keeps the fewest blocks that hold the home slots and the first `slots` slots.

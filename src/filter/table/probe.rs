@@ -102,7 +102,7 @@ impl Table<'_> {
 
     /// The run of `quotient`; if it has none, the empty range where one would start.
     #[inline(always)]
-    pub(super) fn run(&self, cpu: Cpu, quotient: usize) -> Range<usize> {
+    pub fn run(&self, cpu: Cpu, quotient: usize) -> Range<usize> {
         self.nearby_run(cpu, quotient).unwrap_or_else(|| {
             let start = self.after_runends(cpu, quotient, blocks::open_runs(self.blocks, quotient));
             start..self.after_runends(cpu, start, usize::from(self.is_occupied(quotient)))

@@ -11,26 +11,11 @@ use crate::filter::packed;
 /// Stands for the home of the run after the last: no slot is at or after it.
 const NO_HOME: usize = usize::MAX;
 
-/// Makes each entry into an item: one word.
-pub trait Encode {
-    /// The entries of block number `block` come next.
-    fn start_block(&mut self, _block: usize) {}
+/// Makes an entry, given by its fingerprint and its slot, into an item: one word. It is also called
+/// for empty slots, with any fingerprint.
+pub trait Encode: Fn(u64, usize) -> u64 {}
 
-    /// Is also called for empty slots, with any fingerprint.
-    fn encode(&self, fingerprint: u64, slot: usize) -> u64;
-
-    /// Whether the stream should yield this item.
-    fn keeps(&self, _item: u64) -> bool {
-        true
-    }
-}
-
-impl<F: Fn(u64, usize) -> u64> Encode for F {
-    #[inline(always)]
-    fn encode(&self, fingerprint: u64, slot: usize) -> u64 {
-        self(fingerprint, slot)
-    }
-}
+impl<F: Fn(u64, usize) -> u64> Encode for F {}
 
 /// A table's entries, as items.
 pub struct Stream<'a, E> {
@@ -124,14 +109,13 @@ impl<'a, E: Encode> Stream<'a, E> {
         let (geometry, block) = (*self.table.geometry, self.next_block);
         let mut remainders = [0; _];
         packed::unpack(self.table.remainders, block, geometry.remainder_bits(), &mut remainders);
-        self.encoder.start_block(block);
         let runends = blocks::runends(self.table.blocks, block);
         let (mut ended, mut len) = (0, 0);
         for (index, &remainder) in remainders.iter().enumerate() {
             let (slot, quotient) = (block * BLOCK_SLOTS + index, self.homes[ended % BLOCK_SLOTS]);
-            let item = self.encoder.encode(geometry.join(Split { quotient, remainder }), slot);
+            let item = (self.encoder)(geometry.join(Split { quotient, remainder }), slot);
             self.items[len % BLOCK_SLOTS] = item;
-            len += usize::from((quotient <= slot) & self.encoder.keeps(item));
+            len += usize::from(quotient <= slot);
             ended += (runends >> index & 1) as usize;
         }
         self.homes.copy_within(ended..self.homes_len, 0);

@@ -8,7 +8,7 @@ use chastka_cli::ycsb::Store;
 
 use super::{
     Compression, Counters, Direction, Engine, KeyValue, MEMTABLE_BYTES, Settings, TIME_TO_LIVE,
-    Unsupported, count_in, home_of, walk_rows,
+    count_in, home_of, walk_rows,
 };
 
 pub struct Chastka {
@@ -44,7 +44,7 @@ impl Engine for Chastka {
         let durability = if settings.sync { Durability::Sync } else { Durability::Buffered };
         let compression = match settings.compression {
             Compression::None | Compression::Lz4 => chastka::Compression::Lz4,
-            Compression::Zstd => return Err(Unsupported.into()),
+            Compression::Zstd => chastka::Compression::Zstd,
         };
         let mut builder = Database::builder(dir).durability(durability).compression(compression);
         if let Some(bytes) = settings.budget_bytes {

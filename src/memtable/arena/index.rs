@@ -1,21 +1,22 @@
 //! Finds a key's newest version by fingerprint, so that gets and writes never walk the skiplist.
 
+use std::num::NonZeroU32;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::arena::{Address, Arena};
+use super::{Address, KeySlot};
 use crate::filter::frozen::Fingerprint;
 use crate::prefetch::prefetch;
 
 /// Where a key is, or would go.
-pub struct Probe {
-    pub slot: u32,
+pub(super) struct Probe {
+    pub slot: KeySlot,
     pub newest: Option<Address>,
 }
 
 /// A fixed table with linear probing. Each slot is zero, or a fingerprint above an address.
 /// A key keeps its slot for ever.
-pub struct HashIndex {
+pub(super) struct HashIndex {
     slots: Box<[AtomicU64]>,
     /// Two bits of one word for each key. It is a tenth of the slots' size, so it stays in the
     /// cache, and most gets are for keys that are not here.
@@ -48,7 +49,7 @@ impl HashIndex {
     #[inline]
     pub fn prefetch(&self, fingerprint: Fingerprint) {
         self.prefetch_mark(fingerprint);
-        self.prefetch_slot(self.home(fingerprint) as u32);
+        self.prefetch_slot(KeySlot(self.home(fingerprint) as u32));
     }
 
     #[inline]
@@ -57,20 +58,18 @@ impl HashIndex {
     }
 
     #[inline]
-    pub fn prefetch_slot(&self, slot: u32) {
-        prefetch(self.slots.as_ptr().wrapping_add(slot as usize));
+    pub fn prefetch_slot(&self, slot: KeySlot) {
+        prefetch(self.slots.as_ptr().wrapping_add(slot.0 as usize));
     }
 
     #[inline]
-    pub fn probe(&self, arena: &Arena, key: &[u8], fingerprint: Fingerprint) -> Probe {
+    pub fn probe(&self, fingerprint: Fingerprint, is_key: impl Fn(Address) -> bool) -> Probe {
         let mut slot = self.home(fingerprint);
         loop {
             let word = self.slots[slot].load(Acquire);
             let newest = address_in(word);
-            let is_key =
-                |address| fingerprint_in(word) == fingerprint && arena.node(address).key == key;
-            if newest.is_none_or(is_key) {
-                return Probe { slot: slot as u32, newest };
+            if newest.is_none_or(|address| fingerprint_in(word) == fingerprint && is_key(address)) {
+                return Probe { slot: KeySlot(slot as u32), newest };
             }
             slot = if slot + 1 == self.slots.len() { 0 } else { slot + 1 };
         }
@@ -78,22 +77,22 @@ impl HashIndex {
 
     /// Only the memtable's writer may call this.
     #[inline]
-    pub fn publish(&self, slot: u32, fingerprint: Fingerprint, newest: Address) {
+    pub fn publish(&self, slot: KeySlot, fingerprint: Fingerprint, newest: Address) {
         let (marks, bits) = self.mark(fingerprint);
         marks.store(marks.load(Relaxed) | bits, Relaxed);
-        let word = u64::from(fingerprint.bits()) << 32 | u64::from(newest.to_bits());
-        self.slots[slot as usize].store(word, Release);
+        let word = u64::from(fingerprint.bits()) << 32 | u64::from(newest.0.get());
+        self.slots[slot.0 as usize].store(word, Release);
     }
 
     /// The newest version in a slot that a key has taken.
     #[inline]
-    pub fn newest(&self, slot: u32) -> Address {
-        address_in(self.slots[slot as usize].load(Acquire)).expect("the slot is taken")
+    pub fn newest(&self, slot: KeySlot) -> Address {
+        address_in(self.slots[slot.0 as usize].load(Acquire)).expect("the slot is taken")
     }
 
     #[inline]
-    pub fn fingerprint(&self, slot: u32) -> Fingerprint {
-        fingerprint_in(self.slots[slot as usize].load(Acquire))
+    pub fn fingerprint(&self, slot: KeySlot) -> Fingerprint {
+        fingerprint_in(self.slots[slot.0 as usize].load(Acquire))
     }
 
     #[inline]
@@ -115,8 +114,7 @@ fn scale(fingerprint: Fingerprint, len: usize) -> usize {
 
 #[inline]
 fn address_in(word: u64) -> Option<Address> {
-    // SAFETY: every word in this file is zero or what `publish` stored, read with `Acquire`.
-    unsafe { Address::from_bits(word as u32) }
+    NonZeroU32::new(word as u32).map(Address)
 }
 
 #[inline]

@@ -1,0 +1,178 @@
+//! Decides where a table's partitions and blocks end.
+//!
+//! Every block of a partition has the same number of keys, a power of two, chosen as its first block
+//! fills. A partition ends early if the size of the rows drifts far from that choice, or if the
+//! next keyspace is stored in another form.
+
+use super::compression::{Codec, Compression, Effort};
+use super::index::MAX_BLOCK_SHIFT;
+use crate::filter::frozen::{Ordinal, PARTITION_KEYS, Shape, Width};
+
+/// A block has from this many bytes to twice as many, before compression. A get copies and checks a
+/// whole block, so blocks are only as large as their codec needs.
+const UNCOMPRESSED_BLOCK_BYTES: usize = 200;
+const LZ4_BLOCK_BYTES: usize = 600;
+const ZSTD_BLOCK_BYTES: usize = 3000;
+/// The seek index has an entry for at least this many bytes of blocks.
+const STRIDE_BYTES: usize = 600;
+/// The running mean of the blocks' sizes gives each new one this small a weight.
+const DRIFT_BLOCKS: usize = 16;
+
+/// How rows are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Form {
+    pub compression: Compression,
+    /// Whether they are expected to stay, as in the last level. That is worth slower compression,
+    /// and allows a narrower filter.
+    pub is_final: bool,
+}
+
+impl Form {
+    pub(super) fn codec(self) -> Option<Codec> {
+        match self.compression {
+            Compression::None => None,
+            #[cfg(feature = "zstd")]
+            Compression::Zstd if self.is_final => Some(Codec::Zstd),
+            _ => Some(Codec::Lz4),
+        }
+    }
+
+    pub(super) fn effort(self) -> Effort {
+        if self.is_final { Effort::Thorough } else { Effort::Quick }
+    }
+}
+
+/// A partition, as far as it has been filled.
+pub struct Plan {
+    pub separator: Vec<u8>,
+    pub first: Ordinal,
+    pub keys: usize,
+    pub form: Form,
+    pub block_shift: u8,
+}
+
+impl Plan {
+    pub fn shape(&self) -> Shape {
+        let width = if self.form.is_final { Width::Narrow } else { Width::Wide };
+        Shape::new(self.keys, width).expect("a partition is cut when it is full")
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.keys.div_ceil(1 << self.block_shift)
+    }
+}
+
+/// What ends before a key. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cut {
+    Nothing,
+    Block,
+    Stride,
+    Partition,
+}
+
+/// Some rows, and their size in blocks.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    keys: usize,
+    size_bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Partitioner {
+    plans: Vec<Plan>,
+    /// The open partition's keys. The next cut can come only at a multiple of `block_keys`.
+    keys: usize,
+    block_keys: usize,
+    is_decided: bool,
+    stride_keys: usize,
+    target_bytes: usize,
+    /// [`DRIFT_BLOCKS`] times the running mean.
+    recent_bytes: usize,
+    size_bytes: usize,
+    /// The partition before, if it is a guide to this one.
+    previous: Tally,
+}
+
+impl Partitioner {
+    /// The number of the open partition, and the row that the last key took in it.
+    #[inline]
+    pub fn place(&self) -> (usize, usize) {
+        (self.plans.len() - 1, self.keys - 1)
+    }
+
+    /// Says what ends before the next key. The open block has `block_bytes`.
+    #[inline]
+    pub fn cut_before_key(&mut self, block_bytes: usize, form_changes: bool) -> Cut {
+        let cut = if form_changes {
+            self.previous = Tally::default();
+            Cut::Partition
+        } else if self.keys & (self.block_keys - 1) != 0 {
+            Cut::Nothing
+        } else {
+            self.cut_at_power_of_two(block_bytes)
+        };
+        self.keys += usize::from(cut != Cut::Partition);
+        cut
+    }
+
+    /// Call this after [`Cut::Partition`], for the key that starts the next.
+    pub fn start(&mut self, separator: &[u8], first: Ordinal, form: Form, is_compressing: bool) {
+        self.close();
+        self.target_bytes = match form.codec().filter(|_| is_compressing) {
+            None => UNCOMPRESSED_BLOCK_BYTES,
+            Some(Codec::Lz4) => LZ4_BLOCK_BYTES,
+            Some(Codec::Zstd) => ZSTD_BLOCK_BYTES,
+        };
+        (self.keys, self.block_keys, self.is_decided) = (1, 1, false);
+        (self.size_bytes, self.recent_bytes) = (0, DRIFT_BLOCKS * self.target_bytes);
+        let (separator, block_shift) = (separator.to_vec(), MAX_BLOCK_SHIFT);
+        self.plans.push(Plan { separator, first, keys: 0, form, block_shift });
+    }
+
+    pub fn finish(mut self) -> Vec<Plan> {
+        self.close();
+        self.plans
+    }
+
+    fn close(&mut self) {
+        if let Some(plan) = self.plans.last_mut() {
+            plan.keys = self.keys;
+            if self.is_decided {
+                plan.block_shift = self.block_keys.ilog2() as u8;
+            }
+        }
+    }
+
+    fn cut_at_power_of_two(&mut self, block_bytes: usize) -> Cut {
+        const MAX_BLOCK_KEYS: usize = 1 << MAX_BLOCK_SHIFT;
+        if !self.is_decided {
+            let Tally { keys, size_bytes } = self.previous;
+            let expected_bytes = (size_bytes + block_bytes) as u64 * self.keys as u64;
+            let expected_bytes = (expected_bytes / (keys + self.keys) as u64) as usize;
+            if expected_bytes < self.target_bytes && self.keys < MAX_BLOCK_KEYS {
+                self.block_keys *= 2;
+                return Cut::Nothing;
+            }
+            let stride_blocks = STRIDE_BYTES.div_ceil(expected_bytes.max(self.target_bytes));
+            (self.is_decided, self.stride_keys) =
+                (true, self.keys * stride_blocks.next_power_of_two());
+        }
+        self.size_bytes += block_bytes;
+        self.recent_bytes = self.recent_bytes - self.recent_bytes / DRIFT_BLOCKS + block_bytes;
+        let mean_bytes = self.recent_bytes / DRIFT_BLOCKS;
+        if mean_bytes > 5 * self.target_bytes && self.block_keys > 1
+            || mean_bytes < self.target_bytes / 4 && self.block_keys < MAX_BLOCK_KEYS
+        {
+            self.previous = Tally::default();
+            Cut::Partition
+        } else if self.keys == PARTITION_KEYS {
+            self.previous = Tally { keys: self.keys, size_bytes: self.size_bytes };
+            Cut::Partition
+        } else if self.keys & (self.stride_keys - 1) == 0 {
+            Cut::Stride
+        } else {
+            Cut::Block
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Reading a run, tables that are sorted and do not overlap, in key order.
+
+use std::sync::Arc;
+
+use super::cursor::TableCursor;
+use super::layout::Layout;
+use super::seek_index::Page;
+use super::table::Table;
+use crate::cache::Caching;
+use crate::entry::{
+    Cursor, Direction, RangeDelete, SeekStep, Seq, Stamp, StoredKey, common_prefix_len, is_below,
+};
+use crate::error::{Error, Result};
+use crate::filter::frozen::Ordinal;
+use crate::slice::Bytes;
+
+/// How far a seek has come in the current table.
+#[derive(Clone, Copy)]
+enum Aim {
+    /// The boundary lies outside the table, on the side that the cursor comes from.
+    NearEnd,
+    Page(Page),
+    /// Every key before this one is below the boundary.
+    From(Ordinal),
+}
+
+pub struct RunCursor<'a> {
+    tables: &'a [Arc<Table>],
+    direction: Direction,
+    caching: Caching,
+    has_range_deletes: bool,
+    table_index: usize,
+    aim: Aim,
+    is_on_key: bool,
+    rows: Option<TableCursor<'a>>,
+}
+
+impl<'a> RunCursor<'a> {
+    pub fn new(tables: &'a [Arc<Table>], direction: Direction, caching: Caching) -> Self {
+        let has_range_deletes = tables.iter().any(|table| table.summary().range_deletes > 0);
+        Self { has_range_deletes, ..Self::without_range_deletes(tables, direction, caching) }
+    }
+
+    /// As [`Self::new`] for tables that are known to have none, without a visit to each.
+    #[inline]
+    pub fn without_range_deletes(
+        tables: &'a [Arc<Table>],
+        direction: Direction,
+        caching: Caching,
+    ) -> Self {
+        Self {
+            tables,
+            direction,
+            caching,
+            has_range_deletes: false,
+            table_index: 0,
+            aim: Aim::NearEnd,
+            is_on_key: false,
+            rows: None,
+        }
+    }
+
+    /// The table that holds the current key, of which there must be one.
+    #[inline]
+    pub fn table(&self) -> &'a Table {
+        self.rows().table()
+    }
+
+    /// The current key's ordinal there.
+    #[inline]
+    pub fn ordinal(&self) -> Ordinal {
+        self.rows().ordinal()
+    }
+
+    /// An error that points at the current key.
+    pub fn damage(&self, reason: &str) -> Error {
+        self.rows().damage(reason)
+    }
+
+    #[inline]
+    fn rows(&self) -> &TableCursor<'a> {
+        self.rows.as_ref().expect("the cursor is on a key")
+    }
+
+    #[inline]
+    fn rows_mut(&mut self) -> &mut TableCursor<'a> {
+        self.rows.as_mut().expect("the cursor is on a key")
+    }
+
+    /// Makes sure of a cursor in `table`.
+    fn open(&mut self, table: &'a Table) -> Result<&mut TableCursor<'a>> {
+        if !self.rows.as_ref().is_some_and(|rows| std::ptr::eq(rows.table(), table)) {
+            // The old cursor goes first, so that the new one gets its buffers.
+            self.rows = None;
+            self.rows = Some(TableCursor::open(table, self.caching)?);
+        }
+        Ok(self.rows_mut())
+    }
+
+    /// Finds the table that holds the boundary or follows it, and starts a search there.
+    fn aim_at(&mut self, boundary: &[u8]) -> Result<()> {
+        let ends_before = |table: &Arc<Table>| !is_below(boundary, &table.summary().range.end);
+        let starts_before = |table: &Arc<Table>| is_below(&table.summary().range.start, boundary);
+        self.table_index = match self.direction {
+            Direction::Forward => self.tables.partition_point(ends_before),
+            Direction::Backward => self.tables.partition_point(starts_before).wrapping_sub(1),
+        };
+        (self.aim, self.is_on_key) = (Aim::NearEnd, false);
+        let Some(table) = self.tables.get(self.table_index) else { return Ok(()) };
+        table.count_seek();
+        if starts_before(table) && !ends_before(table) && table.summary().keys > 0 {
+            self.aim = match self.open(table)?.layout() {
+                Layout::Blocks(_) => {
+                    let page = table.seek_directory()?.page_over(boundary);
+                    page.inspect(|page| page.prefetch(table)).map_or(Aim::From(0), Aim::Page)
+                }
+                Layout::Format1(index) => Aim::From(index.count_below(table, boundary)?),
+            };
+        }
+        Ok(())
+    }
+
+    fn narrow(&mut self, boundary: &[u8]) -> Result<()> {
+        if let Aim::Page(page) = self.aim {
+            let table = self.table();
+            let stride = page.stride_over(table, boundary)?;
+            self.aim = Aim::From(stride.start);
+            if let Layout::Blocks(index) = self.rows().layout()
+                && let Some(partition) = index.partition_of(stride.start)
+            {
+                partition.prefetch_rows(table.file(), stride);
+            }
+        }
+        Ok(())
+    }
+
+    fn land_at(&mut self, boundary: &[u8]) -> Result<()> {
+        let Aim::From(from) = self.aim else { return self.enter_at_near_end() };
+        let (direction, rows) = (self.direction, self.rows_mut());
+        self.is_on_key = match (rows.seek(from, boundary)?, direction) {
+            (is_found, Direction::Forward) => is_found,
+            (true, Direction::Backward) => rows.previous()?.is_some(),
+            (false, Direction::Backward) => return self.enter_at_near_end(),
+        };
+        if self.is_on_key { Ok(()) } else { self.enter_next_table() }
+    }
+
+    fn enter_next_table(&mut self) -> Result<()> {
+        let step = if self.direction == Direction::Forward { 1 } else { -1 };
+        self.table_index = self.table_index.wrapping_add_signed(step);
+        self.enter_at_near_end()
+    }
+
+    /// Goes to the first key from the current table on. Past the last table, the cursor ends.
+    fn enter_at_near_end(&mut self) -> Result<()> {
+        self.is_on_key = false;
+        let step = if self.direction == Direction::Forward { 1 } else { -1 };
+        while let Some(table) = self.tables.get(self.table_index) {
+            if let Some(last) = table.summary().keys.checked_sub(1) {
+                let ordinal = if self.direction == Direction::Forward { 0 } else { last };
+                self.open(table)?.go_to(ordinal)?;
+                self.is_on_key = true;
+                break;
+            }
+            self.table_index = self.table_index.wrapping_add_signed(step);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn advance_to_next_table(&mut self) -> Result<usize> {
+        let passed = StoredKey::from_slice(self.rows().key());
+        self.enter_next_table()?;
+        Ok(self.key().map_or(0, |key| common_prefix_len(&passed, key)))
+    }
+}
+
+impl Cursor for RunCursor<'_> {
+    #[inline]
+    fn key(&self) -> Option<&[u8]> {
+        self.rows.as_ref().filter(|_| self.is_on_key).map(TableCursor::key)
+    }
+
+    #[inline]
+    fn stamp(&self) -> Stamp {
+        self.rows().stamp()
+    }
+
+    #[inline]
+    fn value(&self) -> Result<Bytes<'_>> {
+        self.rows().value()
+    }
+
+    #[inline]
+    fn step_older(&mut self) -> Result<bool> {
+        self.rows_mut().step_older()
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) -> Result<usize> {
+        let shared = match self.direction {
+            Direction::Forward => self.rows_mut().next()?,
+            Direction::Backward => self.rows_mut().previous()?,
+        };
+        match shared {
+            Some(shared) => Ok(shared),
+            None => self.advance_to_next_table(),
+        }
+    }
+
+    fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()> {
+        match step {
+            SeekStep::Aim => self.aim_at(boundary),
+            SeekStep::Narrow => self.narrow(boundary),
+            SeekStep::Land => self.land_at(boundary),
+        }
+    }
+
+    fn has_range_deletes(&self) -> bool {
+        self.has_range_deletes
+    }
+
+    fn range_delete(&self, key: &[u8], at: Seq) -> Result<Option<RangeDelete>> {
+        let index = self.tables.partition_point(|table| *table.summary().range.end <= *key);
+        self.tables.get(index).map_or(Ok(None), |table| Ok(table.range_delete(key, at)?.cloned()))
+    }
+}

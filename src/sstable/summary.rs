@@ -1,0 +1,144 @@
+//! What can be known of a table without reading it.
+
+use crate::codec::{Decoder, Encode, Format};
+use crate::entry::{KeyRange, Seq, Timestamp};
+use crate::fs::FileId;
+
+/// The most keys in one table.
+pub const MAX_KEYS: u32 = 1 << 20;
+
+/// Where a table stood when it was written. It lets a repair order tables without a manifest: of
+/// two tables that share a key, the one with the greater origin and then id has the newer version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin(u64);
+
+impl Origin {
+    /// Nothing older overlapped it.
+    pub const FOUNDATION: Self = Self(0);
+    /// It was written to level 0.
+    pub const TOP: Self = Self(u8::MAX as u64);
+
+    pub fn above_last_level(levels: usize) -> Self {
+        Self(levels as u64 + 1)
+    }
+}
+
+/// Both a table's footer and the manifest hold this.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub id: FileId,
+    pub format: Format,
+    /// Holds every key and every range delete.
+    pub range: KeyRange,
+    pub keys: u32,
+    pub range_deletes: u64,
+    /// The rows as they are stored, with their dictionaries. They come first in the file.
+    pub data_bytes: u64,
+    /// Versions that are deletes.
+    pub deletes: u64,
+    /// Versions that are not their key's newest. Only snapshots read those.
+    pub old_version_bytes: u64,
+    /// No write in the table is older than this, whatever number it is stored with.
+    pub oldest_write: Seq,
+    /// The highest stored sequence number.
+    pub newest_seq: Seq,
+    /// [`Timestamp::NEVER`] if no row expires.
+    pub first_expiry: Timestamp,
+    pub last_expiry: Timestamp,
+    pub origin: Origin,
+    /// The keys, and the values of all their versions, before compression. Zero in format 1.
+    pub key_bytes: u64,
+    pub value_bytes: u64,
+    /// Zero in format 1.
+    pub filter_bytes: u64,
+    /// Whether every row is stored as the last level stores it.
+    pub is_final: bool,
+}
+
+impl Summary {
+    /// That of a table with nothing in it yet.
+    pub fn empty(id: FileId) -> Self {
+        Self {
+            id,
+            format: Format::CURRENT,
+            range: KeyRange::everything(),
+            keys: 0,
+            range_deletes: 0,
+            data_bytes: 0,
+            deletes: 0,
+            old_version_bytes: 0,
+            oldest_write: Seq::ZERO,
+            newest_seq: Seq::ZERO,
+            first_expiry: Timestamp::NEVER,
+            last_expiry: Timestamp::EPOCH,
+            origin: Origin::TOP,
+            key_bytes: 0,
+            value_bytes: 0,
+            filter_bytes: 0,
+            is_final: true,
+        }
+    }
+
+    /// Whether the table could shrink, by `now`, even if it were merged with no other.
+    pub fn may_hold_dead_versions(&self, now: Timestamp) -> bool {
+        self.deletes + self.range_deletes + self.old_version_bytes > 0 || self.first_expiry <= now
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        self.range.encode(out);
+        let numbers = [
+            self.id.0,
+            self.keys.into(),
+            self.range_deletes,
+            self.data_bytes,
+            self.deletes,
+            self.old_version_bytes,
+            self.oldest_write.0,
+            self.newest_seq.0,
+            self.first_expiry.0,
+            self.last_expiry.0,
+            self.origin.0,
+            self.format as u64,
+            self.key_bytes,
+            self.value_bytes,
+            self.filter_bytes,
+            self.is_final.into(),
+        ];
+        numbers.into_iter().for_each(|number| out.put_varint(number));
+    }
+
+    /// `encoding` is the format of the file that holds the summary.
+    pub fn decode(decoder: &mut Decoder, encoding: Format) -> Option<Self> {
+        const MAX_COUNT: u64 = 1 << 50;
+        let in_every_format = Self {
+            range: KeyRange::decode(decoder)?,
+            id: FileId(decoder.below(FileId::LIMIT)?),
+            keys: decoder.narrow().filter(|&keys| keys <= MAX_KEYS)?,
+            range_deletes: decoder.below(MAX_COUNT)?,
+            data_bytes: decoder.below(MAX_COUNT)?,
+            deletes: decoder.below(MAX_COUNT)?,
+            old_version_bytes: decoder.below(MAX_COUNT)?,
+            oldest_write: Seq(decoder.below(Seq::LIMIT)?),
+            newest_seq: Seq(decoder.below(Seq::LIMIT)?),
+            first_expiry: Timestamp(decoder.varint()?),
+            last_expiry: Timestamp(decoder.varint()?),
+            origin: Origin(decoder.varint()?),
+            format: Format::V1,
+            key_bytes: 0,
+            value_bytes: 0,
+            filter_bytes: 0,
+            is_final: false,
+        };
+        if encoding == Format::V1 {
+            return Some(in_every_format);
+        }
+        Some(Self {
+            format: Format::from_number(decoder.varint()?)?,
+            key_bytes: decoder.below(MAX_COUNT)?,
+            value_bytes: decoder.below(MAX_COUNT)?,
+            filter_bytes: decoder.below(MAX_COUNT)?,
+            is_final: decoder.below(2)? == 1,
+            ..in_every_format
+        })
+    }
+}
