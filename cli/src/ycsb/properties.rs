@@ -9,6 +9,8 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::UTF_8;
+use java_properties::{Line, LineContent, PropertiesIter};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -32,30 +34,31 @@ impl Properties {
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read {path:?}"))?;
         ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{path:?} is over 1 MiB: not a workload");
-        ensure!(!bytes.contains(&0), "{path:?} is binary or UTF-16: save it as UTF-8 text");
-        self.add_text(&String::from_utf8_lossy(&bytes));
-        Ok(())
+        let (text, ..) = UTF_8.decode(&bytes);
+        ensure!(!text.contains('\0'), "{path:?} is not text: save it as UTF-8");
+        self.add_text(&text).with_context(|| format!("cannot read {path:?}"))
     }
 
-    /// Sets the properties in `text`: lines of `name=value`, `name: value` or `name value`.
-    /// `#` or `!` starts a comment line, and a final `\` continues a line.
-    pub fn add_text(&mut self, text: &str) {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let mut lines = text.split(['\n', '\r']).map(str::trim);
-        while let Some(first) = lines.next() {
-            if first.is_empty() || first.starts_with(['#', '!']) {
-                continue;
+    /// Sets the properties in `text`, which has the syntax and the escapes of Java's.
+    pub fn add_text(&mut self, text: &str) -> Result<()> {
+        // The parser would drop a last line that ends in a backslash.
+        let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
+        let lines: Vec<_> = text.lines().collect();
+        for parsed in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
+            match parsed.map(Line::consume_content) {
+                Ok(LineContent::KVPair(name, value)) => self.set(&name, value),
+                Ok(LineContent::Comment(_)) => {}
+                Err(error) => {
+                    // Unlike Java, the parser also minds the escapes in a comment.
+                    let number = error.line_number().unwrap_or(1);
+                    ensure!(
+                        lines[number - 1].trim_start().starts_with(['#', '!']),
+                        r"line {number} has a \u that is no character's code; write a backslash as \\"
+                    );
+                }
             }
-            let mut line = first.to_owned();
-            while line.ends_with('\\') {
-                line.pop();
-                line.push_str(lines.next().unwrap_or_default());
-            }
-            let name_end = line.find(|c: char| c == '=' || c == ':' || c.is_whitespace());
-            let (name, rest) = line.split_at(name_end.unwrap_or(line.len()));
-            let rest = rest.trim_start();
-            self.set(name, rest.strip_prefix(['=', ':']).unwrap_or(rest));
         }
+        Ok(())
     }
 
     /// The names that are set but that nothing has asked for.

@@ -62,7 +62,9 @@ pub struct Workload {
 impl Workload {
     /// Reads a workload with YCSB's names and defaults. An error names the property at fault.
     pub fn from_properties(properties: &mut Properties) -> Result<Self> {
-        let classes = ["site.ycsb.workloads.CoreWorkload", "com.yahoo.ycsb.workloads.CoreWorkload"];
+        // Its names in YCSB, in older releases of that, and in go-ycsb.
+        let classes =
+            ["site.ycsb.workloads.CoreWorkload", "com.yahoo.ycsb.workloads.CoreWorkload", "core"];
         properties.choice("workload", &classes.map(|class| (class, ())))?;
         let record_count = properties.number("recordcount", 0, 1..=MAX_COUNT)?;
         let start = properties.number("insertstart", 0, 0..=record_count - 1)?;
@@ -154,15 +156,20 @@ impl CoreWorkload {
     /// Its mix and distribution. The counts are left to the caller.
     pub fn properties(self) -> Properties {
         let mut properties = Properties::default();
-        properties.add_text("updateproportion=0\nrequestdistribution=zipfian\nmaxscanlength=100");
-        properties.add_text(match self {
-            Self::A => "readproportion=0.5\nupdateproportion=0.5",
-            Self::B => "readproportion=0.95\nupdateproportion=0.05",
-            Self::C => "readproportion=1",
-            Self::D => "readproportion=0.95\ninsertproportion=0.05\nrequestdistribution=latest",
-            Self::E => "readproportion=0\nscanproportion=0.95\ninsertproportion=0.05",
-            Self::F => "readproportion=0.5\nreadmodifywriteproportion=0.5",
-        });
+        properties.set("updateproportion", 0);
+        properties.set("requestdistribution", if self == Self::D { "latest" } else { "zipfian" });
+        properties.set("maxscanlength", 100);
+        let shares: &[(&str, f64)] = match self {
+            Self::A => &[("read", 0.5), ("update", 0.5)],
+            Self::B => &[("read", 0.95), ("update", 0.05)],
+            Self::C => &[("read", 1.0)],
+            Self::D => &[("read", 0.95), ("insert", 0.05)],
+            Self::E => &[("read", 0.0), ("scan", 0.95), ("insert", 0.05)],
+            Self::F => &[("read", 0.5), ("readmodifywrite", 0.5)],
+        };
+        for (operation, share) in shares {
+            properties.set(&format!("{operation}proportion"), share);
+        }
         properties
     }
 }

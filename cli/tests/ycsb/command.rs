@@ -87,8 +87,10 @@ fn bad_input_names_its_cause_and_an_unknown_property_only_warns() {
     assert!(!dir.path().join("db").exists());
     fails(&dir, "-P absent", 2, "absent");
     fails(&dir, "run -P workload", 2, "--dir");
-    fs::write(dir.path().join("utf16"), b"\xff\xfer\0e\0").unwrap();
-    fails(&dir, "-P utf16", 2, "UTF-16");
+    fs::write(dir.path().join("utf16"), b"r\0e\0").unwrap();
+    fails(&dir, "-P utf16", 2, "save it as UTF-8");
+    fs::write(dir.path().join("marked"), b"\xff\xfes\0e\0e\0d\0=\0x\0").unwrap();
+    fails(&dir, "-P workload -P marked", 2, "seed is \"x\"");
 
     let output = ycsb(&dir, "-P workload -p recordcuont=5");
     assert!(output.status.success());

@@ -5,7 +5,7 @@ use fastrand::Rng;
 
 pub fn read(text: &str) -> anyhow::Result<(Workload, FieldRecords)> {
     let mut properties = Properties::default();
-    properties.add_text(text);
+    properties.add_text(text)?;
     Ok((
         Workload::from_properties(&mut properties)?,
         FieldRecords::from_properties(&mut properties)?,
@@ -51,10 +51,22 @@ fn files_read_alike_however_they_were_saved() {
         "recordcount=7\rrequestdistribution=latest\r",
         "# a comment \\\n  RecordCount : 7  \n! another\n\trequestdistribution LATEST\n",
         "recordcount=1\nrecordcount = 7\nrequestdistribution=lat\\\r\n   est\n",
+        "recordcount=7\npath=C:\\\\data\\\\\nrequestdistribution=latest",
+        "# from C:\\users\\ada\rrecord\\u0063ount=7\nrequestdistribution=latest\\",
+        "workload=core\nrecordcount=7\nrequestdistribution=latest",
     ] {
         let (workload, _) = read(text).unwrap();
         assert_eq!((workload.record_count, workload.requests), (7, Requests::Latest), "{text:?}");
     }
+}
+
+#[test]
+fn escapes_are_those_of_java() {
+    let mut properties = Properties::default();
+    properties.add_text(r"table=C:\\data\\ \u00e9\=é\\").unwrap();
+    assert_eq!(properties.text("table"), Some(r"C:\data\ é=é\"));
+    let error = properties.add_text("a=1\r\npath=C:\\users").unwrap_err();
+    assert!(error.to_string().starts_with("line 2 "), "{error}");
 }
 
 #[test]

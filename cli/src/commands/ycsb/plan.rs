@@ -6,7 +6,8 @@ use chastka_cli::ycsb::{CoreWorkload, FieldRecords, Properties, Workload};
 use super::options::Options;
 use crate::arguments::keyspace_name;
 
-const BUILT_IN_SIZE: &str = "recordcount=500000\noperationcount=1000000";
+const BUILT_IN_RECORDS: u64 = 500_000;
+const BUILT_IN_OPERATIONS: u64 = 1_000_000;
 /// A limit on each workload keeps the whole job under a minute on a slow machine.
 const BUILT_IN_SECONDS: u64 = 5;
 
@@ -32,7 +33,8 @@ impl Plan {
         let is_built_in = options.files.is_empty() && !names_a_class;
         let with_overrides = |mut properties: Properties| {
             if is_built_in {
-                properties.add_text(BUILT_IN_SIZE);
+                properties.set("recordcount", BUILT_IN_RECORDS);
+                properties.set("operationcount", BUILT_IN_OPERATIONS);
             }
             options.files.iter().try_for_each(|file| properties.add_file(file))?;
             for setting in &options.settings {
