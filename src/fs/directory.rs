@@ -142,7 +142,6 @@ impl Directory {
     }
 
     /// As [`Self::open`], for a file that is never written again.
-    #[allow(dead_code)]
     pub fn open_immutable(&self, name: FileName) -> Result<ImmutableFile> {
         ImmutableFile::open(&self.handle, name)
     }

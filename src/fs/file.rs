@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::{Handle, NameHold};
-use super::{Access, Context, File, FileName, Mapping, Reminder, WriteMap, unopened};
+use super::{Access, Context, File, FileName, InodePin, WriteMap, unopened};
 use crate::error::Result;
 
 pub struct OpenFile {
@@ -76,14 +76,10 @@ impl OpenFile {
     }
 
     /// Closes a file that will be reopened and synced, in such a way that the sync covers it all.
-    pub fn close_for_now(self) -> Result<Reminder> {
+    pub fn close_for_now(self) -> Result<InodePin> {
         match self.may_map.then(|| self.file.pin_inode()) {
             Some(Ok(pin)) => Ok(pin),
-            _ => self.sync().map(|()| Box::new(()) as Reminder),
+            _ => self.sync().map(|()| Box::new(()) as InodePin),
         }
-    }
-
-    pub fn map(&self) -> Result<Arc<dyn Mapping>> {
-        self.file.map().context("map", &self.path)
     }
 }

@@ -11,7 +11,6 @@ mod descriptors;
 mod directory;
 mod file;
 mod handle;
-#[allow(dead_code)]
 mod immutable;
 mod lock;
 mod map;
@@ -32,7 +31,6 @@ use std::time::Duration;
 
 pub use directory::Directory;
 pub use file::OpenFile;
-#[allow(unused_imports)]
 pub use immutable::ImmutableFile;
 pub use map::{ReadMap, SimulatedReadMap};
 pub use name::{FileId, FileName};
@@ -58,8 +56,8 @@ pub struct Inode(pub u64);
 /// Holds a lock until it is dropped. A forked child that drops its copy leaves the lock held.
 pub type LockGuard = Box<dyn Send + Sync>;
 
-/// What [`File::pin_inode`] returns. It works until it is dropped.
-pub type Reminder = Box<dyn Send + Sync>;
+/// Keeps a closed file in the system's memory until it is dropped. See [`File::pin_inode`].
+pub type InodePin = Box<dyn Send + Sync>;
 
 /// The operations on directories, by path.
 pub trait FileSystem: Send + Sync {
@@ -136,9 +134,7 @@ pub trait File: Send + Sync {
     fn drop_cache(&self);
     /// Keeps the file known to the system after it is closed, without holding a descriptor, so
     /// that a sync through another descriptor still learns of a failure to write it back.
-    fn pin_inode(&self) -> io::Result<Reminder>;
-    /// Maps the whole file, which must never be written again.
-    fn map(&self) -> io::Result<Arc<dyn Mapping>>;
+    fn pin_inode(&self) -> io::Result<InodePin>;
 }
 
 /// Part of a file that can be written without a system call.
@@ -150,18 +146,6 @@ pub trait WriteMap: Send + Sync {
     /// may have, and the map is of no further use.
     #[must_use]
     fn store(&mut self, offset: u64, bytes: &[u8]) -> bool;
-}
-
-/// A file's bytes in memory. They neither move nor change while the mapping lives.
-pub trait Mapping: Send + Sync {
-    /// The whole file.
-    fn bytes(&self) -> &[u8];
-    /// A hint that `range` is about to be read. Without it, a fault reads one page.
-    fn read_ahead(&self, _range: Range<usize>) {}
-    /// As [`Self::read_ahead`], but nearly free while this thread's reads find their pages cached.
-    fn read_ahead_if_cold(&self, _range: Range<usize>) {}
-    /// A hint that most reads will be long, so that every fault should read many pages.
-    fn expect_long_reads(&self) {}
 }
 
 trait Context<T> {

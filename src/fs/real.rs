@@ -1,7 +1,6 @@
 //! The operating system's file system.
 
 use std::any::Any;
-use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
@@ -12,15 +11,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fs, io};
 
-use memmap2::{Advice, Mmap, MmapOptions};
+use memmap2::MmapOptions;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::map::{MemoryMap, WritableMemoryMap};
 use super::process::Process;
-use super::{
-    Access, Dir, File, FileSystem, Inode, LockGuard, Mapping, ReadMap, Reminder, WriteMap,
-};
+use super::{Access, Dir, File, FileSystem, Inode, InodePin, LockGuard, ReadMap, WriteMap};
 
 /// The operating system's file system.
 pub struct RealFileSystem;
@@ -264,17 +261,9 @@ impl File for RealFile {
         let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
     }
 
-    fn pin_inode(&self) -> io::Result<Reminder> {
+    fn pin_inode(&self) -> io::Result<InodePin> {
         // A map, even one that is never read, holds the inode in memory.
         Ok(Box::new(MmapOptions::new().len(1).map_raw_read_only(&self.file)?))
-    }
-
-    fn map(&self) -> io::Result<Arc<dyn Mapping>> {
-        // SAFETY: only finished tables are mapped, and nothing writes to or truncates those.
-        let map = unsafe { Mmap::map(&self.file)? };
-        // Advice is only a hint, here and below.
-        let _ = map.advise(Advice::Random);
-        Ok(Arc::new(map))
     }
 }
 
@@ -300,46 +289,4 @@ pub fn disk_reads_of_thread() -> u64 {
         usage
     };
     usage.ru_majflt as u64 + usage.ru_inblock as u64
-}
-
-impl Mapping for Mmap {
-    fn bytes(&self) -> &[u8] {
-        self
-    }
-
-    fn expect_long_reads(&self) {
-        let _ = self.advise(Advice::Normal);
-    }
-
-    fn read_ahead_if_cold(&self, range: Range<usize>) {
-        // Asking is a system call, so after a run of cached pages it is done only now and then.
-        const WARM_RUN: u32 = 16;
-        const WARM_INTERVAL: u32 = 64;
-        thread_local!(static SINCE_COLD: Cell<u32> = const { Cell::new(0) });
-        let calls = SINCE_COLD.replace(SINCE_COLD.get().wrapping_add(1));
-        if (calls < WARM_RUN || calls.is_multiple_of(WARM_INTERVAL))
-            && self.get(range.end.wrapping_sub(1)).is_some_and(|last| !is_cached(last))
-        {
-            SINCE_COLD.set(0);
-            self.read_ahead(range);
-        }
-    }
-
-    fn read_ahead(&self, range: Range<usize>) {
-        // Linux cuts each request down to the device's read-ahead size.
-        const REQUEST_BYTES: usize = 512 << 10;
-        let end = range.end.min(self.len());
-        for start in (range.start..end).step_by(REQUEST_BYTES) {
-            let _ = self.advise_range(Advice::WillNeed, start, REQUEST_BYTES.min(end - start));
-        }
-    }
-}
-
-/// Whether a mapped byte can be read without the disk.
-fn is_cached(byte: &u8) -> bool {
-    let page = std::ptr::from_ref(byte).map_addr(|at| at - at % rustix::param::page_size());
-    let mut answer = 1u8;
-    // SAFETY: the call writes one byte, for the one page that is asked about.
-    unsafe { libc::mincore(page.cast_mut().cast(), 1, (&raw mut answer).cast()) };
-    answer & 1 == 1
 }

@@ -9,7 +9,7 @@ use crate::fs::Inode;
 
 const SECTOR_BYTES: usize = 512;
 
-/// Copied on write, so that copies of a disk and mappings of a file share their bytes.
+/// Copied on write, so that copies of a disk share their bytes.
 pub type Bytes = Arc<Vec<u8>>;
 
 #[derive(Clone)]

@@ -12,7 +12,7 @@ use super::fault::{Fault, Operation, OperationKind as Kind};
 use super::machine::Machine;
 use super::mount::{HeldLock, Mount};
 use super::tree::Shared;
-use crate::fs::{Access, File, Inode, LockGuard, Mapping, ReadMap, Reminder};
+use crate::fs::{Access, File, Inode, InodePin, LockGuard, ReadMap};
 use crate::fs::{SimulatedReadMap, WriteMap};
 
 /// The disk's clock moves by this much at each step, and at no other time.
@@ -107,13 +107,8 @@ impl File for OpenFile {
     }
 
     /// The simulated disk forgets no failure, so there is nothing to hold.
-    fn pin_inode(&self) -> io::Result<Reminder> {
+    fn pin_inode(&self) -> io::Result<InodePin> {
         Ok(Box::new(()))
-    }
-
-    fn map(&self) -> io::Result<Arc<dyn Mapping>> {
-        let map = |_: &mut Machine| Ok(self.contents.lock().bytes().clone() as Arc<dyn Mapping>);
-        self.mount.atomic(Kind::Map, &self.path, map)
     }
 }
 
@@ -140,11 +135,5 @@ impl WriteMap for WritableMap {
         let size_bytes = self.file.contents.lock().bytes().len() as u64;
         start + bytes.len() as u64 <= self.range.end.min(size_bytes)
             && self.file.write(bytes, start, true).is_ok()
-    }
-}
-
-impl Mapping for Vec<u8> {
-    fn bytes(&self) -> &[u8] {
-        self
     }
 }

@@ -18,7 +18,7 @@ use crate::entry::{
 };
 use crate::error::Result;
 use crate::filter::frozen::{Destination, Filter, Ordinal, Shape};
-use crate::fs::{FileId, FileName, Reminder};
+use crate::fs::{FileId, FileName, InodePin};
 use crate::slice::Slice;
 
 /// A value this long gets a frame of its own, so that reading its key does not cost reading it.
@@ -247,7 +247,7 @@ pub struct UnsealedTable {
     partitions: Vec<PlacedPartition>,
     write_bytes: usize,
     written_bytes: u64,
-    closed: Reminder,
+    closed: InodePin,
 }
 
 impl UnsealedTable {

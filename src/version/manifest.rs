@@ -92,7 +92,8 @@ impl Manifest {
         ENVELOPE.seal(body)
     }
 
-    pub fn decode(path: &Path, file: &[u8]) -> Result<Self> {
+    /// `tail` is the file from `tail_at` on.
+    pub fn decode(path: &Path, tail: &[u8], tail_at: u64) -> Result<Self> {
         let table = |body: &mut Decoder, format| {
             Some(TableListing {
                 summary: Summary::decode(body, format)?,
@@ -100,7 +101,7 @@ impl Manifest {
                 loaded_at: Some(Seq(body.below(Seq::LIMIT)?)).filter(|&seq| seq != Seq::ZERO),
             })
         };
-        let manifest = ENVELOPE.open(path, file, 0, |body, format| {
+        let manifest = ENVELOPE.open(path, tail, tail_at, |body, format| {
             Some(Self {
                 hash_seed: body.u64()?,
                 next_id: FileId(body.below(FileId::LIMIT)?),

@@ -7,6 +7,7 @@
 //! afterwards, so a spare that passes its checksum lists the current tables.
 
 use super::Manifest;
+use crate::codec::Envelope;
 use crate::error::Result;
 use crate::fs::{Directory, FileName, OpenFile};
 
@@ -32,9 +33,16 @@ impl Manifest {
 
     fn read_from(directory: &Directory, name: FileName) -> Result<Self> {
         let file = directory.open(name)?;
-        let mut bytes = vec![0; file.size_bytes()? as usize];
-        file.read_at(&mut bytes, 0)?;
-        Self::decode(file.path(), &bytes)
+        let size_bytes = file.size_bytes()?;
+        let read_from = |offset: u64| {
+            let mut tail = vec![0; (size_bytes - offset) as usize];
+            file.read_at(&mut tail, offset).map(|()| tail)
+        };
+        // However large a stray file is, its trailer is enough to refuse it.
+        let trailer_at = size_bytes.saturating_sub(Envelope::TRAILER_BYTES as u64);
+        let is_one_envelope = Envelope::claimed_bytes(&read_from(trailer_at)?) == size_bytes;
+        let start = if is_one_envelope { 0 } else { trailer_at };
+        Self::decode(file.path(), &read_from(start)?, start)
     }
 
     /// Durably replaces the directory's manifest. The files that it names must have been synced.

@@ -127,7 +127,7 @@ fn what_is_past_a_limit_is_refused_before_anything_is_logged() {
     }
     assert_eq!(db.stats().written.log_bytes, logged);
     rows.insert("key", "value").unwrap();
-    assert_eq!(rows.iter().count(), 1);
+    assert_eq!(collect(rows.iter()).len(), 1);
     for name in [String::new(), "x".repeat(255), "../\0".to_owned()] {
         assert_eq!(db.keyspace(&name).unwrap().name(), name);
     }

@@ -8,6 +8,7 @@ mod expiry;
 mod filters;
 mod growth;
 mod loads;
+mod maps;
 mod processes;
 mod races;
 mod reads;

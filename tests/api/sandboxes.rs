@@ -97,3 +97,58 @@ fn a_daemon_opens_the_database_anew_once_its_parent_has_exited() {
         assert!(parent_succeeds() && said == "opened");
     });
 }
+
+/// Each of these is in systemd's `@system-service`, and none is in `@resources`.
+#[cfg(target_os = "linux")]
+fn kill_at_any_call_that_a_service_may_not_make() {
+    use libc::*;
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    #[rustfmt::skip]
+    let everywhere = [
+        SYS_read, SYS_write, SYS_pread64, SYS_pwrite64, SYS_openat, SYS_close, SYS_fcntl, SYS_flock,
+        SYS_fstat, SYS_newfstatat, SYS_statx, SYS_fstatfs, SYS_getdents64, SYS_readlinkat,
+        SYS_mkdirat, SYS_linkat, SYS_unlinkat, SYS_renameat2, SYS_fchmod, SYS_fchown,
+        SYS_fsync, SYS_fdatasync, SYS_sync_file_range,
+        SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise,
+        SYS_clone, SYS_clone3, SYS_exit, SYS_exit_group, SYS_futex, SYS_rseq, SYS_set_robust_list,
+        SYS_prctl, SYS_sched_yield, SYS_sched_getaffinity,
+        SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack,
+        SYS_getpid, SYS_gettid, SYS_geteuid, SYS_getrandom, SYS_getrusage, SYS_prlimit64,
+        SYS_clock_gettime, SYS_clock_nanosleep,
+    ];
+    #[cfg(target_arch = "x86_64")]
+    let here = [SYS_fadvise64, SYS_mkdir, SYS_rmdir, SYS_rename, SYS_renameat, SYS_readlink];
+    // `fadvise64` and `renameat`, which the `libc` crate does not name on every architecture.
+    #[cfg(not(target_arch = "x86_64"))]
+    let here = [223, 38];
+    let rules = everywhere.into_iter().chain(here).map(|call| (call, Vec::new())).collect();
+    let architecture = std::env::consts::ARCH.try_into().unwrap();
+    let filter =
+        SeccompFilter::new(rules, SeccompAction::KillProcess, SeccompAction::Allow, architecture);
+    seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn everything_works_under_the_system_call_filter_of_a_service() {
+    in_child(|dir| {
+        kill_at_any_call_that_a_service_may_not_make();
+        for mapped in [true, false] {
+            let [path, copy, saved] =
+                ["db", "copy", "saved"].map(|it| dir.join(format!("{it}-{mapped}")));
+            let builder = Database::builder(path).mapped(mapped).memtable_size(256 << 10);
+            let interval = Durability::Interval(std::time::Duration::from_millis(10));
+            let (db, rows) = open(builder.clone().durability(interval));
+            let mut expected = fill(&rows, shuffled(2000), 0, 200);
+            expected.extend(fill(&rows, 0..5, 1, 40_000));
+            let mut load = db.bulk_load();
+            load.insert(&db.keyspace("loaded").unwrap(), "key", "value").unwrap();
+            load.commit().and_then(|()| db.compact()).and_then(|()| db.wait_idle()).unwrap();
+            assert_reads(&db.snapshot(), &rows, &expected, []);
+            assert_eq!(rows.get_many(expected.keys()).unwrap().len(), expected.len());
+            db.verify().and_then(|()| db.checkpoint(copy)).and_then(|()| db.close()).unwrap();
+            builder.clone().repair(saved).unwrap();
+            assert!(collect(open(builder.read_only(true)).1.iter()) == expected);
+        }
+    });
+}

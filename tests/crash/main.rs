@@ -7,6 +7,7 @@ mod cuts;
 mod damage;
 mod errors;
 mod full_disk;
+mod mapped_appends;
 mod power_loss;
 mod real;
 mod syncs;

@@ -16,8 +16,8 @@ use common::settings::{Clock, DIR, DURABILITIES, Settings};
 const ACTIONS: usize = 1500;
 const MOST_KEYS: u32 = 1000;
 
-/// Returns the figures of the history's last open.
-fn run_history(seed: u64, background_threads: bool) -> Result<Stats> {
+/// Returns the figures of the history's last open, and its disk.
+fn run_history(seed: u64, background_threads: bool) -> Result<(Stats, Disk)> {
     let mut inputs = Inputs::new(seed, MOST_KEYS);
     let smallest = Settings::smallest(DURABILITIES[seed as usize % 3]);
     let settings = Settings { background_threads, ..smallest.vary(&mut inputs.rng) };
@@ -37,13 +37,13 @@ fn run_history(seed: u64, background_threads: bool) -> Result<Stats> {
     driver.open(Loss::Unacknowledged)?;
     driver.perform(Action::Compact)?;
     driver.perform(Action::Verify)?;
-    Ok(stats)
+    Ok((stats, driver.disk.clone()))
 }
 
 fn run_histories(seeds: std::ops::Range<u64>, background_threads: bool) {
     let mut compactions = 0;
     for_each_seed(seeds, |seed| {
-        compactions += run_history(seed, background_threads).unwrap().compactions;
+        compactions += run_history(seed, background_threads).unwrap().0.compactions;
     });
     assert!(compactions > 100 || chosen_seeds().is_some(), "only {compactions} compactions ran");
 }
@@ -103,8 +103,11 @@ fn deletes_that_a_snapshot_pins_are_not_dead_space() {
 #[test]
 fn a_seed_repeats_step_for_step_without_threads() {
     for_each_seed(0..2, |seed| {
-        let [first, second] = [(); 2].map(|()| run_history(seed, false).unwrap());
-        assert_eq!(first.written.compaction_bytes, second.written.compaction_bytes);
-        assert_eq!(first.filter.probes, second.filter.probes);
+        let [first, second] = [(); 2].map(|()| {
+            let (_, disk) = run_history(seed, false).unwrap();
+            let file = |path| (disk.read(&path).unwrap(), path);
+            (disk.steps(), Vec::from_iter(disk.list(DIR).unwrap().into_iter().map(file)))
+        });
+        assert!(first == second, "{} steps, and then {}", first.0, second.0);
     });
 }
