@@ -86,11 +86,14 @@ fn repair_copies_the_readable_rows_and_names_the_rest() {
     let mut lost = sandbox.contents("whole").remove("default").unwrap();
     let saved = &sandbox.contents("again")["default"];
     lost.retain(|key, row| saved.get(key) != Some(row));
-    assert_eq!((lost.len(), &report["rows"]), (1, &999.into()));
+    // The rows of one block share a checksum, and are lost together.
+    assert!((1..=128).contains(&lost.len()), "{} rows were lost", lost.len());
+    assert_eq!(report["rows"], 1000 - lost.len());
     let range = &report["suspect_ranges"][0];
     let bound = |name: &str| match range[name].as_str() {
         Some(text) => text.as_bytes().to_vec(),
         None => const_hex::decode(range[format!("{name}_hex")].as_str().unwrap()).unwrap(),
     };
-    assert_eq!(lost.range(bound("from")..bound("to")).count(), 1);
+    assert_eq!(lost.range(bound("from")..bound("to")).count(), lost.len());
+    assert_eq!(saved.range(bound("from")..bound("to")).count(), 0);
 }
