@@ -15,8 +15,8 @@ use crate::store::{Stats, Store};
 /// iterators count as handles; a [`Slice`](crate::Slice) does not. [`close`](Self::close) also
 /// reports errors.
 ///
-/// After a failed write, sync, flush or compaction, every write returns that error until the
-/// database is reopened. Reads go on.
+/// Writes that fail for want of disk space or file descriptors resume when those return. After a
+/// failed sync, every write returns that error until the database is reopened. Reads go on.
 #[derive(Clone)]
 pub struct Database {
     pub(super) store: Arc<Store>,
@@ -79,8 +79,8 @@ impl Database {
 
     /// Runs `body` in a transaction and commits it, trying again after a conflict.
     ///
-    /// No caller starves: one that keeps losing holds other writers off for its next try. If
-    /// `body` fails, nothing is written.
+    /// No caller starves: one that keeps losing holds off the writers of what it read for its next
+    /// try. If `body` fails, nothing is written.
     ///
     /// ```
     /// use chastka::prelude::*;
@@ -153,6 +153,8 @@ impl Database {
     }
 
     /// Flushes and merges everything. Dead space that nothing pins is free on return.
+    ///
+    /// If it meets a damaged table, it merges what it can and then returns that error.
     pub fn compact(&self) -> Result<()> {
         self.store.upkeep()?.compact()
     }
@@ -202,6 +204,9 @@ impl Database {
 
     /// Makes every write durable, releases the directory, and closes every handle: later calls
     /// give [`Error::Closed`]. The next open has no log to replay.
+    ///
+    /// It abandons a running merge. If short runs have left merges or dead space overdue, it does a
+    /// share of that work, in proportion to what was written since the open.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;

@@ -46,15 +46,17 @@ impl Logs {
         self.writers.as_ref().map(|_| ()).map_err(Error::clone)
     }
 
+    /// If this fails and the logs are still healthy, the disk was full and the record has been erased.
+    /// They must then be synced before the next append.
     #[inline]
     pub fn append(&mut self, position: Position, payload: &[u8], write_now: bool) -> Result<()> {
         let size_bytes = self.with_current(|log| {
-            let size_bytes = log.append(position, payload)?;
-            if write_now {
-                log.write_out()?;
+            let offset = log.size_bytes();
+            match log.append(position, payload, write_now) {
+                Err(error) if error.is_disk_full() => log.erase_from(offset).map(|()| Err(error)),
+                appended => appended.map(Ok),
             }
-            Ok(size_bytes)
-        })?;
+        })??;
         self.appended_bytes += size_bytes as u64;
         Ok(())
     }

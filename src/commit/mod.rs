@@ -5,16 +5,18 @@
 //! commit is made of.
 
 mod conflict;
-mod exclusive;
 mod group;
+mod lease;
 mod logs;
 mod pipeline;
+mod queue;
 mod stall;
 mod transaction;
 mod writer;
 mod writes;
 
 pub use pipeline::{Attempt, Durability, MEMTABLES, MemtableSizes, Pipeline};
+pub use queue::WriteSet;
 pub use stall::{Admission, Drain, Stalls};
 pub use transaction::Transaction;
 pub use writer::Writer;

@@ -5,20 +5,21 @@
 //! - A commit becomes visible whole, after all earlier ones. Under [`Durability::Sync`] that is
 //!   only once it is durable.
 //! - Each memtable has its own log, and a log is used only after a durable manifest names it.
-//! - After a failed write or sync of the log, nothing is written to it or synced again.
+//! - A commit that meets a full disk is erased from the log, durably, before the next is appended.
+//!   After any other failed write or sync of the log, nothing is written to it or synced again.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::exclusive::{ExclusiveQueue, Ticket};
 use super::group::SyncGroup;
 use super::logs::Logs;
+use super::queue::{Purpose, Ticket, Wait, WaitQueue, WriteSet};
 use crate::cache::Cache;
-use crate::entry::{Mark, Seq, WriteBatch};
+use crate::entry::{Mark, RangeSet, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::memtable::MemtableWriter;
 use crate::read::Reader;
-use crate::sync::{Condvar, Mutex, MutexGuard, lock_briefly_held};
+use crate::sync::{Mutex, MutexGuard, lock_briefly_held};
 use crate::wal::{LogWriter, Position};
 
 /// One memtable takes writes while the others wait for their flush.
@@ -85,12 +86,11 @@ struct State {
     refusal: Option<Error>,
     logs: Logs,
     active: MemtableWriter,
-    exclusive: ExclusiveQueue,
+    queue: WaitQueue,
 }
 
 pub struct Pipeline {
     state: Mutex<State>,
-    exclusive_ended: Condvar,
     group: SyncGroup,
     reader: Arc<Reader>,
     syncs_each_commit: bool,
@@ -119,9 +119,8 @@ impl Pipeline {
                 refusal: None,
                 logs: Logs::new(),
                 active,
-                exclusive: ExclusiveQueue::default(),
+                queue: WaitQueue::default(),
             }),
-            exclusive_ended: Condvar::new(),
             group: SyncGroup::new(last),
             reader,
             syncs_each_commit: durability == Durability::Sync,
@@ -152,7 +151,11 @@ impl Pipeline {
         batch: &WriteBatch,
         validate: impl FnOnce(Seq) -> Result<()>,
     ) -> Result<Attempt<Receipt>> {
-        let mut state = self.lock_for_commit()?;
+        let mut state = lock_briefly_held(&self.state);
+        if !state.queue.is_empty() {
+            Self::queue_behind_claims(&mut state, batch)?;
+        }
+        state.refusal.clone().map_or(Ok(()), Err)?;
         let previous = state.active.last_seq();
         validate(previous)?;
 
@@ -166,8 +169,10 @@ impl Pipeline {
         state.active.prefetch(batch);
 
         let position = Position { first: previous.plus(1), durable: self.group.durable() };
-        let logged = state.logs.append(position, batch.encoded(), !self.syncs_each_commit);
-        logged.inspect_err(|error| Self::refuse_in(&mut state, error))?;
+        if let Err(error) = state.logs.append(position, batch.encoded(), !self.syncs_each_commit) {
+            self.settle_failed_append(state, &error);
+            return Err(error);
+        }
 
         let size_before = state.active.size_bytes();
         state.active.apply(batch, Mark::default());
@@ -188,8 +193,7 @@ impl Pipeline {
 
     /// Makes every commit so far durable.
     pub fn sync(&self) -> Result<()> {
-        let last = self.state.lock().active.last_seq();
-        self.sync_through(last)
+        self.sync_through(self.last_applied())
     }
 
     /// Returns once every commit that has been applied, up to `last`, is visible.
@@ -198,20 +202,18 @@ impl Pipeline {
             return Ok(());
         }
         // Without syncs, a commit is published before the lock is released.
-        let last = last.min(self.state.lock().active.last_seq());
+        let last = last.min(self.last_applied());
         if self.syncs_each_commit { self.sync_through(last) } else { Ok(()) }
     }
 
-    /// Ends writes to the active memtable, unless it is empty, so that it can be flushed.
-    /// Returns the number of the last write.
-    pub fn freeze(&self) -> Result<Attempt<Seq>> {
+    /// Ends writes to the active memtable if it holds one up to `last`, so that it can be flushed.
+    pub fn freeze_through(&self, last: Seq) -> Result<Attempt<bool>> {
         let mut state = self.state.lock();
-        let last = state.active.last_seq();
-        let is_empty = state.active.memtable().is_empty();
-        if !is_empty && let Attempt::NoRoom { flush_through } = self.rotate(&mut state, 0)? {
-            return Ok(Attempt::NoRoom { flush_through });
+        let memtable = state.active.memtable();
+        if memtable.is_empty() || memtable.base_seq() >= last {
+            return Ok(Attempt::Done(false));
         }
-        Ok(Attempt::Done(last))
+        self.rotate(&mut state, 0)
     }
 
     /// Swaps the log of a memtable that has been flushed for an empty one.
@@ -222,7 +224,7 @@ impl Pipeline {
     }
 
     /// Publishes `seq`, the next number, for a commit that went straight to tables. The caller
-    /// holds an exclusive section with no lease, and has flushed every memtable.
+    /// holds an exclusive claim, and has flushed every memtable.
     pub fn publish_unlogged(&self, seq: Seq) {
         let mut state = self.state.lock();
         assert!(state.active.memtable().is_empty() && state.active.last_seq().plus(1) == seq);
@@ -230,19 +232,14 @@ impl Pipeline {
         self.reader.view().publish(seq);
     }
 
-    /// Holds off the commits of all other threads, for at most `lease`, until the result is dropped.
-    pub fn exclusive(&self, lease: Option<Duration>) -> Result<Exclusive<'_>> {
-        let section =
-            Exclusive { pipeline: self, ticket: self.state.lock().exclusive.enqueue(lease) };
-        drop(self.lock_for_commit()?);
-        self.await_visible(Seq::LATEST)?;
-        Ok(section)
+    /// Takes the last place in the queue, from which to claim keys.
+    pub fn join_queue(&self) -> Claim<'_> {
+        Claim { pipeline: self, ticket: self.state.lock().queue.join() }
     }
 
     /// Refuses all later commits. The first reason given is the one that they report.
     pub fn refuse(&self, reason: &Error) {
         Self::refuse_in(&mut self.state.lock(), reason);
-        self.exclusive_ended.notify_all();
     }
 
     /// The error that has stopped writes, if one has. Closing is not such an error.
@@ -250,6 +247,11 @@ impl Pipeline {
         let state = self.state.lock();
         state.logs.check_health()?;
         state.refusal.clone().filter(|reason| !matches!(reason, Error::Closed)).map_or(Ok(()), Err)
+    }
+
+    /// The last write so far, visible or not.
+    pub fn last_applied(&self) -> Seq {
+        self.state.lock().active.last_seq()
     }
 
     /// The first write that is not in a table.
@@ -284,18 +286,42 @@ impl Pipeline {
         if matches!(state.refusal, None | Some(Error::Closed)) {
             state.refusal = Some(reason.clone());
         }
+        state.queue.wake_all();
     }
 
-    #[inline]
-    fn lock_for_commit(&self) -> Result<MutexGuard<'_, State>> {
-        let mut state = lock_briefly_held(&self.state);
+    /// Refuses later commits, or, if the log has erased the record, holds them off until that is durable.
+    #[cold]
+    fn settle_failed_append(&self, mut state: MutexGuard<State>, error: &Error) {
+        if state.logs.check_health().is_err() {
+            return Self::refuse_in(&mut state, error);
+        }
+        let claim = Claim { pipeline: self, ticket: state.queue.join() };
+        state.queue.claim_exclusively(claim.ticket);
+        drop(state);
+        // Nothing is ever durable that far, so this always syncs. A failure stops later commits.
+        drop(self.sync_through(Seq::LATEST));
+    }
+
+    /// Returns, with the lock held, once no earlier claim covers a key of `batch`.
+    #[cold]
+    fn queue_behind_claims(state: &mut MutexGuard<State>, batch: &WriteBatch) -> Result<()> {
+        let ticket = state.queue.join();
+        let waited = Self::wait_in_queue(state, ticket, WriteSet::Batch(batch), Purpose::Commit);
+        state.queue.leave(ticket);
+        waited
+    }
+
+    fn wait_in_queue(
+        state: &mut MutexGuard<State>,
+        ticket: Ticket,
+        writes: WriteSet,
+        purpose: Purpose,
+    ) -> Result<()> {
         loop {
-            if let Some(refusal) = &state.refusal {
-                return Err(refusal.clone());
-            }
-            match state.exclusive.wait_for_others() {
-                None => return Ok(state),
-                Some(patience) => drop(self.exclusive_ended.wait_for(&mut state, patience)),
+            state.refusal.clone().map_or(Ok(()), Err)?;
+            match state.queue.wait(ticket, writes, purpose) {
+                Some(Wait { woken, timeout }) => _ = woken.wait_for(state, timeout),
+                None => return Ok(()),
             }
         }
     }
@@ -354,15 +380,39 @@ impl Pipeline {
     }
 }
 
-/// While this lives, and its lease lasts, only its thread commits.
-pub struct Exclusive<'a> {
+/// A place in the pipeline's queue. Dropping it lets go of whatever it has claimed.
+pub struct Claim<'a> {
     pipeline: &'a Pipeline,
     ticket: Ticket,
 }
 
-impl Drop for Exclusive<'_> {
+impl Claim<'_> {
+    /// Holds off later writers of `keys`. Returns once no earlier claim covers `writes`, and every
+    /// commit so far is visible.
+    pub fn hold(&mut self, keys: Arc<RangeSet>, writes: WriteSet) -> Result<()> {
+        let mut state = self.pipeline.state.lock();
+        state.queue.claim(self.ticket, keys);
+        Pipeline::wait_in_queue(&mut state, self.ticket, writes, Purpose::Claim)?;
+        drop(state);
+        self.pipeline.await_visible(Seq::LATEST)
+    }
+
+    /// Waits as a commit of `writes` would, and then holds off every other thread.
+    pub fn hold_exclusively(&mut self, writes: WriteSet) -> Result<()> {
+        let mut state = self.pipeline.state.lock();
+        Pipeline::wait_in_queue(&mut state, self.ticket, writes, Purpose::Claim)?;
+        state.queue.claim_exclusively(self.ticket);
+        drop(state);
+        self.pipeline.await_visible(Seq::LATEST)
+    }
+
+    pub fn expire_after(&mut self, duration: Duration) {
+        self.pipeline.state.lock().queue.set_deadline(self.ticket, Instant::now() + duration);
+    }
+}
+
+impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.pipeline.state.lock().exclusive.leave(self.ticket);
-        self.pipeline.exclusive_ended.notify_all();
+        self.pipeline.state.lock().queue.leave(self.ticket);
     }
 }

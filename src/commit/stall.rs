@@ -25,6 +25,9 @@ pub trait Drain: Send + Sync {
     /// commit, or the disk has been found full.
     fn admit(&self, batch: &WriteBatch) -> Result<Admission>;
 
+    /// As [`Self::admit`], for a batch whose commit has just met a full disk.
+    fn admit_on_full_disk(&self, batch: &WriteBatch) -> Result<Admission>;
+
     /// Gives back the space of the ranges that were removed [on the reserve](Admission::OnReserve).
     fn free_removed(&self);
 

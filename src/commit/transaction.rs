@@ -1,16 +1,16 @@
 //! Optimistic transactions, and the loop that retries them.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::lease::Lease;
 use super::{Writer, Writes, conflict};
 use crate::entry::Seq;
 use crate::error::{Error, Result};
 use crate::read::{Query, Reader, SnapshotGuard, Tracking, Uncommitted};
 use crate::sync::thread;
 
-/// After this many conflicts, a transaction holds other writers off while it tries again.
+/// After this many conflicts, a transaction holds off the writers that it conflicts with.
 const CONFLICTS_BEFORE_A_LEASE: u32 = 3;
-const SHORTEST_LEASE: Duration = Duration::from_millis(20);
 
 /// A snapshot, the writes made on top of it, and a record of what was read from it.
 pub struct Transaction {
@@ -45,17 +45,9 @@ impl Transaction {
     }
 
     /// Fails with [`Error::Conflict`] if a later commit wrote anything that was read.
-    pub fn commit(self, writer: Result<&Writer>) -> Result<()> {
-        let began = self.snapshot.moment().seq;
-        self.writes.commit(writer, |reader, last| {
-            let changed = last > began
-                && conflict::changed_since(
-                    &self.tracking.reads().lock(),
-                    began,
-                    &reader.view().pin(),
-                )?;
-            if changed { Err(Error::Conflict) } else { Ok(()) }
-        })
+    pub fn commit(&self, writer: Result<&Writer>) -> Result<()> {
+        let (reads, began) = (self.tracking.reads().lock(), self.snapshot.moment().seq);
+        conflict::commit_unless_changed(writer, &self.writes, &reads, began)
     }
 
     /// Hands `body` new transactions to fill until one commits, or anything but a conflict fails.
@@ -64,22 +56,24 @@ impl Transaction {
         writer: impl Fn() -> Result<&'w Writer>,
         mut body: impl FnMut(Self) -> Result<(Self, T), E>,
     ) -> Result<T, E> {
-        let (mut conflicts, mut lease) = (0, Duration::ZERO);
+        let (mut conflicts, mut lease) = (0, None);
         loop {
-            let wants_lease = conflicts >= CONFLICTS_BEFORE_A_LEASE;
-            let _exclusive =
-                wants_lease.then(|| writer()?.pipeline().exclusive(Some(lease))).transpose()?;
-            let started = (conflicts > 0).then(Instant::now);
+            let started = (conflicts + 1 >= CONFLICTS_BEFORE_A_LEASE).then(Instant::now);
             let (transaction, output) = body(Self::begin(reader))?;
             match transaction.commit(writer()) {
                 Err(Error::Conflict) => conflicts += 1,
                 outcome => return Ok(outcome.map(|()| output)?),
             }
-            lease =
-                2 * started.map_or(Duration::ZERO, |started| started.elapsed()) + SHORTEST_LEASE;
-            // Until the winner's commit is visible, another try would only lose to it again.
-            writer()?.pipeline().await_visible(Seq::LATEST)?;
-            (0..1 << conflicts.min(CONFLICTS_BEFORE_A_LEASE)).for_each(|_| thread::yield_now());
+            let pipeline = writer()?.pipeline();
+            if let Some(elapsed) = started.map(|started| started.elapsed()) {
+                let read = transaction.tracking.reads().lock().ranges();
+                let lease = lease.get_or_insert_with(|| Lease::new(pipeline));
+                lease.renew(read, transaction.writes.batch(), elapsed)?;
+            } else {
+                // Until the winner's commit is visible, another try would only lose to it again.
+                pipeline.await_visible(Seq::LATEST)?;
+                (0..1 << conflicts).for_each(|_| thread::yield_now());
+            }
         }
     }
 }

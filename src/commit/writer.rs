@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::pipeline::Receipt;
+use super::queue::every_key;
 use super::stall::Throttle;
-use super::{Admission, Attempt, Drain, Pipeline, Stalls};
+use super::{Admission, Attempt, Drain, Pipeline, Stalls, WriteSet};
 use crate::entry::{Seq, WriteBatch};
 use crate::error::Result;
 use crate::read::{KeyspaceState, Reader};
@@ -39,24 +41,67 @@ impl Writer {
             return Ok(());
         }
         let admission = self.drain.admit(batch)?;
+        match self.commit_admitted(batch, &validate, admission) {
+            Err(error) if error.is_disk_full() && admission == Admission::Ordinary => {
+                match self.drain.admit_on_full_disk(batch) {
+                    Ok(Admission::OnReserve) => {
+                        self.commit_admitted(batch, &validate, Admission::OnReserve)
+                    }
+                    _ => Err(error),
+                }
+            }
+            outcome => outcome,
+        }
+    }
+
+    #[inline]
+    fn commit_admitted(
+        &self,
+        batch: &WriteBatch,
+        validate: &impl Fn(Seq) -> Result<()>,
+        admission: Admission,
+    ) -> Result<()> {
         let is_large = batch.footprint_bytes() > self.large_batch_bytes;
         if is_large {
             self.throttle.flush_through(self.pipeline.last_frozen())?;
         }
+        let mut receipt = match self.pipeline.commit(batch, validate)? {
+            Attempt::Done(receipt) => receipt,
+            Attempt::NoRoom { flush_through } => {
+                self.commit_after_stall(batch, validate, flush_through)?
+            }
+        };
+        // An error here comes after the commit, so the next write reports it.
+        receipt.froze |= is_large && self.pipeline.freeze_through(Seq::LATEST).is_ok();
+        if receipt.froze || receipt.paced_bytes > 0 {
+            self.throttle.pace(&receipt);
+        }
+        if admission == Admission::OnReserve {
+            self.drain.free_removed();
+        }
+        Ok(())
+    }
+
+    /// Commits a batch that has found no room. If others take the room that it makes, it holds
+    /// later writers off until it is through.
+    #[cold]
+    fn commit_after_stall(
+        &self,
+        batch: &WriteBatch,
+        validate: &dyn Fn(Seq) -> Result<()>,
+        mut unflushed: Seq,
+    ) -> Result<Receipt> {
+        let mut claim = None;
         loop {
-            match self.pipeline.commit(batch, &validate)? {
-                Attempt::Done(mut receipt) => {
-                    // An error here comes after the commit, so the next write reports it.
-                    receipt.froze |= is_large && self.pipeline.freeze().is_ok();
-                    if receipt.froze || receipt.paced_bytes > 0 {
-                        self.throttle.pace(&receipt);
-                    }
-                    if admission == Admission::OnReserve {
-                        self.drain.free_removed();
-                    }
-                    return Ok(());
-                }
-                Attempt::NoRoom { flush_through } => self.throttle.make_room(flush_through)?,
+            self.throttle.make_room(unflushed)?;
+            match self.pipeline.commit(batch, validate)? {
+                Attempt::Done(receipt) => return Ok(receipt),
+                Attempt::NoRoom { flush_through } => unflushed = flush_through,
+            }
+            if claim.is_none() {
+                claim
+                    .insert(self.pipeline.join_queue())
+                    .hold(every_key(), WriteSet::Batch(batch))?;
             }
         }
     }

@@ -31,32 +31,34 @@ pub enum Job {
 }
 
 /// The job that is due, if any.
-pub fn pick(version: &Version, limits: Limits, horizon: &Horizon) -> Result<Option<Job>> {
-    let dropped = drop_covered(version, horizon, RangeSet::default())?;
-    if let Some(edit) = dropped.or_else(|| trivial_move(version, limits)) {
+pub fn pick(stacks: &Stacks, horizon: &Horizon) -> Result<Option<Job>> {
+    let resized = || resize(stacks).map(|resize| Edit { resize: Some(resize), ..Edit::default() });
+    let dropped = drop_covered(stacks, horizon, RangeSet::default())?;
+    if let Some(edit) =
+        dropped.or_else(|| trivial_move(stacks.version, stacks.limits)).or_else(resized)
+    {
         return Ok(Some(Job::Rearrange(edit)));
     }
-    let stacks = Stacks::new(version, limits);
-    let due = || fullest(&stacks).or_else(|| stacks.levels.iter().flatten().find(is_due_by_seeks));
-    let merge =
-        || due().map(|stack| compact_stack(&stacks, stack)).or_else(|| join_small_stacks(&stacks));
-    let resized = resize(&stacks).map(|resize| Edit { resize: Some(resize), ..Edit::default() });
-    Ok(resized.map(Job::Rearrange).or_else(|| merge().map(Job::Merge)))
+    let due = fullest(stacks).or_else(|| stacks.levels.iter().flatten().find(is_due_by_seeks));
+    let merge = due.map(|stack| compact_stack(stacks, stack)).or_else(|| join_small_stacks(stacks));
+    Ok(merge.map(Job::Merge))
 }
 
 /// Drops, unread, the tables that newer range deletes wholly cover for every reader. `deleted` is
 /// what such deletes cover above all of the tables.
 pub fn drop_covered(
-    version: &Version,
+    stacks: &Stacks,
     horizon: &Horizon,
     mut deleted: RangeSet,
 ) -> Result<Option<Edit>> {
     let mut removed = BTreeSet::new();
-    for run in version.runs() {
+    for run in stacks.version.runs() {
         let mut ranges = Vec::new();
         for table in &run.tables {
             if deleted.covers(&table.summary().range) {
                 removed.insert(table.id());
+                continue;
+            } else if stacks.set_aside.contains(table) {
                 continue;
             }
             let deletes = table.range_deletes()?.iter().flat_map(Layer::deletes);
@@ -99,15 +101,34 @@ fn resize(stacks: &Stacks) -> Option<Resize> {
 }
 
 /// A stack is due at a pressure of 1.
-fn pressure(stacks: &Stacks, stack: &Stack) -> f64 {
+pub fn pressure(stacks: &Stacks, stack: &Stack) -> f64 {
     let crowding = match stack.level {
         0 => stack.tables.len() as f64 / LEVEL_0_TABLES as f64,
         _ if stacks.is_last(stack) && stack.depth == 1 => return 0.0,
         _ => 0.0,
     };
-    crowding
-        .max(stack.depth as f64 / STACK_DEPTH as f64)
-        .max(stack.bulk.share_of(stacks.limits.job))
+    // In the last level, size is a reason to merge because the stack then splits.
+    let splits =
+        |table: &&Arc<Table>| !(stacks.is_last(stack) && is_oversized(table, stacks.limits));
+    let bulk: Bulk = stack.tables.iter().filter(splits).map(|table| bulk_of(table)).sum();
+    crowding.max(stack.depth as f64 / STACK_DEPTH as f64).max(bulk.share_of(stacks.limits.job))
+}
+
+/// Whether most of a table is one key, with a huge value or many versions. No merge can cut that.
+fn is_oversized(table: &Table, limits: Limits) -> bool {
+    table.size_bytes() > 3 * limits.table.size_bytes
+}
+
+/// The tables of a stack that lie above an oversized one which outweighs them all. Merging only those
+/// rewrites each version of a growing key a logarithmic number of times.
+fn above_oversized(stack: &Stack, limits: Limits) -> Option<&[Arc<Table>]> {
+    let mut newer_bytes = 0;
+    let mut tops = stack.tables.iter().enumerate().rev().filter_map(|(age, table)| {
+        let outweighs = is_oversized(table, limits) && table.size_bytes() > newer_bytes;
+        newer_bytes += table.size_bytes();
+        outweighs.then(|| &stack.tables[age + 1..])
+    });
+    tops.find(|top| Run::layer(*top).len() > 1)
 }
 
 fn fullest<'s>(stacks: &'s Stacks) -> Option<&'s Stack> {
@@ -136,8 +157,10 @@ fn is_due_by_seeks(stack: &&Stack) -> bool {
             >= keys.max(size_bytes / BYTES_PER_SEEK) + SEEKS_PER_JOB
 }
 
-fn compact_stack(stacks: &Stacks, stack: &Stack) -> MergeJob {
-    match small_top(stack, stacks.limits) {
+pub fn compact_stack(stacks: &Stacks, stack: &Stack) -> MergeJob {
+    let above_oversized =
+        || above_oversized(stack, stacks.limits).filter(|_| stacks.is_last(stack));
+    match small_top(stack, stacks.limits).or_else(above_oversized) {
         Some(top) => stacks.job(top.to_vec(), stack.level, Vec::new()),
         None => stacks.push_down(stack, |targets, pushed| {
             targets.iter().map(|target| target.bulk.size_bytes).sum::<u64>()
@@ -160,7 +183,7 @@ fn small_top(stack: &Stack, limits: Limits) -> Option<&[Arc<Table>]> {
 }
 
 /// Joins neighbouring stacks that together make less than one table.
-fn join_small_stacks(stacks: &Stacks) -> Option<MergeJob> {
+pub fn join_small_stacks(stacks: &Stacks) -> Option<MergeJob> {
     let fit_one_table = |group: &&[Stack]| {
         group.iter().map(|stack| stack.bulk).sum::<Bulk>().share_of(stacks.limits.table) < 1.0
     };

@@ -3,13 +3,12 @@
 
 use std::sync::Arc;
 
-use super::limits::Limits;
 use super::merge::MergeJob;
 use super::stack::{Stack, Stacks};
 use crate::entry::{Moment, RangeSet};
 use crate::fs::FileId;
 use crate::sstable::Table;
-use crate::version::{Run, Version};
+use crate::version::Run;
 
 /// It deals only with what was written before it began, so it ends even while writes go on.
 pub struct RangeCompaction {
@@ -21,8 +20,7 @@ pub struct RangeCompaction {
 
 impl RangeCompaction {
     /// `None` when nothing is left to do.
-    pub fn next_job(&self, version: &Version, limits: Limits) -> Option<MergeJob> {
-        let stacks = Stacks::new(version, limits);
+    pub fn next_job(&self, stacks: &Stacks) -> Option<MergeJob> {
         let stack = stacks.levels.iter().flatten().find(|stack| {
             let mut included = stack.tables.iter().filter(|table| self.includes(table));
             if stacks.is_last(stack) {

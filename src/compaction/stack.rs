@@ -11,9 +11,10 @@ use std::sync::Arc;
 use super::limits::{Bulk, Limits, STACK_DEPTH};
 use super::merge::MergeJob;
 use super::outputs::Placement;
+use super::set_aside::SetAside;
 use crate::entry::KeyRange;
 use crate::sstable::{Origin, Table};
-use crate::version::{Run, Version};
+use crate::version::{Level, Run, Version};
 
 /// A range delete in a job costs about as much memory as this many keys.
 const KEYS_PER_RANGE_DELETE: u64 = 32;
@@ -22,6 +23,11 @@ pub fn bulk_of(table: &Table) -> Bulk {
     let summary = table.summary();
     let keys = u64::from(summary.keys) + KEYS_PER_RANGE_DELETE * summary.range_deletes;
     Bulk { size_bytes: table.size_bytes(), keys }
+}
+
+/// How much a merge reads.
+pub fn input_bytes(job: &MergeJob) -> u64 {
+    job.inputs.iter().map(|table| table.size_bytes()).sum()
 }
 
 pub struct Stack {
@@ -74,17 +80,26 @@ impl Stack {
 pub struct Stacks<'v> {
     pub version: &'v Version,
     pub limits: Limits,
+    pub set_aside: &'v SetAside,
+    /// A push takes no more tables once it has this much.
+    push_limit: Bulk,
     pub levels: Vec<Vec<Stack>>,
 }
 
 impl<'v> Stacks<'v> {
-    pub fn new(version: &'v Version, limits: Limits) -> Self {
-        let levels = version.levels().iter().enumerate();
-        Self {
-            version,
-            limits,
-            levels: levels.map(|(level, tables)| Stack::in_level(level, tables)).collect(),
-        }
+    pub fn new(version: &'v Version, limits: Limits, set_aside: &'v SetAside) -> Self {
+        let stacks_of = |(level, tables): (usize, &Level)| {
+            let usable = tables.iter().filter(|table| !set_aside.contains(table));
+            Stack::in_level(level, &Vec::from_iter(usable.cloned()))
+        };
+        let levels = version.levels().iter().enumerate().map(stacks_of).collect();
+        Self { version, limits, set_aside, push_limit: limits.job, levels }
+    }
+
+    /// Keeps each push to about `size_bytes`, for a caller that waits for it.
+    pub fn with_pushes_of(mut self, size_bytes: u64) -> Self {
+        self.push_limit.size_bytes = self.push_limit.size_bytes.min(size_bytes);
+        self
     }
 
     /// How many stacks a level should have at most, so that the one above pushes onto few.
@@ -106,7 +121,7 @@ impl<'v> Stacks<'v> {
         }
         let mut pushed = Bulk::default();
         let within_limit = |table: &&Arc<Table>| {
-            let has_room = pushed.share_of(self.limits.job) < 1.0;
+            let has_room = pushed.share_of(self.push_limit) < 1.0;
             pushed = pushed + if has_room { bulk_of(table) } else { Bulk::default() };
             has_room
         };
@@ -118,7 +133,7 @@ impl<'v> Stacks<'v> {
             .collect();
         let together = pushed + targets.iter().map(|target| target.bulk).sum();
         if level == self.version.last_level()
-            && together.share_of(self.limits.job) <= 1.25
+            && together.share_of(self.push_limit) <= 1.25
             && absorb(&targets, pushed)
         {
             let absorbed = targets.iter().flat_map(|target| &target.tables).cloned();

@@ -14,13 +14,18 @@ use crate::read::{Horizon, Source, View};
 use crate::slice::Slice;
 use crate::sstable::{self, Table};
 
-/// Enough for a standard error of about 2% of the tables' size.
-const MAX_SAMPLES: u64 = 512;
 const MIN_BYTES_PER_SAMPLE: u64 = 512;
 /// A range is this many neighbouring samples wide.
 const SAMPLES_PER_RANGE: usize = 8;
-/// A range with less dead than this is not worth rewriting.
-const WORTHWHILE_SHARE: f64 = 0.07;
+
+/// How closely to look.
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    /// The most samples to take.
+    pub samples: u64,
+    /// A range with less dead than this is not worth rewriting.
+    pub worthwhile_share: f64,
+}
 
 #[derive(Default)]
 pub struct Survey {
@@ -37,7 +42,7 @@ struct Sample {
 }
 
 /// Surveys the view's tables. Its memtables count, up to `at`, for what they make dead.
-pub fn survey(view: &View, at: Seq, horizon: &Horizon) -> Result<Survey> {
+pub fn survey(view: &View, at: Seq, horizon: &Horizon, sampling: Sampling) -> Result<Survey> {
     let tables = view.version.tables();
     let has_one_source =
         view.version.runs().len() <= 1 && view.memtables.iter().all(|memtable| memtable.is_empty());
@@ -46,7 +51,7 @@ pub fn survey(view: &View, at: Seq, horizon: &Horizon) -> Result<Survey> {
         return Ok(Survey::default());
     }
     let total_bytes: u64 = tables.clone().map(|table| table.size_bytes()).sum();
-    let versions = sample_versions(tables, total_bytes)?;
+    let versions = sample_versions(tables, total_bytes, sampling.samples)?;
     if versions.is_empty() {
         return Ok(Survey::default());
     }
@@ -76,7 +81,7 @@ pub fn survey(view: &View, at: Seq, horizon: &Horizon) -> Result<Survey> {
     Ok(Survey {
         dead_share,
         dead_bytes: (dead_share * total_bytes as f64) as u64,
-        ranges: dead_ranges(&samples),
+        ranges: dead_ranges(&samples, sampling.worthwhile_share),
     })
 }
 
@@ -84,8 +89,9 @@ pub fn survey(view: &View, at: Seq, horizon: &Horizon) -> Result<Survey> {
 fn sample_versions<'a>(
     tables: impl Iterator<Item = &'a Arc<Table>>,
     total_bytes: u64,
+    most: u64,
 ) -> Result<Vec<(&'a Table, sstable::Sample)>> {
-    let stride = (total_bytes / MAX_SAMPLES).max(MIN_BYTES_PER_SAMPLE);
+    let stride = (total_bytes / most).max(MIN_BYTES_PER_SAMPLE);
     // Evenly spaced samples could fall in step with a pattern in the keys.
     let jitter =
         |index: u64| (index * index).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(24) % stride;
@@ -110,10 +116,10 @@ fn mean_dead_share(samples: &[Sample]) -> f64 {
     samples.iter().filter(|sample| sample.is_dead).count() as f64 / samples.len() as f64
 }
 
-fn dead_ranges(sorted: &[Sample]) -> RangeSet {
+fn dead_ranges(sorted: &[Sample], worthwhile_share: f64) -> RangeSet {
     let everything = KeyRange::everything();
     let groups = sorted.chunks(SAMPLES_PER_RANGE).enumerate();
-    let dead_groups = groups.filter(|(_, group)| mean_dead_share(group) > WORTHWHILE_SHARE);
+    let dead_groups = groups.filter(|(_, group)| mean_dead_share(group) > worthwhile_share);
     let range = |(index, group): (usize, &[Sample])| {
         let next = sorted[index * SAMPLES_PER_RANGE..]
             .iter()

@@ -117,6 +117,18 @@ impl ReadSet {
         &self.keys
     }
 
+    /// How many keys and scans there are.
+    pub fn count(&self) -> usize {
+        self.keys.len() + self.scans.len()
+    }
+
+    /// All that was read, keys and scans alike.
+    pub fn ranges(&self) -> RangeSet {
+        let around =
+            |KeyRead { key, .. }: &KeyRead| KeyRange { start: key.clone(), end: key_after(key) };
+        self.keys.iter().map(around).chain(self.scans.iter().map(ScanRead::range)).collect()
+    }
+
     /// The ranges that scans have shown.
     pub fn scanned(&self) -> RangeSet {
         self.scans.iter().map(ScanRead::range).collect()

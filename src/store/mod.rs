@@ -58,8 +58,6 @@ impl WriteSide {
 
     fn close(&self, reader: &Reader) -> Result<()> {
         self.pipeline.refuse(&Error::Closed);
-        // A failure that matters is recorded in the pipeline, and the last flush reports it.
-        drop(self.upkeep.catch_up_before_close());
         reader.close();
         self.threads.lock().join();
         self.upkeep.close()
@@ -85,12 +83,12 @@ impl Store {
             Clock::new(options.time_source.clone(), options.monotonic_source.clone()),
         );
         let reader = Arc::new(Reader::new(view, last_seq, catalog, hasher, clock));
+        let was_left_open = added_tables || !manifest.is_closed;
         let write_side = (!options.read_only)
             .then(|| WriteSide::new(&reader, &factory, manifest, unflushed, &options));
         let store = Self { reader, write_side, options, factory, closing: Mutex::new(()) };
-        if let Some(side) = store.write_side.as_ref().filter(|_| added_tables) {
-            // A failure that matters is recorded in the pipeline, and the first write reports it.
-            drop(side.upkeep.catch_up());
+        if let Some(side) = store.write_side.as_ref().filter(|_| was_left_open) {
+            side.upkeep.catch_up_after_exit();
         }
         if let Some(side) = store.write_side.as_ref().filter(|_| store.options.background_threads) {
             let started = side.threads.lock().start(store.options.durability);

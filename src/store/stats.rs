@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::commit::{Stalls, Writer};
+use crate::error::Error;
 use crate::read::Reader;
 use crate::upkeep::Upkeep;
 use crate::version::{Level, Run};
@@ -31,6 +32,9 @@ pub struct Stats {
     pub filter: FilterStats,
     /// What snapshots and iterators keep from being freed.
     pub pinned: PinnedStats,
+    /// One error for each damaged table that compaction has met. It works around those, so writes go
+    /// on, but the dead space in their key ranges does not come back.
+    pub damage: Vec<Error>,
 }
 
 /// The tables of one level.
@@ -119,6 +123,7 @@ impl Stats {
         let (pinned, work) = (upkeep.installer().pinned(), upkeep.counts());
         self.pinned.table_bytes = pinned.table_bytes;
         self.pinned.memtable_bytes = pinned.memtable_bytes;
+        self.damage = upkeep.damage();
         self.flushes = work.flushes;
         self.written.flush_bytes = work.flush_bytes;
         self.compactions = work.merges;

@@ -107,6 +107,10 @@ impl<T> RwLock<T> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn try_write(&self) -> Option<impl DerefMut<Target = T>> {
+        self.0.try_write().ok()
+    }
+
     pub fn write(&self) -> impl DerefMut<Target = T> {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }

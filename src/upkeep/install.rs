@@ -130,6 +130,10 @@ impl Installer {
         self.reserve.lock().is_needless()
     }
 
+    pub fn is_reserve_spent(&self) -> bool {
+        self.reserve.lock().is_spent()
+    }
+
     pub fn spend_reserve(&self) -> Result<()> {
         self.reserve.lock().spend()
     }

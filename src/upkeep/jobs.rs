@@ -66,8 +66,18 @@ impl Jobs {
         *self.counts.lock()
     }
 
-    /// Stops all writes if `work` fails or panics.
-    pub fn halt_on_failure<T>(&self, name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Whether a job's failure must stop all writes. After any other, nothing has changed, and the
+    /// job can be tried again.
+    pub fn is_final(&self, error: &Error) -> bool {
+        // A second sync could report success for data that the first one lost.
+        matches!(error, Error::Panicked { .. } | Error::Io { action: "sync", .. })
+            || self.installer.with_manifest(|_| ()).is_none()
+    }
+
+    /// Runs `work` unless writes have been stopped, reports its failure or panic, and stops all
+    /// writes if that [is final](Self::is_final).
+    pub fn supervise<T>(&self, name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.pipeline.check_health()?;
         let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
             let text = panic
                 .downcast_ref::<String>()
@@ -77,9 +87,11 @@ impl Jobs {
         });
         self.installer.free_retired();
         outcome.inspect_err(|error| {
-            if !matches!(error, Error::Closed) {
+            if self.is_final(error) {
                 tracing::error!(%error, "{name} failed; writes are refused until the database is reopened");
                 self.pipeline.refuse(error);
+            } else if !matches!(error, Error::Closed) {
+                tracing::error!(%error, "{name} failed, and has changed nothing");
             }
         })
     }
@@ -108,20 +120,6 @@ impl Jobs {
         let view = self.reader.view().hold();
         let deletes = view.memtables.iter().flat_map(|it| it.range_deletes(Seq::ZERO, through));
         deletes.map(|delete| delete.range).collect()
-    }
-
-    /// Drops the tables that lie wholly under `removed`, which [`Self::unflushed_removals`] gave,
-    /// with no flush first. No flush or compaction may be running.
-    pub fn drop_removed_tables(&self, removed: RangeSet) -> Result<()> {
-        // Without the deletes, the tables that stay would show what the dropped ones hid.
-        self.pipeline.sync()?;
-        let version = self.reader.view().version();
-        if let Some(edit) = compaction::drop_covered(&version, &self.reader.horizon(), removed)? {
-            self.installer.install(&edit, &[])?;
-        }
-        drop(version);
-        self.installer.free_retired();
-        Ok(())
     }
 
     /// Turns the oldest memtable, which must be frozen, into tables.
@@ -157,20 +155,21 @@ impl Jobs {
         Ok(())
     }
 
-    pub fn compact(&self, job: &Job) -> Result<()> {
+    /// `proceed` is asked now and then, and its error abandons the job.
+    pub fn compact(&self, job: &Job, proceed: impl Fn() -> Result<()>) -> Result<()> {
         match job {
             Job::Rearrange(edit) => self.installer.install(edit, &[]).map(drop),
-            Job::Merge(job) => self.merge(job),
+            Job::Merge(job) => self.merge(job, proceed),
         }
     }
 
-    /// Commits a bulk load's tables as the next write. The caller holds the pipeline's exclusive
-    /// section, and has flushed every memtable.
+    /// Commits a bulk load's tables as the next write. The caller holds an exclusive claim on
+    /// the pipeline, and has flushed every memtable.
     pub fn ingest(&self, tables: NewTables) -> Result<()> {
         // Until the load is published, a new snapshot must not see it, so its number must be kept.
         let before = self.reader.snapshot();
         let seq = before.moment().seq.plus(1);
-        self.counts.lock().flush_bytes += tables.size_bytes();
+        let size_bytes = tables.size_bytes();
         let tables = tables.keep().into_iter();
         let tables = tables.map(|table| Arc::into_inner(table).expect("it is ours alone"));
         let tables: Vec<_> =
@@ -178,12 +177,13 @@ impl Jobs {
         self.installer
             .install(&Edit { flushed: Some(seq), ..Edit::add_newest(&tables) }, &tables)?;
         self.pipeline.publish_unlogged(seq);
+        self.counts.lock().flush_bytes += size_bytes;
         Ok(())
     }
 
-    fn merge(&self, job: &MergeJob) -> Result<()> {
+    fn merge(&self, job: &MergeJob, proceed: impl Fn() -> Result<()>) -> Result<()> {
         let started = Instant::now();
-        let merged = job.run(&self.factory, &self.reader.horizon(), || self.reader.check_open())?;
+        let merged = job.run(&self.factory, &self.reader.horizon(), proceed)?;
         let (size_bytes, level) = (merged.tables.size_bytes(), job.output_level);
         let mut counts = self.counts.lock();
         counts.merges += 1;

@@ -1,12 +1,17 @@
 //! Upkeep: flushes, merges and reclaiming space, and the threads that run them.
 //!
-//! `scheduler` decides what runs and who runs it, `jobs` does one piece of work, and `install` puts
-//! its result into the manifest and the reader's view. Every job can be run by any thread, so a
-//! database works without background threads and a test can replay a seed.
+//! [`Upkeep`] is made of a `Flusher` and a `Compactor`, which each choose their jobs under their own
+//! lock. [`Jobs`] does one piece of work, and the [`Installer`] puts its result into the manifest and
+//! the reader's view. Every job can be run by any thread, so a database works without background
+//! threads and a test can replay a seed.
 //!
-//! Locks are taken in this order: the pipeline's exclusive section, flushing, compacting, the
+//! Locks are taken in this order: ingesting, a claim on the pipeline, flushing, compacting, the
 //! manifest, the reserve, the pipeline's state.
 
+mod catch_up;
+mod compactor;
+mod damage;
+mod flusher;
 mod install;
 mod jobs;
 mod reclaim;

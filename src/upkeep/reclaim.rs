@@ -1,21 +1,34 @@
 //! Decides when to estimate the dead space in the tables, and when there is enough to reclaim.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use crate::compaction;
+use crate::compaction::{self, Limits, Sampling, SetAside};
 use crate::entry::{Moment, RangeSet, Seq};
 use crate::error::Result;
 use crate::read::{Horizon, Reader, View};
+use crate::version::Version;
 
 /// An idle database is compacted when this much is dead. That leaves room below 1.3 times the live
 /// size for the estimate's error.
 const IDLE_DEAD_SHARE: f64 = 0.15;
 /// A busy database spares its disk until this much is.
 const BUSY_DEAD_SHARE: f64 = 0.5;
+/// A close waits for a compaction when this much is: more than a busy database allows, and enough less
+/// than two thirds that the tables stay within three times the live size.
+const OVERDUE_DEAD_SHARE: f64 = 0.55;
+/// A close leaves tables of less than this, or than half of a full one, as they are.
+const MIN_OVERDUE_BYTES: u64 = 32 << 20;
 /// Less than this, or than a quarter of a memtable, is not worth a job.
 const MIN_DEAD_BYTES: usize = 64 << 10;
 /// Estimates that nobody asked for take at most one part in this many of the time.
 const REST_FACTOR: u32 = 50;
+
+/// Its standard error is about 2% of the tables' size.
+const THOROUGH: Sampling = Sampling { samples: 512, worthwhile_share: 0.07 };
+/// Cheap enough for every close. Its standard error is about 8%.
+const GLANCE: Sampling = Sampling { samples: 40, ..THOROUGH };
+const GLANCE_MARGIN: f64 = 0.15;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Activity {
@@ -49,15 +62,20 @@ impl Reclaimer {
         Self { min_dead_bytes: MIN_DEAD_BYTES.min(memtable_bytes / 4) as u64, last: None }
     }
 
+    pub fn forget(&mut self) {
+        self.last = None;
+    }
+
     /// The key ranges to compact, if enough is dead to make that worthwhile.
     pub fn dead_ranges(
         &mut self,
         reader: &Reader,
+        set_aside: &SetAside,
         activity: Activity,
         urgency: Urgency,
     ) -> Result<Option<RangeSet>> {
         let started = Instant::now();
-        let mut view = View::clone(&reader.view().pin());
+        let mut view = reclaimable(reader, set_aside);
         let (seq, horizon) = (reader.view().visible(), reader.horizon());
         let mut moment = Moment { seq, now: horizon.expired_through() };
         if activity == Activity::Busy {
@@ -78,7 +96,7 @@ impl Reclaimer {
                 return Ok(None);
             }
         }
-        let estimate = compaction::survey(&view, moment.seq, &horizon)?;
+        let estimate = compaction::survey(&view, moment.seq, &horizon, THOROUGH)?;
         let rest_until = started + started.elapsed() * REST_FACTOR;
         self.last = Some(Estimated { activity, moment, horizon, rest_until });
         let threshold = if activity == Activity::Idle { IDLE_DEAD_SHARE } else { BUSY_DEAD_SHARE };
@@ -88,4 +106,40 @@ impl Reclaimer {
         tracing::debug!(estimate.dead_bytes, estimate.dead_share, "reclaiming dead space");
         Ok(Some(estimate.ranges))
     }
+}
+
+/// Dead space that must not wait for a program that lives longer.
+pub struct Overdue {
+    /// Only those that are largely dead, so that each job frees about as much as it writes.
+    pub ranges: RangeSet,
+    /// Once this much is freed, nothing is overdue.
+    pub excess_bytes: u64,
+}
+
+/// Every write must be in a table.
+pub fn overdue(reader: &Reader, set_aside: &SetAside, limits: Limits) -> Result<Option<Overdue>> {
+    let (view, horizon) = (reclaimable(reader, set_aside), reader.horizon());
+    let total_bytes: u64 = view.version.tables().map(|table| table.size_bytes()).sum();
+    let estimate =
+        |sampling| compaction::survey(&view, reader.view().visible(), &horizon, sampling);
+    if total_bytes < MIN_OVERDUE_BYTES.min(limits.table.size_bytes / 2).max(MIN_DEAD_BYTES as u64)
+        || estimate(GLANCE)?.dead_share < OVERDUE_DEAD_SHARE - GLANCE_MARGIN
+    {
+        return Ok(None);
+    }
+    let estimate = estimate(Sampling { worthwhile_share: 0.3, ..THOROUGH })?;
+    let excess_share = (estimate.dead_share - OVERDUE_DEAD_SHARE) / (1.0 - OVERDUE_DEAD_SHARE);
+    let excess_bytes = (excess_share * total_bytes as f64) as u64;
+    Ok((excess_share >= 0.0).then_some(Overdue { ranges: estimate.ranges, excess_bytes }))
+}
+
+/// The view without the tables that lie over damage. Deletes there must stay, and would look dead.
+fn reclaimable(reader: &Reader, set_aside: &SetAside) -> View {
+    let mut view = View::clone(&reader.view().pin());
+    if view.version.tables().any(|table| set_aside.contains(table)) {
+        let mut levels = view.version.levels().to_vec();
+        levels.iter_mut().for_each(|level| level.retain(|table| !set_aside.overlaps(table)));
+        view.version = Arc::new(Version::new(levels));
+    }
+    view
 }

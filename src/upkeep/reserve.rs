@@ -39,6 +39,10 @@ impl Reserve {
         self.directory.remove_if_present(FileName::Reserve)
     }
 
+    pub fn is_spent(&self) -> bool {
+        self.is_spent
+    }
+
     /// Puts the reserve in place. It fails only if there is no room for the smallest.
     pub fn restore(&mut self, footprint: Footprint) -> Result<()> {
         self.is_spent = false;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::Upkeep;
 use super::reclaim::{Activity, Urgency};
+use super::signal::Signal;
 use crate::commit::{Durability, Pipeline};
 use crate::entry::Seq;
 use crate::error::Result;
@@ -16,6 +17,9 @@ use crate::sync::thread::{self, JoinHandle};
 const TICK: Duration = Duration::from_millis(500);
 /// A database is idle if it logs less than this in a tick.
 const IDLE_BYTES: u64 = 64 << 10;
+/// After a failure a thread rests for the first of these, and twice as long after each further one.
+const SHORTEST_REST: Duration = Duration::from_millis(10);
+const LONGEST_REST: Duration = Duration::from_secs(10);
 const SHORTEST_SYNC_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The running threads. They end once the reader is closed.
@@ -32,8 +36,12 @@ impl Threads {
 
     /// After an error, [`Self::join`] still ends those that did start.
     pub fn start(&mut self, durability: Durability) -> io::Result<()> {
-        self.spawn("chastka-flush", Worker::flush_loop)?;
-        self.spawn("chastka-compact", Worker::compaction_loop)?;
+        self.spawn("chastka-flush", |worker| {
+            worker.persist(Worker::flush_loop, &worker.upkeep.signals().flush)
+        })?;
+        self.spawn("chastka-compact", |worker| {
+            worker.persist(Worker::compaction_loop, &worker.upkeep.signals().compaction)
+        })?;
         if let Durability::Interval(period) = durability {
             self.spawn("chastka-sync", move |worker| worker.sync_loop(period))?;
         }
@@ -68,10 +76,30 @@ struct Worker {
 }
 
 impl Worker {
+    /// Starts `work` again after each failure, until the database is closed or writes are stopped
+    /// for good. `woken` is the thread's own signal.
+    fn persist(&self, work: fn(&Self) -> Result<()>, woken: &Signal) -> Result<()> {
+        let mut rest = Duration::ZERO;
+        loop {
+            let started = Instant::now();
+            // The error has been reported.
+            drop(work(self));
+            let is_new_trouble = started.elapsed() > 6 * LONGEST_REST;
+            rest = if is_new_trouble { Duration::ZERO } else { 2 * rest }
+                .clamp(SHORTEST_REST, LONGEST_REST);
+            let rest_until = Instant::now() + rest;
+            while let Some(left) = rest_until.checked_duration_since(Instant::now()) {
+                self.reader.check_open()?;
+                self.pipeline.check_health()?;
+                woken.wait_for(left);
+            }
+        }
+    }
+
     fn flush_loop(&self) -> Result<()> {
         loop {
             self.reader.check_open()?;
-            if !self.upkeep.flush_step(Seq::LATEST)? {
+            if !self.upkeep.flusher().step(Seq::LATEST)? {
                 self.upkeep.signals().flush.wait_for(Duration::MAX);
             }
         }
@@ -79,15 +107,18 @@ impl Worker {
 
     fn compaction_loop(&self) -> Result<()> {
         let woken = &self.upkeep.signals().compaction;
+        // The room that the reserve has given up is for the removal that needs it.
+        let may_merge = || !self.upkeep.installer().is_reserve_spent();
         // The first tick is longer, to leave the disk to the application as it starts.
         let (mut next_tick, mut logged_bytes, mut seeks) = (Instant::now() + 3 * TICK, 0, 0);
         loop {
-            while self.upkeep.compaction_step()? {}
+            self.reader.check_open()?;
+            while may_merge() && self.upkeep.compactor().step()? {}
             while !woken.wait_for(next_tick.saturating_duration_since(Instant::now())) {
                 let before = std::mem::replace(&mut logged_bytes, self.pipeline.logged_bytes());
                 let is_idle = logged_bytes - before < IDLE_BYTES;
                 let activity = if is_idle { Activity::Idle } else { Activity::Busy };
-                let reclaimed = self.upkeep.reclaim(activity, Urgency::Routine)?;
+                let reclaimed = may_merge() && self.upkeep.reclaim(activity, Urgency::Routine)?;
                 next_tick = Instant::now() + TICK;
                 // Scans that seek in a deep stack make its merge due.
                 let version = self.reader.view().version();

@@ -108,6 +108,11 @@ impl Appender {
         Ok(())
     }
 
+    /// Makes the next append go to `offset`. The caller puts zeros over what lies past it.
+    pub fn rewind_to(&mut self, offset: u64) {
+        (self.end, self.window_end) = (offset, 0);
+    }
+
     /// Goes back to `write`. A sync makes mapped pages read-only again, so a log that is synced
     /// every few appends would pay for a page fault each time.
     pub fn end_lease(&mut self) {

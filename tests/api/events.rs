@@ -50,12 +50,15 @@ fn flushes_merges_and_their_failures_are_events() {
     tracing::subscriber::set_global_default(Recorder).unwrap();
     let disk = Disk::new(1);
     let builder = chastka::Database::builder("/traced").simulated(&disk);
-    let (_db, rows) = open(builder.memtable_size(TINY_BYTES).background_threads(true));
+    let (db, rows) = open(builder.memtable_size(TINY_BYTES).background_threads(true));
     fill(&rows, shuffled(1000), 0, 100);
     eventually(|| was_reported(&["chastka-flush DEBUG", "flushed", "size_bytes"]));
     eventually(|| was_reported(&["chastka-compact DEBUG", "merged", "size_bytes"]));
 
     disk.intercept(|_, operation| (operation.kind == OperationKind::Create).then_some(Fault::Full));
     while rows.insert("more", [0; 500]).is_ok() {}
-    assert!(was_reported(&["ERROR", "writes are refused", "/traced/"]));
+    assert!(was_reported(&["ERROR", "has changed nothing", "/traced/"]));
+    disk.intercept(|_, operation| operation.kind.is_sync().then_some(Fault::Fail));
+    assert!(db.flush().is_err());
+    eventually(|| was_reported(&["ERROR", "writes are refused", "/traced/"]));
 }

@@ -238,3 +238,19 @@ fn snapshots_of_a_queue_see_their_own_first_job_without_crossing_all_the_removed
         }
     });
 }
+
+#[test]
+fn versions_that_snapshots_hold_are_not_rewritten_at_every_merge() {
+    // A 32nd of 100 versions of 2 MiB under a budget of 4 MiB.
+    const VALUE_BYTES: usize = 64 << 10;
+    let builder = Database::builder(DIR).simulated(&Disk::new(1)).durability(Durability::Buffered);
+    let (db, rows) = open(builder.memory_budget(2 * VALUE_BYTES));
+    let write = |version| rows.insert("key", noise(version, VALUE_BYTES)).map(|()| db.snapshot());
+    let snapshots: Vec<_> = (0..100).map(write).collect::<Result<_, _>>().unwrap();
+    db.wait_idle().unwrap();
+    let merged_bytes = db.stats().written.compaction_bytes;
+    assert!(merged_bytes <= 4 * 100 * VALUE_BYTES as u64, "{merged_bytes} bytes");
+    for (version, snapshot) in snapshots.iter().enumerate() {
+        assert!(snapshot.get(&rows, "key").unwrap().unwrap() == noise(version, VALUE_BYTES));
+    }
+}

@@ -199,7 +199,7 @@ fn close_in_a_burst_from_sixteen_threads_returns_every_time() {
 }
 
 #[test]
-fn when_background_work_fails_or_panics_the_waiting_writers_get_the_error() {
+fn when_background_work_fails_to_sync_or_panics_the_waiting_writers_get_the_error() {
     for (thread_name, panics) in ["chastka-flush", "chastka-compact"]
         .into_iter()
         .flat_map(|name| [(name, true), (name, false)])
@@ -213,7 +213,8 @@ fn when_background_work_fails_or_panics_the_waiting_writers_get_the_error() {
             let writers = burst(&rows, || {
                 disk.intercept(move |_, operation| {
                     let is_target = thread::current().name() == Some(thread_name);
-                    (is_target && operation.kind == OperationKind::Create).then(|| {
+                    // Any other error would pass, since a waiting writer would do the job itself.
+                    (is_target && operation.kind == OperationKind::Sync).then(|| {
                         holds.store(true, SeqCst);
                         eventually(|| released.load(SeqCst));
                         if panics {

@@ -28,11 +28,12 @@ enum Trouble {
 }
 
 impl Trouble {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Once(Fault::Kill),
         Self::Once(Fault::Fail),
         Self::Once(Fault::FailAfterEffect),
         Self::Once(Fault::FailPartway),
+        Self::Once(Fault::Full),
         Self::Lasting(Fault::Full),
         Self::Lasting(Fault::FailAfterEffect),
         Self::Dead,

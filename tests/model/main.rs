@@ -69,7 +69,7 @@ fn deep_trees_match_the_model() {
         let settings = Settings { background_threads: seed % 4 == 3, ..settings };
         let mut driver = Driver::new(Disk::new(seed), settings, inputs);
         driver.open(Loss::Unacknowledged).unwrap();
-        for rows in [6000, 1000, 1000, 1000] {
+        for rows in [9000, 1000, 1000, 1000] {
             driver.fill(rows).unwrap();
             most_levels = most_levels.max(driver.db().stats().levels.len());
             for _ in 0..60 {
