@@ -1,6 +1,6 @@
 //! The one interface through which memtables and tables are read in key order.
 
-use super::{RangeDelete, Seq, Stamp};
+use super::{RangeDelete, Reach, Seq, Stamp, is_below};
 use crate::error::Result;
 use crate::slice::Bytes;
 
@@ -15,7 +15,7 @@ impl Direction {
     /// Whether a cursor on `key` has yet to pass the boundary just below the key `boundary`.
     #[inline]
     pub fn is_before(self, key: &[u8], boundary: &[u8]) -> bool {
-        (key < boundary) == (self == Self::Forward)
+        is_below(key, boundary) == (self == Self::Forward)
     }
 }
 
@@ -71,6 +71,12 @@ pub trait Cursor {
 
     fn has_range_deletes(&self) -> bool;
 
-    /// The source's newest range delete over `key` that a reader at `at` sees.
-    fn range_delete(&self, key: &[u8], at: Seq) -> Result<Option<RangeDelete>>;
+    /// The source's newest range delete over `key` that a reader at `at` sees. It shortens `reach`
+    /// to keys that have the same answer.
+    fn range_delete<'a>(
+        &'a self,
+        key: &[u8],
+        at: Seq,
+        reach: &mut Reach<'a>,
+    ) -> Result<Option<&'a RangeDelete>>;
 }

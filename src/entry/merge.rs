@@ -5,13 +5,16 @@
 //! and what it has there. Two keys that were beaten by the same key are ordered as their codes
 //! are, and only a tie reads the keys. A cursor knows that offset for nothing, from front coding.
 
-use super::{Cursor, Direction, RangeDelete, SeekStep, Seq, common_prefix_len, word_at};
+use super::{Cursor, Direction, RangeDelete, Reach, SeekStep, Seq, common_prefix_len, word_at};
 use crate::error::Result;
+use crate::slice::Slice;
 
 /// A source's place among those of a merge. The newest has rank 0.
 pub type Rank = usize;
 
 const WORD_BYTES: usize = 8;
+/// A compaction asks about each key for several snapshots in turn.
+const KEPT_COVERS: usize = 4;
 
 /// A source, and its key relative to an earlier key. The lesser code comes first.
 ///
@@ -66,6 +69,17 @@ impl Code {
     }
 }
 
+/// The result of a search for a range delete, which the following keys mostly share.
+struct Cover {
+    /// The number at which the newest source was read.
+    at: Seq,
+    /// The newest source with a delete over the keys, and that delete. Older sources' deletes can
+    /// hide nothing that it does not.
+    delete: Option<(Rank, RangeDelete)>,
+    /// Where the keys end. `None` if they do not.
+    limit: Option<Slice>,
+}
+
 /// Equal keys come out newest source first.
 pub struct Merge<C> {
     sources: Vec<C>,
@@ -77,6 +91,8 @@ pub struct Merge<C> {
     /// that match's winner. Source `s` enters at `sources.len() + s`.
     losers: Vec<Code>,
     with_range_deletes: Vec<Rank>,
+    /// The last searches since the last seek, the latest first.
+    covers: Vec<Cover>,
 }
 
 impl<C: Cursor> Merge<C> {
@@ -85,6 +101,7 @@ impl<C: Cursor> Merge<C> {
         let count = sources.len();
         Self {
             with_range_deletes: (0..count).filter(|&s| sources[s].has_range_deletes()).collect(),
+            covers: Vec::new(),
             inversion: if direction == Direction::Forward { 0 } else { Code::WORD_AND_LEN_MASK },
             winner: Code::exhausted(0),
             losers: vec![Code::exhausted(0); count],
@@ -145,6 +162,7 @@ impl<C: Cursor> Merge<C> {
 
     /// Seeks every source.
     pub fn seek(&mut self, boundary: &[u8]) -> Result<()> {
+        self.covers.clear();
         // Memtables come last here, because walking a skiplist gives the tables' memory time to arrive.
         for step in SeekStep::ALL {
             self.sources
@@ -173,19 +191,58 @@ impl<C: Cursor> Merge<C> {
     }
 
     /// The range delete, and its source, that hides the current version from a reader who reads
-    /// each source `at` the given number.
+    /// each source `at` the given number. Readers are told apart by their number for rank 0.
     #[inline]
-    pub fn hidden_by(&self, at: impl Fn(Rank) -> Seq) -> Result<Option<(Rank, RangeDelete)>> {
-        let rank = self.rank();
-        for &source in self.with_range_deletes.iter().take_while(|&&source| source <= rank) {
-            let key = self.key().unwrap_or_default();
-            if let Some(delete) = self.sources[source].range_delete(key, at(source))?
-                && (source < rank || delete.seq > self.current().stamp().seq)
-            {
-                return Ok(Some((source, delete)));
+    pub fn hidden_by(&mut self, at: impl Fn(Rank) -> Seq) -> Result<Option<&(Rank, RangeDelete)>> {
+        if !self.has_range_deletes() {
+            return Ok(None);
+        }
+        let known = self.covers.iter().position(|cover| self.is_answered_by(cover, at(0)));
+        if known.is_none() {
+            self.search_range_deletes(&at)?;
+        }
+        Ok(self.hiding_delete(&self.covers[known.unwrap_or(0)]))
+    }
+
+    /// Whether the last search shows that [`Self::hidden_by`] would find nothing for this reader.
+    #[inline(never)]
+    pub fn is_known_unhidden(&self, at: Seq) -> bool {
+        let last = self.covers.first();
+        last.is_some_and(|it| self.is_answered_by(it, at) && self.hiding_delete(it).is_none())
+    }
+
+    /// Whether an earlier search holds for the next key and this reader.
+    #[inline]
+    fn is_answered_by(&self, cover: &Cover, at: Seq) -> bool {
+        let key = self.key().unwrap_or_default();
+        // An older reader sees no delete that a newer one does not.
+        at <= cover.at
+            && cover.delete.as_ref().is_none_or(|(_, delete)| delete.seq <= at)
+            && cover.limit.as_ref().is_none_or(|limit| self.direction.is_before(key, limit))
+    }
+
+    #[inline]
+    fn hiding_delete<'c>(&self, cover: &'c Cover) -> Option<&'c (Rank, RangeDelete)> {
+        cover.delete.as_ref().filter(|(source, delete)| {
+            *source < self.rank()
+                || *source == self.rank() && delete.seq > self.current().stamp().seq
+        })
+    }
+
+    #[inline(never)]
+    fn search_range_deletes(&mut self, at: &dyn Fn(Rank) -> Seq) -> Result<()> {
+        let (key, mut reach) = (self.key().unwrap_or_default(), Reach::new(self.direction));
+        let mut delete = None;
+        for &source in &self.with_range_deletes {
+            if let Some(found) = self.sources[source].range_delete(key, at(source), &mut reach)? {
+                delete = Some((source, found.clone()));
+                break;
             }
         }
-        Ok(None)
+        let cover = Cover { at: at(0), delete, limit: reach.limit().cloned() };
+        self.covers.truncate(KEPT_COVERS - 1);
+        self.covers.insert(0, cover);
+        Ok(())
     }
 
     #[inline(always)]

@@ -14,6 +14,8 @@ mod cursor;
 mod key;
 mod merge;
 mod range_delete;
+mod range_delete_index;
+pub mod work;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -24,7 +26,8 @@ pub use key::{
     common_prefix_len, end_of_prefix, is_below, key_after, separator, word_at,
 };
 pub use merge::{Merge, Rank};
-pub use range_delete::{Layer, RangeDelete};
+pub use range_delete::{Layer, RangeDelete, Reach};
+pub use range_delete_index::RangeDeleteIndex;
 
 /// The longest value, in bytes: 1 GiB.
 pub const MAX_VALUE_BYTES: usize = 1 << 30;

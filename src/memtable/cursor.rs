@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::Memtable;
 use super::arena::Node;
 use super::order::Place;
-use super::range_deletes::RangeDeletes;
-use crate::entry::{Cursor, Direction, RangeDelete, SeekStep, Seq, Stamp, common_prefix_len};
+use crate::entry::{
+    Cursor, Direction, RangeDelete, RangeDeleteIndex, Reach, SeekStep, Seq, Stamp,
+    common_prefix_len,
+};
 use crate::error::Result;
 use crate::filter::frozen::Fingerprint;
 use crate::prefetch::prefetch_bytes;
@@ -48,7 +50,11 @@ impl<'a> MemEntry<'a> {
     /// This version or the first older one that a reader at `at` sees.
     #[inline]
     pub fn visible_at(self, at: Seq) -> Option<Self> {
-        std::iter::successors(Some(self), Self::older).find(|entry| entry.stamp().seq <= at)
+        if self.stamp().seq <= at {
+            return Some(self);
+        }
+        let seq_offset = at.0.checked_sub(self.base.0)? as u32;
+        self.node.newest_through(seq_offset).map(|node| Self { node, ..self })
     }
 }
 
@@ -57,7 +63,7 @@ pub struct MemCursor<'a> {
     memtable: &'a Memtable,
     direction: Direction,
     at: Seq,
-    range_deletes: Option<Arc<RangeDeletes>>,
+    range_deletes: Option<Arc<RangeDeleteIndex>>,
     place: Option<Place<'a>>,
     entry: Option<MemEntry<'a>>,
     /// Runs ahead to prefetch.
@@ -83,7 +89,8 @@ impl<'a> MemCursor<'a> {
     /// The fingerprint that was computed when the current key was written.
     #[inline]
     pub fn fingerprint(&self) -> Fingerprint {
-        self.entry().node.fingerprint()
+        let place = self.place.as_ref().expect("the cursor is on a key");
+        self.memtable.arena.fingerprint(place.key().slot)
     }
 
     #[inline]
@@ -139,6 +146,11 @@ impl Cursor for MemCursor<'_> {
         Ok(self.entry().older().map(|older| self.entry = Some(older)).is_some())
     }
 
+    #[inline]
+    fn step_to_visible(&mut self, at: Seq) -> Result<bool> {
+        Ok(self.entry().visible_at(at).map(|visible| self.entry = Some(visible)).is_some())
+    }
+
     fn advance(&mut self) -> Result<usize> {
         let passed = self.entry().key();
         self.look_ahead();
@@ -166,8 +178,13 @@ impl Cursor for MemCursor<'_> {
         self.range_deletes.is_some()
     }
 
-    fn range_delete(&self, key: &[u8], at: Seq) -> Result<Option<RangeDelete>> {
+    fn range_delete<'r>(
+        &'r self,
+        key: &[u8],
+        at: Seq,
+        reach: &mut Reach<'r>,
+    ) -> Result<Option<&'r RangeDelete>> {
         let deletes = self.range_deletes.as_ref();
-        Ok(deletes.and_then(|deletes| deletes.covering(key, at.min(self.at))).cloned())
+        Ok(deletes.and_then(|deletes| deletes.covering_onward(key, at.min(self.at), reach)))
     }
 }

@@ -8,7 +8,6 @@ mod arena;
 mod cursor;
 mod gaps;
 mod order;
-mod range_deletes;
 
 use std::iter::successors;
 use std::sync::Arc;
@@ -22,9 +21,10 @@ pub use cursor::{MemCursor, MemEntry};
 use self::arena::{Arena, ArenaWriter, NewVersion, Node};
 use self::gaps::Gaps;
 use self::order::{Order, OrderedKey};
-use self::range_deletes::RangeDeletes;
 use crate::cache::{Cache, Reservation};
-use crate::entry::{Change, KeyRange, Mark, Moment, RangeDelete, Seq, WriteBatch};
+use crate::entry::{
+    Change, KeyRange, Layer, Mark, Moment, RangeDelete, RangeDeleteIndex, Seq, WriteBatch,
+};
 use crate::filter::frozen::Fingerprint;
 use crate::prefetch::prefetch_bytes;
 use crate::sync::Mutex;
@@ -50,7 +50,7 @@ pub struct Memtable {
     /// Whether any key has been written, and any range deleted.
     has_keys: AtomicBool,
     has_range_deletes: AtomicBool,
-    range_deletes: ArcSwap<RangeDeletes>,
+    range_deletes: ArcSwap<RangeDeleteIndex>,
     progress: CachePadded<Progress>,
     order: Order,
     /// The keys written up to this sequence number are in `order`.
@@ -152,10 +152,11 @@ impl Memtable {
         }
         let _ordering = self.ordering.lock();
         let (done, target) = (Seq(self.ordered_through.load(Acquire)), self.last_seq());
-        let first_versions = self.writes_after(done).filter(|entry| entry.older().is_none());
-        let new_keys = first_versions.filter(|entry| entry.stamp().seq <= target).map(|entry| {
+        let writes = self.writes_after(done).filter(|entry| entry.stamp().seq <= target);
+        let new_keys = writes.filter_map(|entry| {
+            let slot = entry.node.slot_if_first()?;
             // SAFETY: the key is in the arena, which lives as long as the list.
-            unsafe { OrderedKey::new(entry.key(), entry.node.slot()) }
+            Some(unsafe { OrderedKey::new(entry.key(), slot) })
         });
         self.order.extend(new_keys.collect());
         self.ordered_through.store(target.0, Release);
@@ -268,8 +269,10 @@ impl MemtableWriter {
                         write.key.len() + end.len() + WriteBatch::RANGE_DELETE_OVERHEAD_BYTES;
                     let range = KeyRange { start: write.key.into(), end: end.into() };
                     range_deletes
-                        .get_or_insert_with(|| RangeDeletes::clone(&memtable.range_deletes.load()))
-                        .push(RangeDelete { range, seq: self.last_seq });
+                        .get_or_insert_with(|| {
+                            RangeDeleteIndex::clone(&memtable.range_deletes.load())
+                        })
+                        .push(Layer::flatten(vec![RangeDelete { range, seq: self.last_seq }]));
                 }
             }
         }

@@ -12,6 +12,8 @@ mod rows;
 mod scan;
 mod snapshots;
 mod source;
+#[cfg(all(test, not(feature = "shuttle")))]
+mod tests;
 mod tracking;
 mod view;
 

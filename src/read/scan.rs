@@ -91,7 +91,8 @@ impl<'a> Scan<'a> {
             let stamp = self.merge.current().stamp();
             self.is_on_row = stamp.seq <= self.moment.seq
                 && stamp.is_live(self.moment.now)
-                && !self.merge.has_range_deletes()
+                && (!self.merge.has_range_deletes()
+                    || self.merge.is_known_unhidden(reader_seq(self.own, self.moment, 0)))
                 || self.find_row()?;
         }
         Ok(())
@@ -121,15 +122,17 @@ impl<'a> Scan<'a> {
     /// Stays on the current key's row if it has one, and otherwise moves every source past the key.
     #[inline]
     fn resolve(&mut self) -> Result<bool> {
-        while let at = self.reader_seq(self.merge.rank())
+        let (own, moment) = (self.own, self.moment);
+        let at = |rank| reader_seq(own, moment, rank);
+        while let at = at(self.merge.rank())
             && !self.merge.current_mut().step_to_visible(at)?
         {
             if !self.merge.advance()? {
                 return Ok(false);
             }
         }
-        let hidden_by = self.merge.hidden_by(|rank| self.reader_seq(rank))?;
-        if hidden_by.is_none() && self.merge.current().stamp().is_live(self.moment.now) {
+        let hidden_by = self.merge.hidden_by(at)?.cloned();
+        if hidden_by.is_none() && self.merge.current().stamp().is_live(moment.now) {
             return Ok(true);
         }
         while self.merge.advance()? {}
@@ -137,12 +140,6 @@ impl<'a> Scan<'a> {
             self.jump(source + 1, &delete.range)?;
         }
         Ok(false)
-    }
-
-    /// A transaction's own writes are numbered on from its moment.
-    #[inline]
-    fn reader_seq(&self, rank: Rank) -> Seq {
-        self.own.filter(|_| rank == 0).map_or(self.moment.seq, |own| own.through)
     }
 
     fn jump(&mut self, first_source: Rank, over: &KeyRange) -> Result<()> {
@@ -225,6 +222,12 @@ impl<'a> Scan<'a> {
             keeper.memtable.record_gap(gap, keeper.reader);
         }
     }
+}
+
+/// The number at which a source is read. A transaction's own writes are numbered on from its moment.
+#[inline]
+fn reader_seq(own: Option<&OwnWrites>, moment: Moment, rank: Rank) -> Seq {
+    own.filter(|_| rank == 0).map_or(moment.seq, |own| own.through)
 }
 
 /// A memtable whose gaps speak for the sources from `first_source` on.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::View;
 use crate::cache::Caching;
-use crate::entry::{Cursor, Direction, KeyRange, RangeDelete, SeekStep, Seq, Stamp};
+use crate::entry::{Cursor, Direction, KeyRange, RangeDelete, Reach, SeekStep, Seq, Stamp};
 use crate::error::Result;
 use crate::memtable::{MemCursor, Memtable};
 use crate::slice::Bytes;
@@ -46,7 +46,10 @@ impl View {
         at: Seq,
         caching: Caching,
     ) -> impl Iterator<Item = Source<'a>> {
-        let memtables = self.memtables.iter().filter(|memtable| !memtable.is_empty());
+        let memtables = self
+            .memtables
+            .iter()
+            .filter(move |memtable| !memtable.is_empty() && memtable.base_seq() < at);
         let runs =
             self.version.runs().iter().filter_map(move |run| run.cursor(range, direction, caching));
         (memtables.map(move |memtable| Source::Memory(MemCursor::new(memtable, direction, at))))
@@ -74,6 +77,10 @@ impl Cursor for Source<'_> {
         either!(self, cursor => cursor.step_older())
     }
 
+    fn step_to_visible(&mut self, at: Seq) -> Result<bool> {
+        either!(self, cursor => cursor.step_to_visible(at))
+    }
+
     #[inline(always)]
     fn advance(&mut self) -> Result<usize> {
         either!(self, cursor => cursor.advance())
@@ -87,7 +94,12 @@ impl Cursor for Source<'_> {
         either!(self, cursor => cursor.has_range_deletes())
     }
 
-    fn range_delete(&self, key: &[u8], at: Seq) -> Result<Option<RangeDelete>> {
-        either!(self, cursor => cursor.range_delete(key, at))
+    fn range_delete<'r>(
+        &'r self,
+        key: &[u8],
+        at: Seq,
+        reach: &mut Reach<'r>,
+    ) -> Result<Option<&'r RangeDelete>> {
+        either!(self, cursor => cursor.range_delete(key, at, reach))
     }
 }

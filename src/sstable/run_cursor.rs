@@ -8,7 +8,8 @@ use super::seek_index::Page;
 use super::table::Table;
 use crate::cache::Caching;
 use crate::entry::{
-    Cursor, Direction, RangeDelete, SeekStep, Seq, Stamp, StoredKey, common_prefix_len, is_below,
+    Cursor, Direction, RangeDelete, Reach, SeekStep, Seq, Stamp, StoredKey, common_prefix_len,
+    is_below,
 };
 use crate::error::{Error, Result};
 use crate::filter::frozen::Ordinal;
@@ -220,8 +221,15 @@ impl Cursor for RunCursor<'_> {
         self.has_range_deletes
     }
 
-    fn range_delete(&self, key: &[u8], at: Seq) -> Result<Option<RangeDelete>> {
-        let index = self.tables.partition_point(|table| *table.summary().range.end <= *key);
-        self.tables.get(index).map_or(Ok(None), |table| Ok(table.range_delete(key, at)?.cloned()))
+    fn range_delete<'r>(
+        &'r self,
+        key: &[u8],
+        at: Seq,
+        reach: &mut Reach<'r>,
+    ) -> Result<Option<&'r RangeDelete>> {
+        let Some(table) = reach.locate(self.tables, |table| &table.summary().range, key) else {
+            return Ok(None);
+        };
+        Ok(table.indexed_range_deletes()?.and_then(|index| index.covering_onward(key, at, reach)))
     }
 }

@@ -11,7 +11,7 @@ use super::seek_index::SeekDirectory;
 use super::seeks::SeekCounter;
 use super::summary::Summary;
 use crate::cache::{Cache, Held, ItemId, Reservation, Slot, Tenant};
-use crate::entry::{Layer, RangeDelete, Seq};
+use crate::entry::{Layer, RangeDelete, RangeDeleteIndex, Seq};
 use crate::error::{Error, Result};
 use crate::filter::frozen::Ordinal;
 use crate::fs::{Directory, FileId, FileName, ImmutableFile};
@@ -67,6 +67,7 @@ impl From<Item> for ItemId {
 
 struct RangeDeletes {
     layers: Vec<Layer>,
+    index: RangeDeleteIndex,
     _reservation: Reservation,
 }
 
@@ -161,17 +162,19 @@ impl Table {
     /// The table's layers of range deletes.
     #[inline]
     pub fn range_deletes(&self) -> Result<&[Layer]> {
-        if self.summary.range_deletes == 0 {
-            return Ok(&[]);
-        }
-        self.range_deletes.get().map_or_else(|| self.load_range_deletes(), |kept| Ok(&kept.layers))
+        Ok(self.kept_range_deletes()?.map_or(&[], |kept| &kept.layers))
     }
 
     /// The newest range delete over `key` that a reader at `at` sees.
     #[inline]
     pub fn range_delete(&self, key: &[u8], at: Seq) -> Result<Option<&RangeDelete>> {
-        let covering = self.range_deletes()?.iter().filter_map(|layer| layer.covering(key));
-        Ok(covering.filter(|delete| delete.seq <= at).max_by_key(|delete| delete.seq))
+        Ok(self.indexed_range_deletes()?.and_then(|index| index.covering(key, at)))
+    }
+
+    /// `None` if the table has no range deletes.
+    #[inline]
+    pub(super) fn indexed_range_deletes(&self) -> Result<Option<&RangeDeleteIndex>> {
+        Ok(self.kept_range_deletes()?.map(|kept| &kept.index))
     }
 
     #[cold]
@@ -272,15 +275,20 @@ impl Table {
         )
     }
 
+    #[inline]
+    fn kept_range_deletes(&self) -> Result<Option<&RangeDeletes>> {
+        if self.summary.range_deletes == 0 {
+            return Ok(None);
+        }
+        self.range_deletes.get().map_or_else(|| self.load_range_deletes(), Ok).map(Some)
+    }
+
     #[cold]
-    fn load_range_deletes(&self) -> Result<&[Layer]> {
+    fn load_range_deletes(&self) -> Result<&RangeDeletes> {
         let layers = self.decode(Tag::RANGE_DELETES, decode_layers)?;
-        let heap_bytes = |RangeDelete { range, .. }: &RangeDelete| {
-            size_of::<RangeDelete>() + range.start.len() + range.end.len()
-        };
-        let size_bytes = layers.iter().flat_map(Layer::deletes).map(heap_bytes).sum();
-        let kept = RangeDeletes { layers, _reservation: self.tenant.cache().reserve(size_bytes) };
-        Ok(&self.range_deletes.get_or_init(|| kept).layers)
+        let index = RangeDeleteIndex::of_layers(&layers);
+        let _reservation = self.tenant.cache().reserve(index.size_bytes());
+        Ok(self.range_deletes.get_or_init(|| RangeDeletes { layers, index, _reservation }))
     }
 
     #[cold]

@@ -8,6 +8,7 @@
 
 mod chunk;
 mod index;
+mod versions;
 
 use std::num::NonZeroU32;
 use std::ops::Range;
@@ -20,6 +21,7 @@ use crossbeam_utils::CachePadded;
 
 use self::chunk::{ALIGNMENT, Chunk};
 use self::index::HashIndex;
+use self::versions::{Grade, Links};
 use crate::entry::{Kind, Timestamp};
 use crate::filter::frozen::Fingerprint;
 use crate::prefetch::prefetch_bytes;
@@ -43,15 +45,16 @@ pub struct KeySlot(u32);
 struct Header {
     expires_at: Timestamp,
     seq_offset: u32,
-    slot: KeySlot,
-    older: Option<Address>,
+    links: Links,
     previous: Option<Address>,
     key_len: u32,
-    inline_len: u16,
+    /// From [`SHARED_VALUE_BYTES`] on, the key is followed by an `Arc<[u8]>` and not by the value.
+    value_len: u16,
     is_delete: bool,
-    /// The key is followed by an `Arc<[u8]>`, and not by the value itself.
-    is_shared: bool,
+    grade: Grade,
 }
+
+const _: () = assert!(size_of::<Header>() == 32);
 
 /// One version of a key.
 #[derive(Clone, Copy)]
@@ -73,16 +76,16 @@ impl<'a> Node<'a> {
 
     #[inline]
     pub fn value(&self) -> Bytes<'a> {
-        let Header { key_len, inline_len, is_shared, .. } = *self.header();
+        let Header { key_len, value_len, .. } = *self.header();
         let start = self.after_header(key_len as usize);
-        if is_shared {
+        if usize::from(value_len) >= SHARED_VALUE_BYTES {
             // SAFETY: `push` wrote an `Arc` here, which lives until the arena is dropped.
             let shared =
                 unsafe { start.cast::<std::mem::ManuallyDrop<Arc<[u8]>>>().read_unaligned() };
             return Bytes::Shared(Arc::clone(&shared));
         }
         // SAFETY: `push` wrote the value after the key.
-        Bytes::Borrowed(unsafe { std::slice::from_raw_parts(start, inline_len.into()) })
+        Bytes::Borrowed(unsafe { std::slice::from_raw_parts(start, value_len.into()) })
     }
 
     #[inline]
@@ -95,23 +98,6 @@ impl<'a> Node<'a> {
     #[inline]
     pub fn seq_offset(&self) -> u32 {
         self.header().seq_offset
-    }
-
-    #[inline]
-    pub fn slot(&self) -> KeySlot {
-        self.header().slot
-    }
-
-    /// The fingerprint that was computed when the key was written.
-    #[inline]
-    pub fn fingerprint(&self) -> Fingerprint {
-        self.arena.index.fingerprint(self.slot())
-    }
-
-    /// The same key's previous version.
-    #[inline]
-    pub fn older(&self) -> Option<Self> {
-        self.header().older.map(|address| self.arena.node(address))
     }
 
     /// The node written just before this one, whatever its key.
@@ -155,6 +141,12 @@ impl Arena {
     #[inline]
     pub fn newest(&self, slot: KeySlot) -> Node<'_> {
         self.node(self.index.newest(slot))
+    }
+
+    /// The fingerprint of the key that has taken `slot`.
+    #[inline]
+    pub fn fingerprint(&self, slot: KeySlot) -> Fingerprint {
+        self.index.fingerprint(slot)
     }
 
     /// The node that was written last.
@@ -283,16 +275,16 @@ impl ArenaWriter {
         let shared = (value.len() >= SHARED_VALUE_BYTES).then(|| self.share(value));
         let inline_len = if shared.is_some() { size_of::<Arc<[u8]>>() } else { value.len() };
         let size_bytes = (size_of::<Header>() + key.len() + inline_len).next_multiple_of(ALIGNMENT);
+        let (links, grade) = self.arena.link(&probe);
         let header = Header {
             expires_at: kind.expires_at(),
             seq_offset,
-            slot: probe.slot,
-            older: probe.newest,
+            links,
             previous: self.last,
             key_len: key.len().try_into().expect("a key is short"),
-            inline_len: inline_len as u16,
+            value_len: value.len().min(SHARED_VALUE_BYTES) as u16,
             is_delete: kind == Kind::Delete,
-            is_shared: shared.is_some(),
+            grade,
         };
         let address = self.allocate(size_bytes);
         let start = self.arena.node(address).start.as_ptr();
