@@ -11,10 +11,15 @@ use crate::sstable::TableStore;
 use crate::version::{Manifest, Version};
 
 /// Writes a manifest that agrees with whatever the tables in `path` say of themselves, so that a
-/// forged table gets as far as being read.
+/// forged table gets as far as being read. Each gets the name that it claims.
 pub fn list_tables(disk: &Disk, path: impl AsRef<Path>) -> Result<()> {
     let store = lock(disk, path.as_ref())?;
     let directory = &store.directory;
+    for name in directory.list()? {
+        if let FileName::Table(id) = name {
+            directory.rename(name, FileName::Table(store.open_unlisted(id)?.id()))?;
+        }
+    }
     let (mut manifest, mut tables) = (Manifest::new(disk.seed()), Vec::new());
     for name in directory.list()? {
         if let FileName::Table(id) = name {
@@ -25,6 +30,87 @@ pub fn list_tables(disk: &Disk, path: impl AsRef<Path>) -> Result<()> {
     }
     manifest.set_tables(&Version::new(vec![tables]));
     manifest.write(directory)
+}
+
+/// The decoders of blocks, for any bytes.
+#[cfg(feature = "internals")]
+pub mod block {
+    use crate::entry::{Seq, Stamp, common_prefix_len};
+    use crate::sstable::{self, BlockCursor, Codec, Compressor, Dictionary, Effort, SLACK_BYTES};
+
+    /// A row's key, and its newest version.
+    type Row = (Vec<u8>, Stamp, Option<Vec<u8>>);
+
+    /// Reads a block in every way, and says whether it got through.
+    ///
+    /// # Panics
+    ///
+    /// If two ways disagree about a block whose keys are in order and fully front-coded.
+    pub fn read(block: &[u8]) -> Option<()> {
+        let (bytes, mut cursor) = (&[block, &[0xa5; SLACK_BYTES]].concat(), BlockCursor::default());
+        let row = |cursor: &BlockCursor| -> Row {
+            (cursor.key().to_vec(), cursor.stamp(), cursor.inline_value(bytes).map(Vec::from))
+        };
+        cursor.open(bytes, 0..block.len(), Seq::ZERO)?;
+        cursor.go_to_first(bytes)?;
+        let (mut rows, mut is_as_written) = (vec![row(&cursor)], cursor.is_at_newest());
+        while rows.len() < cursor.rows(bytes) {
+            let last = &rows[rows.len() - 1].0;
+            while cursor.step_older(bytes)? {
+                is_as_written &= cursor.key() == last;
+                std::hint::black_box((
+                    cursor.values_apart_before(bytes),
+                    cursor.entry_bytes(bytes),
+                ));
+            }
+            let shared = cursor.next_key(bytes)?;
+            is_as_written &=
+                **last < *cursor.key() && shared == common_prefix_len(last, cursor.key());
+            rows.push(row(&cursor));
+        }
+        for (number, expected) in rows.iter().enumerate() {
+            let below = cursor.rows_below(bytes, &expected.0)?;
+            cursor.go_to(bytes, number)?;
+            assert!(!is_as_written || (below == number && row(&cursor) == *expected));
+            if let Some(before) = number.checked_sub(1) {
+                cursor.previous_key(bytes)?;
+                assert!(!is_as_written || row(&cursor) == rows[before]);
+            }
+        }
+        Some(())
+    }
+
+    /// `None` unless `stored` decompresses to exactly `raw_len` bytes. An empty dictionary is none.
+    pub fn decompress(
+        is_zstd: bool,
+        dictionary: &[u8],
+        stored: &[u8],
+        raw_len: usize,
+    ) -> Option<Vec<u8>> {
+        let codec = Codec::ALL[usize::from(is_zstd)];
+        let dictionary =
+            (!dictionary.is_empty()).then(|| Dictionary::new(codec, dictionary.to_vec()));
+        let mut raw = vec![0; raw_len];
+        sstable::decompress(codec, dictionary.transpose().ok()?.as_ref(), stored, &mut raw).ok()?;
+        Some(raw)
+    }
+
+    /// Compresses `raw` by LZ4 at each effort.
+    ///
+    /// # Panics
+    ///
+    /// If it does not come back.
+    pub fn round_trip(dictionary: &[u8], raw: &[u8]) {
+        let (mut compressor, mut stored) = (Compressor::new(Codec::Lz4, dictionary), Vec::new());
+        for effort in [Effort::Quick, Effort::Thorough] {
+            let packed = compressor.compress(raw, effort, &mut stored).expect("LZ4 cannot fail");
+            let dictionary = if packed.uses_dictionary { dictionary } else { &[] };
+            assert!(
+                decompress(false, dictionary, &stored[..packed.len], raw.len()).as_deref()
+                    == Some(raw)
+            );
+        }
+    }
 }
 
 fn lock(disk: &Disk, path: &Path) -> Result<TableStore> {

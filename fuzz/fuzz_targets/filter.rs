@@ -5,7 +5,8 @@ use std::hint::black_box;
 
 use chastka::filter::QuotientFilter;
 use chastka::filter::frozen::{
-    self, Destination, Fingerprint, FrozenFilter, KeyHasher, MergeInput, Route, Shape,
+    Builder, Destination, Directory, Filter, FilterMerge, Fingerprint, KeyHasher, Route, Shape,
+    Width,
 };
 use chastka_fuzz::seed_corpus;
 
@@ -30,23 +31,29 @@ fn standalone(unsealed: &[u8]) {
     assert!(fingerprints.into_iter().all(|fingerprint| filter.remove_fingerprint(fingerprint)));
 }
 
-/// The bytes are a key count, the gate's length, the gate and the locators.
+/// The bytes are a width, a key count, each bucket's count of entries, and the buckets.
 fn in_table(bytes: &[u8]) -> Option<()> {
-    let (&[a, b, c, d], parts) = bytes.split_first_chunk()?;
-    let keys = u32::from(u16::from_le_bytes([a, b]));
-    let (gate, locators) = parts.split_at_checked(u16::from_le_bytes([c, d]).into())?;
-    let shape = Shape::new(keys, gate.len(), locators.len()).ok()?;
-    let filter = FrozenFilter::new(&shape, gate, locators);
+    let (&[is_wide, low, high], rest) = bytes.split_first_chunk()?;
+    let keys = usize::from(u16::from_le_bytes([low, high]));
+    let shape = Shape::new(keys, if is_wide % 2 == 1 { Width::Wide } else { Width::Narrow })?;
+    let (counts, buckets) = rest.split_at_checked(shape.buckets())?;
+    let directory = Directory::new(shape, counts.iter().map(|&count| count.into()))?;
+    let filter = Filter::from_bytes(directory, buckets.to_vec());
     let spread = probes().map(|probe| Fingerprint::from_bits((probe >> 33) as u32));
-    for fingerprint in filter.entries().map(|entry| entry.fingerprint).chain(spread) {
-        black_box(filter.find(fingerprint).map(|slot| filter.ordinal(slot)).max());
+    for fingerprint in filter.entries().iter().map(|entry| entry.fingerprint).chain(spread) {
+        black_box(filter.rows_of(fingerprint).max());
     }
-    black_box(filter.longest_cluster());
 
-    let mut route = Route::new(keys);
-    (0..keys).for_each(|ordinal| route.set(ordinal, Destination::new(ordinal)));
-    let inputs = [MergeInput { filter, route: &route }];
-    black_box(frozen::merge(&inputs, &[keys / 2, keys - keys / 2]).ok()?);
+    let (mut route, mut merge, half) = (Route::new(keys as u32), FilterMerge::default(), keys / 2);
+    for row in 0..keys {
+        let to =
+            if row < half { Destination::new(0, row) } else { Destination::new(1, row - half) };
+        route.set(row as u32, to);
+    }
+    merge.add_output(Shape::new(half, Width::Narrow)?, 0);
+    merge.add_output(Shape::new(keys - half, Width::Wide)?, 0);
+    merge.stream(&filter, &route, 0).ok()?;
+    black_box(merge.finish().ok()?);
     Some(())
 }
 
@@ -61,9 +68,11 @@ fn seed() {
 
         let fingerprints: Vec<_> =
             names().map(|name| KeyHasher::new(1).fingerprint(&name)).collect();
-        let built = frozen::build(&fingerprints);
-        let head = [keys, built.gate.len() as u16].map(u16::to_le_bytes);
-        let bytes = [head.as_flattened(), &built.gate, &built.locators].concat();
+        let width = if keys == 55 { Width::Wide } else { Width::Narrow };
+        let built = Builder::default().build(&fingerprints, width, 0);
+        let counts = Vec::from_iter(built.directory().buckets().map(|it| it.entries() as u8));
+        let bytes =
+            [&[(keys == 55).into()], &keys.to_le_bytes()[..], &counts, built.bytes()].concat();
         seed_corpus("filter", &format!("in-table-{keys}"), &bytes);
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use chastka::prelude::*;
 use chastka::sim::Disk;
-use chastka::{Builder, Result};
+use chastka::{Builder, Compression, Result};
 
 pub const DIR: &str = "/db";
 pub const MANIFEST: &str = "/db/chastka.manifest";
@@ -45,6 +45,25 @@ fn write_sample() -> Result<Disk> {
         drop(snapshot);
     }
     Ok(disk.copy_after_kill(SEED))
+}
+
+/// A table of the sample's keyspace whose rows are alike, so that it has a dictionary, and two of
+/// whose values are stored apart.
+pub fn compressed_table(compression: Compression) -> Result<Vec<u8>> {
+    let disk = Disk::new(SEED);
+    let db = builder(&disk).memory_budget(4 << 20).compression(compression).open()?;
+    let rows = db.keyspace("rows")?;
+    for half in 0..2 {
+        for key in (half..48).step_by(2) {
+            let common = (0..400_u32).map(|at| (at * at / 7) as u8);
+            let value = Vec::from_iter(common.chain([key]));
+            rows.insert([key], if key % 24 == 5 { value.repeat(30) } else { value })?;
+        }
+        db.flush()?;
+    }
+    db.compact()?;
+    let largest = db.tables()?.into_iter().max_by_key(|table| table.size_bytes);
+    Ok(disk.read(largest.expect("there is a table").file).unwrap())
 }
 
 /// The sample's newest file with this extension that is not empty.

@@ -34,7 +34,11 @@ mod table;
 mod verify;
 mod writer;
 
+#[cfg(feature = "internals")]
+pub use block::{BlockCursor, SLACK_BYTES};
 pub use compression::Compression;
+#[cfg(feature = "internals")]
+pub use compression::{Codec, Compressor, Dictionary, Effort, decompress};
 pub use footer::Footer;
 pub use partitioner::Form;
 pub use probe::{Hint, Probe, Sought, Version, Wanted};

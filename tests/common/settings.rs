@@ -15,6 +15,13 @@ pub const DIR: &str = "/var/db";
 pub const DURABILITIES: [Durability; 3] =
     [Durability::Sync, Durability::Buffered, Durability::Interval(Duration::from_millis(1))];
 
+pub const COMPRESSIONS: &[Compression] = &[
+    Compression::Lz4,
+    #[cfg(feature = "zstd")]
+    Compression::Zstd,
+    Compression::None,
+];
+
 /// A clock that moves only when told to.
 #[derive(Clone)]
 pub struct Clock(Arc<Mutex<SystemTime>>);
@@ -65,7 +72,7 @@ impl Settings {
     pub fn vary(self, rng: &mut Rng) -> Self {
         let mut size = || rng.choice([4096, 4096, 4096, 8192, 16384, 65536]).unwrap();
         let (memtable_bytes, table_bytes) = (size(), size());
-        let compression = if rng.u8(..4) == 0 { Compression::None } else { Compression::Lz4 };
+        let compression = *rng.choice(COMPRESSIONS).unwrap();
         let memory_budget_bytes = if rng.bool() { 4 * memtable_bytes } else { 256 << 20 };
         Self { compression, memory_budget_bytes, memtable_bytes, table_bytes, ..self }
     }

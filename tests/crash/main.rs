@@ -5,6 +5,7 @@ mod common;
 
 mod cuts;
 mod damage;
+mod damage_while_open;
 mod errors;
 mod full_disk;
 mod mapped_appends;

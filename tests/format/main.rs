@@ -4,6 +4,9 @@
 //! open, so its last writes are only in a log. Neither it nor the history may ever change. A new
 //! format version adds a folder: `CHASTKA_FIXTURE=DIR cargo test --test format -- --ignored`.
 
+mod upgrade;
+mod zstd;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;

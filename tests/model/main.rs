@@ -11,7 +11,7 @@ use common::driver::Driver;
 use common::inputs::Inputs;
 use common::ledger::Loss;
 use common::seeds::{chosen_seeds, for_each_seed};
-use common::settings::{Clock, DIR, DURABILITIES, Settings};
+use common::settings::{COMPRESSIONS, Clock, DIR, DURABILITIES, Settings};
 
 const ACTIONS: usize = 1500;
 const MOST_KEYS: u32 = 1000;
@@ -80,6 +80,41 @@ fn deep_trees_match_the_model() {
         }
     });
     assert!(most_levels >= 4 || chosen_seeds().is_some(), "no tree passed {most_levels} levels");
+}
+
+/// The other histories' tables are too small for a dictionary, or for more than one partition.
+#[test]
+fn large_tables_match_the_model() {
+    let mut most_keys = 0;
+    for_each_seed(3000..3004, |seed| {
+        let mut inputs = Inputs::new(seed, MOST_KEYS);
+        inputs.distinct_keys = 40_000;
+        let mix = Mix::draw(&mut inputs.rng);
+        let mut driver =
+            Driver::new(Disk::new(seed), Settings::smallest(Durability::Buffered), inputs);
+        for rows in [7000, 2000] {
+            let (memtable_bytes, table_bytes, memory_budget_bytes) = (1 << 20, 8 << 20, 16 << 20);
+            let compression = COMPRESSIONS[(seed as usize + rows / 7000) % COMPRESSIONS.len()];
+            driver.settings = Settings {
+                compression,
+                memtable_bytes,
+                table_bytes,
+                memory_budget_bytes,
+                ..driver.settings
+            };
+            driver.open(Loss::Unacknowledged).unwrap();
+            driver.fill(rows).unwrap();
+            driver.perform(Action::Compact).unwrap();
+            let keys = driver.db().tables().unwrap().into_iter().map(|table| table.keys);
+            most_keys = keys.fold(most_keys, u64::max);
+            for _ in 0..40 {
+                let action = mix.pick(&mut driver.inputs.rng);
+                driver.perform(action).and_then(|()| driver.read()).unwrap();
+            }
+            driver.perform(Action::Verify).and_then(|()| driver.close()).unwrap();
+        }
+    });
+    assert!(most_keys > 4096 || chosen_seeds().is_some(), "no table passed {most_keys} keys");
 }
 
 /// If they counted as dead, an idle database would sweep them again and again.

@@ -124,6 +124,12 @@ impl BlockCursor {
         self.stamp
     }
 
+    /// Whether this is its key's newest version.
+    #[cfg(feature = "internals")]
+    pub fn is_at_newest(&self) -> bool {
+        self.flags & OLDER == 0
+    }
+
     /// `None` if the value is apart.
     #[inline]
     pub fn inline_value<'b>(&self, bytes: &'b [u8]) -> Option<&'b [u8]> {
