@@ -3,10 +3,13 @@
 //! A write appends a node to the arena and points its key's slot in the hash index at it. It does
 //! not touch the skiplist: whoever next needs the keys in order, a scan or the flush, sorts the new
 //! ones and adds them together, which is several times cheaper than adding each as it comes.
+//!
+//! # Invariants
+//! - A batch is whole in the arena and among the range deletes before `last_seq` passes it.
+//! - Nothing is changed or removed once it is written, so a reader needs no lock and no epoch.
 
 mod arena;
 mod cursor;
-mod gaps;
 mod order;
 
 use std::iter::successors;
@@ -19,12 +22,9 @@ use crossbeam_utils::CachePadded;
 pub use cursor::{MemCursor, MemEntry};
 
 use self::arena::{Arena, ArenaWriter, NewVersion, Node};
-use self::gaps::Gaps;
 use self::order::{Order, OrderedKey};
 use crate::cache::{Cache, Reservation};
-use crate::entry::{
-    Change, KeyRange, Layer, Mark, Moment, RangeDelete, RangeDeleteIndex, Seq, WriteBatch,
-};
+use crate::entry::{Change, KeyRange, Layer, Mark, RangeDelete, RangeDeleteIndex, Seq, WriteBatch};
 use crate::filter::frozen::Fingerprint;
 use crate::prefetch::prefetch_bytes;
 use crate::sync::Mutex;
@@ -35,7 +35,6 @@ const KEY_OVERHEAD_BYTES: usize = 80;
 const PREFETCH_DISTANCE: usize = 8;
 /// A memtable takes its memory from the cache in this many steps, so that no write waits for much eviction.
 const RESERVATION_STEPS: usize = 128;
-const MAX_MISSED_WRITES: usize = 4096;
 
 /// What the writer changes at every write.
 struct Progress {
@@ -56,7 +55,6 @@ pub struct Memtable {
     /// The keys written up to this sequence number are in `order`.
     ordered_through: AtomicU64,
     ordering: Mutex<()>,
-    gaps: Mutex<Gaps>,
     /// Its share of the memory budget, which it holds for as long as anybody reads it.
     reservation: parking_lot::Mutex<Option<Reservation>>,
 }
@@ -127,23 +125,6 @@ impl Memtable {
         entries.take_while(move |entry| entry.stamp().seq > after)
     }
 
-    /// A range around `key` in which `reader` sees no row, here or in anything older.
-    pub fn gap_around(&self, key: &[u8], reader: Moment) -> Option<KeyRange> {
-        // A reader from past this memtable's end may see a bulk load that came after the gaps.
-        if reader.seq > self.last_seq() {
-            return None;
-        }
-        self.gaps.lock().around(self, key, reader)
-    }
-
-    /// Remembers that `reader` saw no row in `range`, here or in anything older.
-    pub fn record_gap(&self, range: KeyRange, reader: Moment) {
-        // The writes that the reader has missed must be cut out: they have to be here, and few.
-        if reader.seq >= self.base && reader.seq.plus(MAX_MISSED_WRITES) >= self.last_seq() {
-            self.gaps.lock().record(self, range, reader);
-        }
-    }
-
     /// Brings the skiplist up to date for a reader at `at`.
     fn order_through(&self, at: Seq) {
         let needed = at.min(self.last_seq());
@@ -193,7 +174,6 @@ impl MemtableWriter {
             order: Order::new(),
             ordered_through: base.0.into(),
             ordering: Mutex::new(()),
-            gaps: Mutex::default(),
             reservation: None.into(),
         });
         Self {

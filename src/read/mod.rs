@@ -5,6 +5,7 @@
 mod catalog;
 mod clock;
 mod counters;
+mod empty_ranges;
 mod get;
 mod query;
 mod reader;
@@ -19,6 +20,7 @@ mod view;
 
 pub use catalog::{Catalog, KeyspaceState, MAX_KEYSPACE_NAME_BYTES};
 pub use clock::{Clock, MonotonicSource, TimeSource};
+use empty_ranges::EmptyRanges;
 pub use get::{FilterAnswer, Lookup, Observer, ProbeCounts, Step};
 pub use query::{LiveRow, Query, Uncommitted};
 pub use reader::Reader;

@@ -14,7 +14,7 @@ use crate::sync::{AtomicBool, Mutex, Ordering};
 
 /// What a database needs in order to be read. The writer and upkeep publish their results to it.
 ///
-/// Its locks are leaves: no other lock is taken, and no I/O is done, while one is held.
+/// No I/O is done, and no lock of another part is taken, while one of its locks is held.
 pub struct Reader {
     view: CurrentView,
     hasher: KeyHasher,

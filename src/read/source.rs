@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::View;
+use super::{EmptyRanges, View};
 use crate::cache::Caching;
 use crate::entry::{Cursor, Direction, KeyRange, RangeDelete, Reach, SeekStep, Seq, Stamp};
 use crate::error::Result;
@@ -25,6 +25,8 @@ macro_rules! either {
 pub struct OwnWrites {
     pub memtable: Arc<Memtable>,
     pub through: Seq,
+    /// Where these writes and the view together have no row.
+    pub(super) empty_ranges: Arc<EmptyRanges>,
 }
 
 /// A cursor over a memtable or a run.

@@ -106,3 +106,135 @@ fn scans_and_merges_search_range_deletes_where_one_begins_or_ends_and_not_at_eac
     let steps = steps_of(|| db.compact().unwrap());
     assert!(steps < MOST_STEPS && db.stats().compactions > 0, "{steps}");
 }
+
+/// What a read may take that jumps a long run of dead keys.
+const FEW_STEPS: usize = 40;
+
+fn remove(db: &Database, rows: &Keyspace, numbers: Range<u32>) {
+    let mut batch = db.batch();
+    numbers.for_each(|number| batch.remove(rows, key(number)));
+    batch.commit().unwrap();
+}
+
+/// Rows 20,000 to 219,999, between two runs of tombstones that are too few to be reclaimed soon.
+fn with_removed_ends(builder: Builder) -> (Database, Keyspace) {
+    let (db, rows) = open(builder);
+    load(&db, &rows, 0..240_000);
+    let _keeps_the_tombstones = db.snapshot();
+    remove(&db, &rows, 0..20_000);
+    remove(&db, &rows, 220_000..240_000);
+    db.flush().unwrap();
+    (db, rows)
+}
+
+/// The first call may walk the dead keys, and later ones may not.
+#[track_caller]
+fn assert_ends_are_remembered(rows: impl Fn() -> crate::Iter, first: u32, last: u32) {
+    let read = || {
+        assert_row(rows().next().transpose(), first);
+        assert_row(rows().next_back().transpose(), last);
+    };
+    read();
+    let steps = steps_of(read);
+    assert!(steps < FEW_STEPS, "{steps} steps");
+}
+
+#[test]
+fn a_queue_stays_cheap_through_flushes_and_loads_of_other_rows() {
+    let (db, queue) = with_removed_ends(builder(&Disk::new(1)).memtable_size(256 << 10));
+    let (other, _keeps_the_tombstones) = (db.keyspace("other").unwrap(), db.snapshot());
+    assert!(steps_of(|| assert_row(queue.pop_first(), 20_000)) > 19_000);
+    let flushes = db.stats().flushes;
+    for round in 1..20 {
+        // Several memtables come and go between two pops.
+        (0..6000).for_each(|number| other.insert(key(number), [0; 20]).unwrap());
+        if round % 2 == 0 {
+            load(&db, &other, 0..10);
+        }
+        db.flush().unwrap();
+        let steps = steps_of(|| assert_row(queue.pop_first(), 20_000 + round));
+        assert!(steps < FEW_STEPS, "round {round}: {steps} steps");
+    }
+    assert!(db.stats().flushes > flushes + 40);
+}
+
+#[test]
+fn a_reader_that_has_missed_many_writes_still_helps_those_after_it() {
+    let (db, queue) = with_removed_ends(builder(&Disk::new(1)));
+    let (other, mut slow) = (db.keyspace("other").unwrap(), queue.iter());
+    (0..20_000).for_each(|number| other.insert(key(number), "").unwrap());
+    assert!(steps_of(|| assert_row(slow.next().transpose(), 20_000)) > 19_000);
+    assert!(steps_of(|| assert_row(queue.first(), 20_000)) < FEW_STEPS);
+}
+
+#[test]
+fn a_queue_that_was_empty_stays_cheap_when_many_jobs_come_at_once() {
+    let (db, queue) = open(builder(&Disk::new(1)));
+    remove(&db, &queue, 0..20_000);
+    assert!(steps_of(|| assert!(queue.first().unwrap().is_none())) > 19_000);
+    (20_000..40_000).for_each(|number| queue.insert(key(number), "").unwrap());
+    // Each write is checked once, and no tombstone is visited.
+    assert!(steps_of(|| assert_row(queue.pop_first(), 20_000)) < 20_000 + FEW_STEPS);
+    assert!(steps_of(|| assert_row(queue.pop_first(), 20_001)) < FEW_STEPS);
+}
+
+#[test]
+fn writes_are_not_checked_for_ever_against_a_range_that_nobody_uses() {
+    let (db, rows) = open(builder(&Disk::new(1)).memtable_size(256 << 10));
+    remove(&db, &rows, 0..100);
+    assert!(rows.first().unwrap().is_none());
+    let write = || (100..50_000).for_each(|number| rows.insert(key(number), "").unwrap());
+    assert!(steps_of(write) < 6000 && db.stats().flushes > 10);
+}
+
+#[test]
+fn every_kind_of_reader_remembers_the_tombstones_at_both_ends() {
+    let disk = Disk::new(1);
+    let (db, rows) = with_removed_ends(builder(&disk));
+    let (_reader, read_only) = open(builder(&disk).read_only(true));
+    assert!(steps_of(|| assert_row(read_only.first(), 20_000)) > 19_000);
+    assert_ends_are_remembered(|| read_only.iter(), 20_000, 219_999);
+
+    // Each of these has writes of its own, and none lives to read twice.
+    let in_new_transaction = || {
+        let mut transaction = db.transaction();
+        [5, 20_000, 239_995].iter().for_each(|&number| transaction.remove(&rows, key(number)));
+        transaction.iter(&rows)
+    };
+    assert_ends_are_remembered(in_new_transaction, 20_001, 219_999);
+
+    let (snapshot, mut transaction) = (db.snapshot(), db.transaction());
+    (20_000..21_000).for_each(|number| transaction.remove(&rows, key(number)));
+    for number in (1..2000).flat_map(|number| [number * 10, 220_000 + number * 10]) {
+        rows.insert(key(number), "").unwrap();
+    }
+    for _ in 0..2 {
+        assert_ends_are_remembered(|| snapshot.iter(&rows), 20_000, 219_999);
+        assert_ends_are_remembered(|| transaction.iter(&rows), 21_000, 219_999);
+        assert_ends_are_remembered(|| rows.iter(), 10, 239_990);
+        db.flush().unwrap();
+    }
+}
+
+#[test]
+fn a_snapshot_does_not_pay_for_later_writes_in_another_keyspace_nor_twice_in_its_own() {
+    let (db, before) = open(builder(&Disk::new(1)));
+    let [rows, after] = ["middle", "last"].map(|name| db.keyspace(name).unwrap());
+    rows.insert(key(10_000), "").unwrap();
+    let snapshot = db.snapshot();
+    let fill = |rows: &Keyspace| (0..20_000).for_each(|it| rows.insert(key(it), "new").unwrap());
+    let scan = || {
+        assert_eq!(snapshot.iter(&rows).count(), 1);
+        assert_eq!(snapshot.iter(&rows).rev().count(), 1);
+    };
+    fill(&before);
+    fill(&after);
+    assert_eq!(steps_of(scan), 0);
+    fill(&rows);
+    // Until a current reader puts the new keys in order, the snapshot does not even meet them.
+    assert_row(rows.first(), 0);
+    assert!(steps_of(scan) > 19_000);
+    assert!(steps_of(scan) < FEW_STEPS);
+    db.flush().unwrap();
+    assert!(steps_of(scan) < FEW_STEPS);
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::OwnWrites;
+use super::{EmptyRanges, OwnWrites};
 use crate::entry::{Direction, KeyRange, Mark, RangeSet, Seq, WriteBatch, key_after};
 use crate::filter::frozen::Fingerprint;
 use crate::memtable::MemtableWriter;
@@ -18,6 +18,7 @@ struct Indexed {
     writer: MemtableWriter,
     capacity_bytes: usize,
     applied: Mark,
+    empty_ranges: Arc<EmptyRanges>,
 }
 
 #[derive(Default)]
@@ -45,12 +46,14 @@ impl Tracking {
             let capacity_bytes =
                 doubled.clamp(SMALLEST_MEMTABLE_BYTES, WriteBatch::MAX_FOOTPRINT_BYTES);
             let writer = MemtableWriter::new(base, capacity_bytes);
-            Box::new(Indexed { writer, capacity_bytes, applied: Mark::default() })
+            let empty_ranges = Arc::new(EmptyRanges::new(base));
+            Box::new(Indexed { writer, capacity_bytes, applied: Mark::default(), empty_ranges })
         });
         indexed.writer.apply(batch, std::mem::replace(&mut indexed.applied, batch.end()));
         Some(OwnWrites {
             memtable: indexed.writer.memtable().clone(),
             through: indexed.writer.last_seq(),
+            empty_ranges: indexed.empty_ranges.clone(),
         })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Guard};
 use crossbeam_utils::CachePadded;
 
+use super::EmptyRanges;
 use crate::entry::Seq;
 use crate::memtable::Memtable;
 use crate::sync::{AtomicU64, Mutex, Ordering};
@@ -16,6 +17,35 @@ pub struct View {
     /// Newest first. Only the first may still be written to.
     pub memtables: Vec<Arc<Memtable>>,
     pub version: Arc<Version>,
+    /// Shared by all the views of an open database. `None` in any other.
+    empty_ranges: Option<Arc<EmptyRanges>>,
+}
+
+impl View {
+    pub fn new(memtables: Vec<Arc<Memtable>>, version: Arc<Version>) -> Self {
+        Self { memtables, version, empty_ranges: None }
+    }
+
+    pub(super) fn empty_ranges(&self) -> Option<&EmptyRanges> {
+        self.empty_ranges.as_deref()
+    }
+
+    /// Tells the empty ranges of the writes that `next` will have only in tables, where they could
+    /// not find them: those of a flushed memtable, and a bulk load that is not `visible` yet.
+    fn report_unlisted_writes(&self, next: &Self, visible: Seq) {
+        let Some(ranges) = next.empty_ranges() else { return };
+        if Arc::ptr_eq(&self.version, &next.version) {
+            return;
+        }
+        if next.memtables.len() < self.memtables.len() {
+            ranges.catch_up(&self.memtables);
+        }
+        for table in next.version.tables() {
+            if let Some(seq) = table.loaded_at().filter(|&seq| seq > visible) {
+                ranges.cut_load(&table.summary().range, seq);
+            }
+        }
+    }
 }
 
 /// The newest view, and the last write that readers may see. Readers take no lock for either.
@@ -31,8 +61,9 @@ pub struct CurrentView {
 
 impl CurrentView {
     pub fn new(view: View, visible: Seq) -> Self {
+        let empty_ranges = Some(Arc::new(EmptyRanges::new(visible)));
         Self {
-            view: ArcSwap::from_pointee(view),
+            view: ArcSwap::from_pointee(View { empty_ranges, ..view }),
             updating: Mutex::new(()),
             visible: CachePadded::new(AtomicU64::new(visible.0)),
         }
@@ -72,8 +103,10 @@ impl CurrentView {
 
     pub fn update(&self, change: impl FnOnce(&mut View)) {
         let _updating = self.updating.lock();
-        let mut next = View::clone(&self.view.load());
+        let current = self.view.load_full();
+        let mut next = View::clone(&current);
         change(&mut next);
+        current.report_unlisted_writes(&next, self.visible());
         self.view.store(Arc::new(next));
     }
 }

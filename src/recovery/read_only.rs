@@ -47,5 +47,5 @@ fn view_of(
         memtables.insert(0, memtable);
         Ok(())
     })?;
-    Ok((View { memtables, version }, last_seq))
+    Ok((View::new(memtables, version), last_seq))
 }

@@ -59,7 +59,7 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     }
     let last_seq = unflushed.as_ref().map_or(manifest.flushed, MemtableWriter::last_seq);
     let memtables = unflushed.iter().map(|writer| writer.memtable().clone()).collect();
-    let view = View { memtables, version: Arc::new(version) };
+    let view = View::new(memtables, Arc::new(version));
     let added_tables = manifest.flushed > flushed;
     Ok(Recovered { factory, manifest, view, last_seq, unflushed, added_tables })
 }

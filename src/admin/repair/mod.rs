@@ -101,7 +101,7 @@ impl NewTree {
     /// Flushes every commit so far.
     fn view(&mut self) -> Result<View> {
         self.refill.finish(|memtable| self.top.flush(memtable))?;
-        Ok(View { memtables: Vec::new(), version: self.top.version.clone() })
+        Ok(View::new(Vec::new(), self.top.version.clone()))
     }
 }
 

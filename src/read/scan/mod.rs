@@ -1,18 +1,12 @@
 //! Scans: the live rows of a range at one moment, in one direction.
 
+mod dead_keys;
+
 use super::{OwnWrites, Source, View};
 use crate::cache::Caching;
-use crate::entry::{
-    Cursor, Direction, KeyRange, Merge, Moment, Rank, Seq, StoredKey, common_prefix_len, key_after,
-};
+use crate::entry::{Cursor, Direction, KeyRange, Merge, Moment, Rank, Seq, common_prefix_len};
 use crate::error::Result;
-use crate::memtable::{MemCursor, Memtable};
-
-/// After this many dead keys in a row, a scan looks for a known gap to jump.
-const DEAD_KEYS_BEFORE_LOOKING: usize = 2;
-/// A stretch of dead keys is worth remembering if it took this many steps. A jump counts as several.
-const STEPS_WORTH_A_GAP: usize = 16;
-const STEPS_IN_A_JUMP: usize = 8;
+use crate::memtable::MemCursor;
 
 pub struct Scan<'a> {
     merge: Merge<Source<'a>>,
@@ -25,7 +19,7 @@ pub struct Scan<'a> {
     shared_with_end: usize,
     moment: Moment,
     own: Option<&'a OwnWrites>,
-    newest_memtable: Option<&'a Memtable>,
+    view: &'a View,
 }
 
 impl<'a> Scan<'a> {
@@ -50,7 +44,7 @@ impl<'a> Scan<'a> {
             direction,
             moment,
             own,
-            newest_memtable: view.memtables.first().map(|memtable| &**memtable),
+            view,
         }
     }
 
@@ -142,85 +136,12 @@ impl<'a> Scan<'a> {
         Ok(false)
     }
 
+    /// Moves the sources from `first_source` on past a range.
     fn jump(&mut self, first_source: Rank, over: &KeyRange) -> Result<()> {
         self.merge.skip(
             first_source,
             if self.direction == Direction::Forward { &over.end } else { &over.start },
         )
-    }
-
-    /// Finds the next row after a dead key, using and leaving gaps where there are many.
-    fn cross_dead_keys(&mut self) -> Result<bool> {
-        let Some(first_key) = self.merge.key().map(StoredKey::from_slice) else { return Ok(false) };
-        // Looking costs more than a step, so it is done less and less often until it succeeds.
-        let (mut steps, mut since_jump, mut next_look) = (1, 1, DEAD_KEYS_BEFORE_LOOKING);
-        let has_row = loop {
-            if !self.has_key() {
-                break false;
-            } else if self.resolve()? {
-                break true;
-            }
-            steps += 1;
-            since_jump += 1;
-            if since_jump >= next_look {
-                next_look = since_jump + since_jump.min(64);
-                if self.jump_gaps()? {
-                    steps += STEPS_IN_A_JUMP;
-                    (since_jump, next_look) = (0, DEAD_KEYS_BEFORE_LOOKING);
-                }
-            }
-        };
-        if steps >= STEPS_WORTH_A_GAP {
-            self.record_gap(&first_key, self.merge.key().filter(|_| has_row));
-        }
-        Ok(has_row)
-    }
-
-    /// The memtables whose gaps this scan may use, the newest first.
-    fn gap_keepers(&self) -> impl Iterator<Item = GapKeeper<'a>> + use<'a> {
-        let own = self.own.map(|own| GapKeeper {
-            memtable: &own.memtable,
-            reader: Moment { seq: own.through, ..self.moment },
-            first_source: 0,
-        });
-        let first_source = own.iter().count();
-        let committed = self.newest_memtable.map(|memtable| GapKeeper {
-            memtable,
-            reader: self.moment,
-            first_source,
-        });
-        own.into_iter().chain(committed)
-    }
-
-    /// Jumps any gap that holds the next key.
-    fn jump_gaps(&mut self) -> Result<bool> {
-        let mut jumped = false;
-        for keeper in self.gap_keepers() {
-            if let Some(key) = self.merge.key()
-                && let Some(gap) = keeper.memtable.gap_around(key, keeper.reader)
-            {
-                self.jump(keeper.first_source, &gap)?;
-                jumped = true;
-            }
-        }
-        Ok(jumped)
-    }
-
-    /// Remembers that there is no row from `first_key` to `row_key`, or to the range's end.
-    fn record_gap(&self, first_key: &[u8], row_key: Option<&[u8]>) {
-        let gap = match self.direction {
-            Direction::Forward => KeyRange {
-                start: first_key.into(),
-                end: row_key.map_or_else(|| self.range.end.clone(), Into::into),
-            },
-            Direction::Backward => KeyRange {
-                start: row_key.map_or_else(|| self.range.start.clone(), key_after),
-                end: key_after(first_key),
-            },
-        };
-        if let Some(keeper) = self.gap_keepers().next() {
-            keeper.memtable.record_gap(gap, keeper.reader);
-        }
     }
 }
 
@@ -228,11 +149,4 @@ impl<'a> Scan<'a> {
 #[inline]
 fn reader_seq(own: Option<&OwnWrites>, moment: Moment, rank: Rank) -> Seq {
     own.filter(|_| rank == 0).map_or(moment.seq, |own| own.through)
-}
-
-/// A memtable whose gaps speak for the sources from `first_source` on.
-struct GapKeeper<'a> {
-    memtable: &'a Memtable,
-    reader: Moment,
-    first_source: Rank,
 }
