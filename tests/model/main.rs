@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod empty_ranges;
 
 use chastka::sim::Disk;
 use chastka::{Durability, Result, Stats};
