@@ -59,7 +59,7 @@ pub mod block {
             while cursor.step_older(bytes)? {
                 is_as_written &= cursor.key() == last;
                 std::hint::black_box((
-                    cursor.values_apart_before(bytes),
+                    cursor.values_apart(bytes, 0..cursor.entry()),
                     cursor.entry_bytes(bytes),
                 ));
             }

@@ -22,3 +22,16 @@ pub fn prefetch_bytes(start: *const u8, len: usize) {
     }
     prefetch(start.wrapping_add(len));
 }
+
+/// Starts loading the middle and the end of a few bytes that should not stay in the outer caches.
+#[inline(always)]
+pub fn prefetch_fleeting(start: *const u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in [len / 2, len] {
+        use std::arch::x86_64::{_MM_HINT_NTA, _mm_prefetch};
+        // SAFETY: a prefetch never faults, whatever the address.
+        unsafe { _mm_prefetch(start.wrapping_add(offset).cast(), _MM_HINT_NTA) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (start, len);
+}

@@ -1,13 +1,18 @@
 //! Immutable bytes that own their memory, and bytes that are only on loan.
 
 use std::borrow::Borrow;
+use std::cell::UnsafeCell;
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::mem::MaybeUninit;
 use std::ops::Deref;
 use std::sync::Arc;
 
 /// An immutable key or value. It owns its bytes, is cheap to clone, and keeps no file or memtable alive.
+///
+/// Those from an [`Iter`](crate::Iter) may share a buffer of 4 KiB with their neighbours, so copy out
+/// (`to_vec`) the few that you mean to keep of very many.
 ///
 /// ```
 /// let slice = chastka::Slice::from(&b"1815"[..]);
@@ -23,8 +28,17 @@ const INLINE_BYTES: usize = 24;
 #[derive(Clone)]
 #[repr(u32)]
 enum Repr {
-    Inline { len: u32, bytes: Words },
+    Inline {
+        len: u32,
+        bytes: Words,
+    },
     Heap(Arc<[u8]>),
+    /// Part of a chunk, which a [`Copier`] has filled and will not write to again.
+    Part {
+        len: u32,
+        start: usize,
+        chunk: Arc<Chunk>,
+    },
 }
 
 /// Written and moved a word at a time, which the processor can forward from store to load.
@@ -70,6 +84,10 @@ impl Deref for Slice {
                 &bytes.0.as_flattened()[..(*len as usize).min(INLINE_BYTES)]
             }
             Repr::Heap(bytes) => bytes,
+            // SAFETY: the copier wrote these bytes before it made the slice, and only writes others.
+            Repr::Part { len, start, chunk } => unsafe {
+                std::slice::from_raw_parts(chunk.start().add(*start), *len as usize)
+            },
         }
     }
 }
@@ -82,7 +100,7 @@ impl From<Arc<[u8]>> for Slice {
 }
 
 impl From<&[u8]> for Slice {
-    #[inline]
+    #[inline(always)]
     fn from(bytes: &[u8]) -> Self {
         if bytes.len() <= INLINE_BYTES {
             Self::inline(bytes)
@@ -153,6 +171,70 @@ impl fmt::Debug for Slice {
     }
 }
 
+const CHUNK_BYTES: usize = 4 << 10;
+
+struct Chunk(UnsafeCell<[MaybeUninit<u8>; CHUNK_BYTES]>);
+
+// SAFETY: one copier writes to it, and only to bytes that no slice covers.
+unsafe impl Sync for Chunk {}
+// A panic cannot leave the bytes of a slice half written.
+impl std::panic::RefUnwindSafe for Chunk {}
+
+impl Chunk {
+    #[inline]
+    fn start(&self) -> *mut u8 {
+        self.0.get().cast()
+    }
+}
+
+/// Makes many slices, with one allocation for each few kilobytes of them.
+pub struct Copier {
+    chunk: Option<Arc<Chunk>>,
+    used_bytes: usize,
+    /// The first few slices get allocations of their own, so that a short scan pins no chunk.
+    singles_left: u8,
+}
+
+impl Default for Copier {
+    fn default() -> Self {
+        Self { chunk: None, used_bytes: CHUNK_BYTES, singles_left: 8 }
+    }
+}
+
+impl Copier {
+    #[inline(always)]
+    pub fn copy(&mut self, bytes: &[u8]) -> Slice {
+        if bytes.len() <= INLINE_BYTES {
+            return Slice::inline(bytes);
+        }
+        let has_room = bytes.len() <= CHUNK_BYTES - self.used_bytes || self.renew(bytes.len());
+        let Some(chunk) = self.chunk.as_ref().filter(|_| has_room) else {
+            return Slice(Repr::Heap(bytes.into()));
+        };
+        let start = self.used_bytes;
+        self.used_bytes += bytes.len();
+        // SAFETY: the place lies within the chunk, past every part that a slice covers.
+        unsafe { chunk.start().add(start).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Slice(Repr::Part { len: bytes.len() as u32, start, chunk: chunk.clone() })
+    }
+
+    /// Starts an empty chunk for `len` bytes, unless those are better off by themselves.
+    #[cold]
+    fn renew(&mut self, len: usize) -> bool {
+        if len > CHUNK_BYTES / 2 || self.singles_left > 0 {
+            self.singles_left = self.singles_left.saturating_sub(1);
+            return false;
+        }
+        // A chunk whose slices are all gone is used again.
+        if self.chunk.as_mut().and_then(Arc::get_mut).is_none() {
+            // SAFETY: a chunk's bytes need no values.
+            self.chunk = Some(unsafe { Arc::new_uninit().assume_init() });
+        }
+        self.used_bytes = 0;
+        true
+    }
+}
+
 /// Bytes that can become a [`Slice`], but are not copied until they do.
 pub enum Bytes<'a> {
     Borrowed(&'a [u8]),
@@ -160,7 +242,7 @@ pub enum Bytes<'a> {
 }
 
 impl Bytes<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn into_slice(self) -> Slice {
         match self {
             Self::Borrowed(bytes) => bytes.into(),
@@ -202,5 +284,18 @@ mod tests {
         for len in 0..bytes.len() {
             assert_eq!(Slice::from(&bytes[..len]).to_vec(), bytes[..len]);
         }
+    }
+
+    #[test]
+    fn a_copier_never_overwrites_a_slice_that_is_kept() {
+        let (mut random, mut copier) = (fastrand::Rng::with_seed(1), Copier::default());
+        let mut kept = Vec::new();
+        for round in 0..20_000 {
+            let longest = [60, 300, 5000][round % 50 / 24];
+            let bytes = vec![round as u8; random.usize(..longest)];
+            let slice = copier.copy(&bytes);
+            kept.extend((random.u8(..40) == 0).then_some((slice, bytes)));
+        }
+        assert!(kept.len() > 300 && kept.iter().all(|(slice, bytes)| slice == bytes));
     }
 }

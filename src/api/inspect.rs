@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::{Database, Keyspace};
 use crate::entry::{KeyspaceId, Timestamp, check_key};
 use crate::error::Result;
-use crate::read::{FilterAnswer, Lookup, Observer, Step};
-use crate::sstable::{Sought, Table, Wanted};
+use crate::read::{Lookup, Observer, Step};
+use crate::sstable::{Probe, Sought, Table, Wanted};
 
 /// One table file.
 #[derive(Clone, Debug)]
@@ -185,16 +185,12 @@ struct LookupPath {
 impl Observer for LookupPath {
     fn asked(&mut self, step: Step, answer: &Lookup) {
         let outcome = match (answer, &step) {
-            (Lookup::Version(version), _) if version.stamp.is_live(self.now) => {
-                LookupOutcome::Found
-            }
-            (Lookup::Version(version), _) if version.stamp.is_delete() => LookupOutcome::Deleted,
+            (Lookup::Version(stamp), _) if stamp.is_live(self.now) => LookupOutcome::Found,
+            (Lookup::Version(stamp), _) if stamp.is_delete() => LookupOutcome::Deleted,
             (Lookup::Version(_), _) => LookupOutcome::Expired,
             (Lookup::RangeDeleted(_), _) => LookupOutcome::RangeDeleted,
-            (Lookup::Absent, Step::Table(_, FilterAnswer::Rejected)) => LookupOutcome::Rejected,
-            (Lookup::Absent, Step::Table(_, FilterAnswer::FalsePositive)) => {
-                LookupOutcome::FalsePositive
-            }
+            (Lookup::Absent, Step::Table(_, Probe::Rejected)) => LookupOutcome::Rejected,
+            (Lookup::Absent, Step::Table(_, Probe::FalsePositive)) => LookupOutcome::FalsePositive,
             (Lookup::Absent, _) => LookupOutcome::Absent,
         };
         let table =

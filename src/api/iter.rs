@@ -9,7 +9,7 @@ use crate::entry::Direction;
 use crate::error::Result;
 use crate::read::LentRow;
 use crate::read::Rows;
-use crate::slice::Slice;
+use crate::slice::{Copier, Slice};
 use crate::store::Store;
 
 /// Rows that keep their database open.
@@ -34,19 +34,35 @@ pub(super) struct OwnedRows {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "an iterator reads nothing until it is consumed"]
-pub struct Iter(pub(super) OwnedRows);
+pub struct Iter {
+    rows: OwnedRows,
+    copier: Copier,
+}
 
 impl Iter {
+    pub(super) fn new(rows: OwnedRows) -> Self {
+        Self { rows, copier: Copier::default() }
+    }
+
+    /// Inlined, so that the two slices are written only where the caller wants them.
+    #[inline(always)]
     fn next_from(&mut self, direction: Direction) -> Option<Result<(Slice, Slice)>> {
-        let row = self.0.rows.next(self.0.store.reader(), direction).transpose()?;
-        Some(row.map(|row| (row.key.into(), row.value.into_slice())))
+        let row = match self.rows.rows.next(self.rows.store.reader(), direction) {
+            Ok(row) => row?,
+            Err(error) => return Some(Err(error)),
+        };
+        let key = self.copier.copy(row.key);
+        Some(Ok(match row.shared {
+            None => (key, self.copier.copy(row.value)),
+            Some(value) => (key, value.clone().into()),
+        }))
     }
 }
 
 impl Iterator for Iter {
     type Item = Result<(Slice, Slice)>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.next_from(Direction::Forward)
     }
@@ -57,7 +73,7 @@ impl Iterator for Iter {
 }
 
 impl DoubleEndedIterator for Iter {
-    #[inline]
+    #[inline(always)]
     fn next_back(&mut self) -> Option<Self::Item> {
         self.next_from(Direction::Backward)
     }
@@ -98,7 +114,7 @@ impl Cursor {
     }
 
     /// The next row, or `None` at the end of the range.
-    #[inline]
+    #[inline(always)]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         Row::next_of(&mut self.0, Direction::Forward)
     }
@@ -126,7 +142,7 @@ pub struct ReverseCursor(pub(super) OwnedRows);
 
 impl ReverseCursor {
     /// The next row down, or `None` at the start of the range.
-    #[inline]
+    #[inline(always)]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         Row::next_of(&mut self.0, Direction::Backward)
     }
@@ -142,6 +158,7 @@ impl fmt::Debug for ReverseCursor {
 pub struct Row<'a>(LentRow<'a>);
 
 impl<'a> Row<'a> {
+    #[inline(always)]
     fn next_of(owned: &'a mut OwnedRows, direction: Direction) -> Result<Option<Self>> {
         Ok(owned.rows.next(owned.store.reader(), direction)?.map(Row))
     }
@@ -155,7 +172,7 @@ impl<'a> Row<'a> {
     /// The row's value.
     #[inline]
     pub fn value(&self) -> &[u8] {
-        &self.0.value
+        self.0.value
     }
 
     /// When the row expires, if it does.

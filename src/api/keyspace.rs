@@ -86,7 +86,7 @@ impl Keyspace {
 
     /// The rows whose keys lie in `range`.
     pub fn range(&self, range: impl KeyBounds) -> Iter {
-        Iter(self.reads().range(self, &range))
+        Iter::new(self.reads().range(self, &range))
     }
 
     /// The rows whose keys begin with `prefix`.

@@ -50,7 +50,7 @@ impl Reads<'_> {
     }
 
     pub(super) fn prefix(self, keyspace: &Keyspace, prefix: &[u8]) -> Iter {
-        Iter(self.rows(keyspace, keyspace.id().prefix_range(prefix)))
+        Iter::new(self.rows(keyspace, keyspace.id().prefix_range(prefix)))
     }
 
     fn rows(self, keyspace: &Keyspace, range: KeyRange) -> OwnedRows {
@@ -101,7 +101,7 @@ pub trait Readable: HasReads {
 
     /// The rows whose keys lie in `range`.
     fn range(&self, keyspace: &Keyspace, range: impl KeyBounds) -> Iter {
-        Iter(self.reads().range(keyspace, &range))
+        Iter::new(self.reads().range(keyspace, &range))
     }
 
     /// The rows whose keys begin with `prefix`.

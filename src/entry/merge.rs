@@ -150,6 +150,10 @@ impl<C: Cursor> Merge<C> {
     pub fn advance(&mut self) -> Result<bool> {
         let rank = self.rank();
         let shared = self.sources[rank].advance()?;
+        if self.losers.len() == 1 {
+            self.winner = Code::new(&[], shared, 0, rank);
+            return Ok(false);
+        }
         let mut winner = self.code(rank, shared);
         let mut node = (self.losers.len() + rank) / 2;
         while node > 0 {

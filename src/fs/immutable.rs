@@ -108,6 +108,14 @@ impl ImmutableFile {
         }
     }
 
+    /// As [`Self::prefetch`], for a few bytes that are unlikely to be wanted again.
+    #[inline(always)]
+    pub fn prefetch_fleeting(&self, offset: u64, len: usize) {
+        if let Some(ReadMap::Memory(map)) = &self.map {
+            map.prefetch_fleeting(offset, len);
+        }
+    }
+
     /// A hint to the disk that `range` is about to be read. Without it, a fault reads one page.
     pub fn read_ahead(&self, range: Range<u64>) {
         // Linux cuts each request down to the device's read-ahead size.

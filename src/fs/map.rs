@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::WriteMap;
 use super::sigbus::{self, Region};
-use crate::prefetch::prefetch_bytes;
+use crate::prefetch::{prefetch_bytes, prefetch_fleeting};
 
 /// A map for reading. It is an enum so that the real kind can be inlined.
 pub enum ReadMap {
@@ -80,6 +80,11 @@ impl MemoryMap {
     fn address_of(&self, offset: u64, len: usize) -> Option<*mut u8> {
         let fits = offset.checked_add(len as u64)? <= self.raw.len() as u64;
         fits.then(|| self.raw.as_mut_ptr().wrapping_add(offset as usize))
+    }
+
+    #[inline(always)]
+    pub fn prefetch_fleeting(&self, offset: u64, len: usize) {
+        prefetch_fleeting(self.raw.as_ptr().wrapping_add(offset as usize), len);
     }
 
     #[inline(always)]

@@ -36,7 +36,7 @@ impl<'a> MemEntry<'a> {
         Stamp { seq: self.base.plus(self.node.seq_offset() as usize), kind: self.node.kind() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self) -> Bytes<'a> {
         self.node.value()
     }
@@ -136,7 +136,7 @@ impl Cursor for MemCursor<'_> {
         self.entry().stamp()
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&self) -> Result<Bytes<'_>> {
         Ok(self.entry().value())
     }

@@ -5,46 +5,47 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::View;
-use crate::entry::Seq;
+use crate::entry::{Seq, Stamp};
 use crate::error::Result;
 use crate::filter::frozen::{Cpu, Fingerprint, with_cpu_features};
 use crate::memtable::Memtable;
-use crate::slice::Slice;
 use crate::sstable::{Hint, Probe, Sought, Table, Version, Wanted};
 
 /// The newest write to a key that a reader sees.
+#[derive(Clone, Copy)]
 pub enum Lookup {
     /// A value or a delete, perhaps expired.
-    Version(Version),
+    Version(Stamp),
     RangeDeleted(Seq),
     Absent,
 }
 
 impl Lookup {
     /// What one source says, given its version of the key and its range delete over the key.
-    #[inline]
-    fn of(version: Option<Version>, range_deleted_at: Option<Seq>) -> Self {
+    #[inline(always)]
+    fn of(version: Option<Stamp>, range_deleted_at: Option<Seq>) -> Self {
         match (version, range_deleted_at) {
-            (Some(version), None) => Self::Version(version),
-            (Some(version), Some(seq)) if version.stamp.seq >= seq => Self::Version(version),
+            (Some(stamp), None) => Self::Version(stamp),
+            (Some(stamp), Some(seq)) if stamp.seq >= seq => Self::Version(stamp),
             (_, Some(seq)) => Self::RangeDeleted(seq),
             (None, None) => Self::Absent,
         }
     }
 
+    /// A wanted value is put in `found`.
     #[inline(always)]
-    pub fn in_memtable(memtable: &Memtable, sought: &Sought) -> Self {
+    pub fn in_memtable(memtable: &Memtable, sought: &Sought, found: &mut Version) -> Self {
         let Sought { key, fingerprint, at, wanted } = *sought;
-        let entry = memtable.get(key, fingerprint).and_then(|newest| newest.visible_at(at));
-        let version = entry.map(|entry| Version {
-            stamp: entry.stamp(),
-            value: if wanted == Wanted::Value {
-                entry.value().into_slice()
-            } else {
-                Slice::default()
-            },
-        });
-        Self::of(version, memtable.range_deleted_at(key, at))
+        let mut stamp = None;
+        if let Some(entry) = memtable.get(key, fingerprint).and_then(|newest| newest.visible_at(at))
+        {
+            stamp = Some(entry.stamp());
+            if wanted == Wanted::Value {
+                found.value = entry.value().into_slice();
+            }
+        }
+        let has_range_deletes = memtable.has_range_deletes();
+        Self::of(stamp, if has_range_deletes { memtable.range_deleted_at(key, at) } else { None })
     }
 
     #[inline]
@@ -55,25 +56,17 @@ impl Lookup {
     /// When the key was last written.
     pub fn seq(&self) -> Seq {
         match self {
-            Self::Version(version) => version.stamp.seq,
+            Self::Version(stamp) => stamp.seq,
             Self::RangeDeleted(seq) => *seq,
             Self::Absent => Seq::ZERO,
         }
     }
 }
 
-/// What a table's filter was worth to a lookup.
-#[derive(Clone, Copy)]
-pub enum FilterAnswer {
-    Rejected,
-    FalsePositive,
-    Found,
-}
-
 /// One source that a lookup asks.
 pub enum Step<'a> {
     Memtable,
-    Table(&'a Table, FilterAnswer),
+    Table(&'a Table, Probe),
 }
 
 /// Watches a lookup go from source to source.
@@ -82,6 +75,7 @@ pub trait Observer {
 }
 
 /// The tables that a lookup will ask, whose filters have been requested.
+#[derive(Default)]
 pub struct Approach<'v> {
     tables: &'v [Arc<Table>],
     hints: SmallVec<[Hint<'v>; 16]>,
@@ -105,49 +99,51 @@ impl Approach<'_> {
 impl View {
     /// Requests the memory that a lookup starts with, in every source at once.
     #[inline(always)]
-    pub fn approach(&self, key: &[u8], fingerprint: Fingerprint) -> Approach<'_> {
+    pub fn approach<'v>(&'v self, key: &[u8], fingerprint: Fingerprint, into: &mut Approach<'v>) {
         self.memtables.iter().for_each(|memtable| memtable.prefetch(fingerprint));
-        let (tables, mut hints) = (self.version.tables_over(key), SmallVec::new());
-        for table in tables {
-            hints.push(table.prefetch(key, fingerprint));
+        into.tables = self.version.tables_over(key);
+        for table in into.tables {
+            into.hints.push(table.prefetch(key, fingerprint));
         }
-        Approach { tables, hints }
     }
 
     pub fn lookup(&self, sought: &Sought, observer: &mut impl Observer) -> Result<Lookup> {
-        let approach = self.approach(sought.key, sought.fingerprint);
+        let mut approach = Approach::default();
+        self.approach(sought.key, sought.fingerprint, &mut approach);
         with_cpu_features(
             #[inline(always)]
-            |cpu| self.lookup_with(cpu, &approach, sought, observer),
+            |cpu| self.lookup_with(cpu, &approach, sought, &mut Version::default(), observer),
         )
     }
 
-    /// As [`Self::lookup`], for a caller that is itself compiled for the processor.
+    /// As [`Self::lookup`], for a caller that is itself compiled for the processor. A wanted value is
+    /// put in `found`.
     #[inline(always)]
     pub fn lookup_with(
         &self,
         cpu: Cpu,
         approach: &Approach,
         sought: &Sought,
+        found: &mut Version,
         observer: &mut impl Observer,
     ) -> Result<Lookup> {
         for memtable in &self.memtables {
-            let answer = Lookup::in_memtable(memtable, sought);
+            let answer = Lookup::in_memtable(memtable, sought, found);
             observer.asked(Step::Memtable, &answer);
             if !answer.is_absent() {
                 return Ok(answer);
             }
         }
         for (table, &hint) in approach.tables.iter().zip(&approach.hints) {
-            let (filter_answer, version) = match table.probe(cpu, hint, sought)? {
-                Probe::Rejected => (FilterAnswer::Rejected, None),
-                Probe::FalsePositive => (FilterAnswer::FalsePositive, None),
-                Probe::Found(version) => (FilterAnswer::Found, version),
-            };
+            let probe = table.probe(cpu, hint, sought, found)?;
+            let version = (probe == Probe::Found).then_some(found.stamp);
             // Range deletes are not in the filter, so a rejection does not rule them out.
-            let range_delete = table.range_delete(sought.key, sought.at)?;
+            let range_delete = match table.summary().range_deletes {
+                0 => None,
+                _ => table.range_delete(sought.key, sought.at)?,
+            };
             let answer = Lookup::of(version, range_delete.map(|delete| delete.seq));
-            observer.asked(Step::Table(table, filter_answer), &answer);
+            observer.asked(Step::Table(table, probe), &answer);
             if !answer.is_absent() {
                 return Ok(answer);
             }
@@ -165,13 +161,13 @@ pub struct ProbeCounts {
 }
 
 impl Observer for ProbeCounts {
-    #[inline]
+    #[inline(always)]
     fn asked(&mut self, step: Step, _: &Lookup) {
         match step {
             Step::Memtable => {}
-            Step::Table(_, FilterAnswer::Rejected) => self.rejected += 1,
-            Step::Table(_, FilterAnswer::FalsePositive) => self.false_positives += 1,
-            Step::Table(_, FilterAnswer::Found) => self.found += 1,
+            Step::Table(_, Probe::Rejected) => self.rejected += 1,
+            Step::Table(_, Probe::FalsePositive) => self.false_positives += 1,
+            Step::Table(_, Probe::Found | Probe::TooNew) => self.found += 1,
         }
     }
 }

@@ -21,7 +21,7 @@ mod view;
 pub use catalog::{Catalog, KeyspaceState, MAX_KEYSPACE_NAME_BYTES};
 pub use clock::{Clock, MonotonicSource, TimeSource};
 use empty_ranges::EmptyRanges;
-pub use get::{FilterAnswer, Lookup, Observer, ProbeCounts, Step};
+pub use get::{Lookup, Observer, ProbeCounts, Step};
 pub use query::{LiveRow, Query, Uncommitted};
 pub use reader::Reader;
 pub use rows::{LentRow, Rows};

@@ -52,14 +52,18 @@ impl<'a> Query<'a> {
         Self { uncommitted: Some(uncommitted), ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<Slice>> {
-        Ok(self.row(keyspace, key)?.map(|row| row.value))
+        let mut found = Version::default();
+        Ok(self.look_up(keyspace, key, Wanted::Value, &mut found)?.then_some(found.value))
     }
 
     #[inline]
     pub fn row(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<LiveRow>> {
-        self.look_up(keyspace, key, Wanted::Value)
+        let mut found = Version::default();
+        let is_live = self.look_up(keyspace, key, Wanted::Value, &mut found)?;
+        Ok(is_live
+            .then(|| LiveRow { value: found.value, expires_at: found.stamp.kind.expires_at() }))
     }
 
     pub fn contains_key(self, keyspace: KeyspaceId, key: &[u8]) -> Result<bool> {
@@ -68,7 +72,10 @@ impl<'a> Query<'a> {
 
     /// When the row expires. `None` if there is no row.
     pub fn expiry(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<Timestamp>> {
-        Ok(self.look_up(keyspace, key, Wanted::Stamp)?.map(|row| row.expires_at))
+        let mut found = Version::default();
+        Ok(self
+            .look_up(keyspace, key, Wanted::Stamp, &mut found)?
+            .then(|| found.stamp.kind.expires_at()))
     }
 
     pub fn get_many<K: AsRef<[u8]>>(
@@ -90,7 +97,8 @@ impl<'a> Query<'a> {
                 check_key(key.as_ref())?;
                 let key = keyspace.key(key.as_ref());
                 let fingerprint = self.reader.hasher().fingerprint(&key);
-                let approach = view.approach(&key, fingerprint);
+                let mut approach = Approach::default();
+                view.approach(&key, fingerprint, &mut approach);
                 group.push((key, fingerprint, approach));
             }
             if group.is_empty() {
@@ -100,8 +108,10 @@ impl<'a> Query<'a> {
             group.iter().for_each(|(_, fingerprint, approach)| approach.prefetch_row(*fingerprint));
             for (key, fingerprint, approach) in &group {
                 let sought = Sought { key, fingerprint: *fingerprint, at, wanted: Wanted::Value };
-                let row = query.find(&view, approach, own.as_ref(), &sought, &mut counts)?;
-                values.push(row.map(|row| row.value));
+                let mut found = Version::default();
+                let is_live =
+                    query.find(&view, approach, own.as_ref(), &sought, &mut found, &mut counts)?;
+                values.push(is_live.then_some(found.value));
             }
         }
     }
@@ -113,48 +123,62 @@ impl<'a> Query<'a> {
         Rows::new(view, self.own_writes(), keyspace, range, self.moment(), reads)
     }
 
-    fn look_up(self, keyspace: KeyspaceId, key: &[u8], wanted: Wanted) -> Result<Option<LiveRow>> {
+    /// Says whether the key has a live row, which is then in `found`.
+    fn look_up(
+        &self,
+        keyspace: KeyspaceId,
+        key: &[u8],
+        wanted: Wanted,
+        found: &mut Version,
+    ) -> Result<bool> {
         check_key(key)?;
         let key = keyspace.key(key);
         let fingerprint = self.reader.hasher().fingerprint(&key);
         let view = self.reader.view().pin();
-        let approach = view.approach(&key, fingerprint);
+        let mut approach = Approach::default();
+        view.approach(&key, fingerprint, &mut approach);
         let (at, own) = (self.seq()?, self.own_writes());
         let (sought, mut counts) =
             (Sought { key: &key, fingerprint, at, wanted }, ProbeCounts::default());
-        let found = self.find(&view, &approach, own.as_ref(), &sought, &mut counts);
+        let is_live = self.find(&view, &approach, own.as_ref(), &sought, found, &mut counts)?;
         self.reader.count_probes(counts);
-        found
+        Ok(is_live)
     }
 
-    /// The key's row, if it has a live one.
     #[inline(always)]
     fn find(
-        self,
+        &self,
         view: &View,
         approach: &Approach,
         own: Option<&OwnWrites>,
         sought: &Sought,
+        found: &mut Version,
         counts: &mut ProbeCounts,
-    ) -> Result<Option<LiveRow>> {
-        let mut lookup = match own {
-            Some(own) => Lookup::in_memtable(&own.memtable, &Sought { at: own.through, ..*sought }),
-            None => Lookup::Absent,
-        };
-        if lookup.is_absent() {
-            if let Some(uncommitted) = self.uncommitted {
-                uncommitted.tracking.reads().lock().add_key(sought.key, sought.fingerprint);
-            }
-            lookup = with_cpu_features(
-                #[inline(always)]
-                |cpu| view.lookup_with(cpu, approach, sought, counts),
-            )?;
-        }
-        let Lookup::Version(Version { stamp, value }) = lookup else { return Ok(None) };
-        // Most rows are judged without the cost of reading the clock.
-        let is_live =
-            stamp.kind == Kind::LASTING || !stamp.is_delete() && stamp.is_live(self.moment().now);
-        Ok(is_live.then(|| LiveRow { value, expires_at: stamp.kind.expires_at() }))
+    ) -> Result<bool> {
+        with_cpu_features(
+            #[inline(always)]
+            |cpu| {
+                let mut lookup = match own {
+                    Some(own) => Lookup::in_memtable(
+                        &own.memtable,
+                        &Sought { at: own.through, ..*sought },
+                        found,
+                    ),
+                    None => Lookup::Absent,
+                };
+                if lookup.is_absent() {
+                    if let Some(uncommitted) = self.uncommitted {
+                        uncommitted.tracking.reads().lock().add_key(sought.key, sought.fingerprint);
+                    }
+                    lookup = view.lookup_with(cpu, approach, sought, found, counts)?;
+                }
+                let Lookup::Version(stamp) = lookup else { return Ok(false) };
+                found.stamp = stamp;
+                // Most rows are judged without the cost of reading the clock.
+                Ok(stamp.kind == Kind::LASTING
+                    || !stamp.is_delete() && stamp.is_live(self.moment().now))
+            },
+        )
     }
 
     /// Call this after pinning the view.

@@ -5,17 +5,20 @@ use std::sync::Arc;
 use self_cell::self_cell;
 
 use super::tracking::ScanId;
-use super::{OwnWrites, ReadSet, Reader, Scan, View};
+use super::{OwnWrites, ReadSet, Reader, Scan, Source, View};
 use crate::entry::{Cursor, Direction, KeyRange, KeyspaceId, Moment, Timestamp};
 use crate::error::{Error, Result};
 use crate::slice::{Bytes, Slice};
 use crate::sync::Mutex;
 
 /// A row that is on loan until its scan moves.
+#[derive(Clone, Copy)]
 pub struct LentRow<'a> {
     /// As the user wrote it.
     pub key: &'a [u8],
-    pub value: Bytes<'a>,
+    pub value: &'a [u8],
+    /// The value again, if it is large and can be shared in place of a copy.
+    pub shared: Option<&'a Arc<[u8]>>,
     pub expires_at: Timestamp,
 }
 
@@ -80,15 +83,14 @@ struct Ends<'a> {
 }
 
 impl<'a> Ends<'a> {
-    /// Moves one end to its next row, and lends it unless the other end has taken it.
+    /// Moves one end to its next row, and returns its source unless the other end has taken it.
     #[inline(always)]
     fn advance(
         &mut self,
         pinned: &'a Pinned,
         direction: Direction,
         seek_to: &mut Option<Slice>,
-        keyspace: KeyspaceId,
-    ) -> Result<Option<LentRow<'_>>> {
+    ) -> Result<Option<&Source<'a>>> {
         let (near, far) = match direction {
             Direction::Forward => (&mut self.front, &self.back),
             Direction::Backward => (&mut self.back, &self.front),
@@ -103,9 +105,7 @@ impl<'a> Ends<'a> {
         {
             return Ok(None);
         }
-        let Some(row) = near.scan.row() else { return Ok(None) };
-        let key = row.key().and_then(|key| key.get(keyspace.prefix_len()..)).unwrap_or_default();
-        Ok(Some(LentRow { key, value: row.value()?, expires_at: row.stamp().kind.expires_at() }))
+        Ok(near.scan.row())
     }
 }
 
@@ -132,6 +132,8 @@ pub struct Rows {
     keyspace: KeyspaceId,
     /// Where the front starts anew before its next row.
     seek_to: Option<Slice>,
+    /// The last large value that was lent.
+    large_value: Option<Arc<[u8]>>,
 }
 
 impl Rows {
@@ -144,7 +146,14 @@ impl Rows {
         reads: Option<Arc<Mutex<ReadSet>>>,
     ) -> Self {
         let scans = Scans::new(Pinned { view, own, range, moment, reads }, |_| Ends::default());
-        Self { scans, progress: Progress::Reading, refusal: None, keyspace, seek_to: None }
+        Self {
+            scans,
+            progress: Progress::Reading,
+            refusal: None,
+            keyspace,
+            seek_to: None,
+            large_value: None,
+        }
     }
 
     /// Makes the first read, and the first after each seek, fail with `error`. There are no rows.
@@ -161,18 +170,46 @@ impl Rows {
     /// The next row from one end. After the last row or an error, there are no more.
     #[inline(always)]
     pub fn next(&mut self, reader: &Reader, direction: Direction) -> Result<Option<LentRow<'_>>> {
-        match std::mem::replace(&mut self.progress, Progress::Finished) {
-            Progress::Reading => reader.check_open()?,
-            Progress::Refused => return self.refusal.as_deref().cloned().map_or(Ok(None), Err),
-            Progress::Finished => return Ok(None),
-        }
-        let row = self.scans.with_dependent_mut(
+        let mut row = LentRow { key: &[], value: &[], shared: None, expires_at: Timestamp::NEVER };
+        Ok(self.advance(reader, direction, &mut row)?.then_some(row))
+    }
+
+    /// Says whether there is a row. It fills `row` in place, because moving a row that has only just
+    /// been written stalls the processor for as long as reading it took.
+    #[inline(never)]
+    fn advance<'r>(
+        &'r mut self,
+        reader: &Reader,
+        direction: Direction,
+        row: &mut LentRow<'r>,
+    ) -> Result<bool> {
+        let Self { scans, progress, refusal, keyspace, seek_to, large_value } = self;
+        scans.with_dependent_mut(
             #[inline(always)]
-            |pinned, ends| ends.advance(pinned, direction, &mut self.seek_to, self.keyspace),
-        )?;
-        if row.is_some() {
-            self.progress = Progress::Reading;
-        }
-        Ok(row)
+            move |pinned, ends| {
+                match std::mem::replace(progress, Progress::Finished) {
+                    Progress::Reading => reader.check_open()?,
+                    Progress::Refused => return refusal.as_deref().cloned().map_or(Ok(false), Err),
+                    Progress::Finished => return Ok(false),
+                }
+                let Some(source) = ends.advance(pinned, direction, seek_to)? else {
+                    return Ok(false);
+                };
+                row.key = source
+                    .key()
+                    .and_then(|key| key.get(keyspace.prefix_len()..))
+                    .unwrap_or_default();
+                row.expires_at = source.stamp().kind.expires_at();
+                match source.value()? {
+                    Bytes::Borrowed(value) => row.value = value,
+                    Bytes::Shared(value) => {
+                        let value = &*large_value.insert(value);
+                        (row.value, row.shared) = (value, Some(value));
+                    }
+                }
+                *progress = Progress::Reading;
+                Ok(true)
+            },
+        )
     }
 }

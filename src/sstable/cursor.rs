@@ -1,9 +1,11 @@
 //! A place in one table, by ordinal. Gets, scans, merges and checks all read rows through it.
 
+use std::cell::Cell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::block::{BlockCursor, SLACK_BYTES};
-use super::frame_reader::{FrameReader, MAX_WINDOW_BYTES, Request};
+use super::frame_reader::{Found, FrameReader, MAX_WINDOW_BYTES, Request};
 use super::index::Partition;
 use super::layout::Layout;
 use super::table::{Item, Table};
@@ -21,6 +23,16 @@ const MAX_FETCHED_GROUP_BYTES: u64 = 64 << 10;
 /// The smallest page that a system has.
 const PAGE_BYTES: u64 = 4 << 10;
 
+/// The last large value that was looked for in the current block, from which the next is found.
+#[derive(Clone, Copy, Default)]
+struct ValueMark {
+    /// Its entry, and the large values before that.
+    entry: usize,
+    number: usize,
+    /// The last one whose frame was found, by its number and place.
+    frame: Option<(usize, u64)>,
+}
+
 /// After an error, go to a row again.
 pub struct TableCursor<'a> {
     table: &'a Table,
@@ -33,6 +45,9 @@ pub struct TableCursor<'a> {
     ordinal: Ordinal,
     /// Where the current block's group is. Empty if the block came from the cache.
     group: Range<u64>,
+    /// Up to this key, blocks are as long as the current one and bypass the cache.
+    uncached_until: Ordinal,
+    value_mark: Cell<ValueMark>,
     /// What has been read since the last jump, and when to ask the disk for more.
     scanned_bytes: u64,
     next_read_ahead_bytes: u64,
@@ -50,6 +65,8 @@ impl<'a> TableCursor<'a> {
             ordinals: 0..0,
             ordinal: 0,
             group: 0..0,
+            uncached_until: 0,
+            value_mark: Cell::default(),
             scanned_bytes: 0,
             next_read_ahead_bytes: FIRST_READ_AHEAD_BYTES,
         }
@@ -84,11 +101,11 @@ impl<'a> TableCursor<'a> {
         self.block.stamp()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self) -> Result<Bytes<'_>> {
         match self.block.inline_value(self.frames.bytes()) {
             Some(value) => Ok(Bytes::Borrowed(value)),
-            None => self.large_value(),
+            None => Ok(Bytes::Shared(self.large_value()?)),
         }
     }
 
@@ -160,9 +177,7 @@ impl<'a> TableCursor<'a> {
         if self.block.inline_value(bytes).is_some() {
             return Ok(self.block.entry_bytes(bytes));
         }
-        let number = self.block.values_apart_before(bytes);
-        let found = FrameReader::default().find_value(self.table, self.group_start()?, number)?;
-        Ok(found.header.stored_len)
+        Ok(self.find_value(&mut FrameReader::default(), self.value_number())?.header.stored_len)
     }
 
     /// An error that points at the current block.
@@ -188,10 +203,18 @@ impl<'a> TableCursor<'a> {
         self.block.go_to_first(self.frames.bytes()).map(Some).ok_or_else(|| self.malformed())
     }
 
-    #[inline]
+    #[inline(always)]
     fn load_next_block(&mut self) -> Result<()> {
-        let follows = Some(self.group.end).filter(|_| !self.group.is_empty());
-        self.load_block_of(self.ordinals.end, follows)?;
+        let (first, at) = (self.ordinals.end, self.group.end);
+        let ordinals = first..first + (first - self.ordinals.start);
+        if ordinals.end <= self.uncached_until {
+            self.ordinals = 0..0;
+            let read = self.frames.read_block(self.table, self.request_next(first, at))?;
+            self.group = at..read.frame_end;
+            self.open_block(ordinals, read.extent)?;
+        } else {
+            self.load_block_of(first, Some(at).filter(|_| !self.group.is_empty()))?;
+        }
         self.count_scanned(Direction::Forward);
         Ok(())
     }
@@ -209,7 +232,7 @@ impl<'a> TableCursor<'a> {
     #[inline]
     fn load_block_of(&mut self, ordinal: Ordinal, follows: Option<u64>) -> Result<()> {
         let table = self.table;
-        (self.ordinals, self.group) = (0..0, 0..0);
+        (self.ordinals, self.group, self.uncached_until) = (0..0, 0..0, 0);
         let (ordinals, extent) = match &*self.layout {
             Layout::Blocks(index) => {
                 let partition = index.partition_of(ordinal).ok_or_else(|| self.malformed())?;
@@ -222,7 +245,12 @@ impl<'a> TableCursor<'a> {
                     let request = self.request(partition, ordinals.start, follows)?;
                     let read = self.frames.read_block(table, request)?;
                     self.group = request.at..read.frame_end;
-                    if table.tenant().admits(read.extent.len(), caching) {
+                    if caching == Caching::Never {
+                        self.uncached_until = partition.ordinals().end;
+                    }
+                    if caching != Caching::Never
+                        && table.tenant().admits(read.extent.len(), caching)
+                    {
                         let block = read.extent.start..read.extent.end + SLACK_BYTES;
                         table.tenant().insert(item, self.frames.bytes()[block].into());
                     }
@@ -235,13 +263,26 @@ impl<'a> TableCursor<'a> {
                 (ordinal..ordinal + 1, self.frames.adopt(block))
             }
         };
-        let least_seq = table.loaded_at().unwrap_or_default();
+        self.open_block(ordinals, extent)
+    }
+
+    #[inline(always)]
+    fn open_block(&mut self, ordinals: Range<Ordinal>, extent: Range<usize>) -> Result<()> {
+        let least_seq = self.table.loaded_at().unwrap_or_default();
+        self.value_mark.take();
         self.block.open(self.frames.bytes(), extent, least_seq).ok_or_else(|| self.malformed())?;
         self.ordinals = ordinals;
         Ok(())
     }
 
     #[inline]
+    fn request_next(&self, first: Ordinal, at: u64) -> Request {
+        // The longer a scan has run, the longer it is likely to go on.
+        let expected_bytes = (1024 + self.scanned_bytes).min(MAX_WINDOW_BYTES as u64) as usize;
+        Request { at, expected_bytes, salt: self.table.salts().block(first) }
+    }
+
+    #[inline(always)]
     fn request(
         &self,
         partition: &Partition,
@@ -250,9 +291,7 @@ impl<'a> TableCursor<'a> {
     ) -> Result<Request> {
         let (file, salt) = (self.table.file(), self.table.salts().block(first));
         if let Some(at) = follows {
-            // The longer a scan has run, the longer it is likely to go on.
-            let expected_bytes = (512 + self.scanned_bytes).min(MAX_WINDOW_BYTES as u64) as usize;
-            return Ok(Request { at, expected_bytes, salt });
+            return Ok(self.request_next(first, at));
         }
         let Range { start, end } = partition.group_extent(file, partition.block_of(first))?;
         let size_bytes = end.saturating_sub(start).min(MAX_FETCHED_GROUP_BYTES);
@@ -286,20 +325,37 @@ impl<'a> TableCursor<'a> {
     }
 
     #[inline(never)]
-    fn large_value(&self) -> Result<Bytes<'_>> {
-        let (table, first) = (self.table, self.ordinals.start);
-        let number = self.block.values_apart_before(self.frames.bytes());
+    fn large_value(&self) -> Result<Arc<[u8]>> {
+        let (table, first, number) = (self.table, self.ordinals.start, self.value_number());
         let item = Item::Value(first, number).into();
         if let Some(value) = table.tenant().get(item, self.caching) {
-            return Ok(Bytes::Shared(value));
+            return Ok(value);
         }
         let mut frames = FrameReader::default();
-        let found = frames.find_value(table, self.group_start()?, number)?;
+        let found = self.find_value(&mut frames, number)?;
         let value = frames.read_payload(table, found, table.salts().value(first, number))?;
         if table.tenant().admits(value.len(), self.caching) {
             table.tenant().insert(item, value.clone());
         }
-        Ok(Bytes::Shared(value))
+        Ok(value)
+    }
+
+    /// How many large values the block has before the current one.
+    fn value_number(&self) -> usize {
+        let entry = self.block.entry();
+        let mark =
+            Some(self.value_mark.get()).filter(|mark| mark.entry <= entry).unwrap_or_default();
+        let number = mark.number + self.block.values_apart(self.frames.bytes(), mark.entry..entry);
+        self.value_mark.set(ValueMark { entry, number, ..mark });
+        number
+    }
+
+    fn find_value(&self, frames: &mut FrameReader, number: usize) -> Result<Found> {
+        let mark = self.value_mark.get();
+        let (passed, at) = mark.frame.map_or_else(|| self.group_start().map(|at| (0, at)), Ok)?;
+        let found = frames.find_value(self.table, at, number - passed)?;
+        self.value_mark.set(ValueMark { frame: Some((number, found.at)), ..mark });
+        Ok(found)
     }
 
     fn group_start(&self) -> Result<u64> {

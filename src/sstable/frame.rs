@@ -65,7 +65,7 @@ impl Header {
     }
 
     /// The header that `bytes` begin with, unchecked, and its length.
-    #[inline]
+    #[inline(always)]
     pub fn decode(bytes: &[u8; MAX_HEADER_BYTES]) -> Option<(Self, usize)> {
         let mut fields = Decoder(&bytes[CRC_BYTES..]);
         let first = fields.below(1 << 44)?;

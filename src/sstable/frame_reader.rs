@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::block::SLACK_BYTES;
 use super::buffer::Buffer;
+use super::compression;
 use super::frame::{self, Content, Header, MAX_COMPRESSED_BLOCK_BYTES, MAX_HEADER_BYTES};
 use super::table::Table;
 use crate::error::Result;
@@ -81,14 +82,15 @@ impl FrameReader {
         0..self.cached.insert(block).len() - SLACK_BYTES
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read_block(&mut self, table: &Table, request: Request) -> Result<ReadBlock> {
         self.cached = None;
         let Request { at, mut expected_bytes, salt } = request;
         let mut found = self.find(table, at, expected_bytes)?;
-        while found.header.content != Content::Block {
+        if found.header.content != Content::Block {
             expected_bytes = BYTES_AFTER_VALUE;
-            found = self.find_after(table, found)?;
+            let at = self.pass_values(table, at)?;
+            found = self.find(table, at, expected_bytes)?;
         }
         let start = self.fetch(table, found.at, found.len(), expected_bytes)?;
         if !frame::is_sound(salt, &self.buffer[start..start + found.len()], &[]) {
@@ -99,16 +101,22 @@ impl FrameReader {
             if packing.raw_len > MAX_COMPRESSED_BLOCK_BYTES {
                 return Err(table.damage_at(found.at, "a block is too large"));
             }
-            let window_len = (self.window.end - self.window.start) as usize;
+            let window_len = (self.window.end - self.window.start) as usize + SLACK_BYTES;
             let buffer = self.buffer.at_least(window_len + packing.raw_len + SLACK_BYTES);
             let (window, out) = buffer.split_at_mut(window_len);
-            table.decompress(packing, &window[extent], &mut out[..packing.raw_len], found.at)?;
+            let (stored, out) = (
+                &window[extent.start..extent.end + SLACK_BYTES],
+                &mut out[..packing.raw_len + SLACK_BYTES],
+            );
+            table.decompress(packing, found.at, |codec, dictionary| {
+                compression::decompress_with_slack(codec, dictionary, stored, out)
+            })?;
             extent = window_len..window_len + packing.raw_len;
         }
         Ok(ReadBlock { extent, frame_end: found.payload().end })
     }
 
-    /// The frame of a large value, by its number in the group that starts at `at`.
+    /// The frame of the large value that has `number` others between it and `at`, in one group.
     pub fn find_value(&mut self, table: &Table, at: u64, number: usize) -> Result<Found> {
         let (mut found, mut passed) = (self.find(table, at, 0)?, 0);
         while found.header.content != Content::Value || passed < number {
@@ -139,11 +147,11 @@ impl FrameReader {
         let mut buffer = Buffer::new();
         let stored = &mut buffer.at_least(found.header.stored_len)[..found.header.stored_len];
         read(stored)?;
-        fill_shared(packing.raw_len, |out| table.decompress(packing, stored, out, found.at))
+        table.decompress_value(packing, found.at, stored)
     }
 
     /// Reads the header at `at`. The frame lies within the file.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, table: &Table, at: u64, expected_bytes: usize) -> Result<Found> {
         let start = self.fetch(table, at, MAX_HEADER_BYTES, expected_bytes)?;
         let header = self.buffer[start..].first_chunk().and_then(Header::decode);
@@ -154,6 +162,16 @@ impl FrameReader {
             .ok_or_else(|| table.damage_at(at, "a frame's header is damaged"))
     }
 
+    /// Where the block is in the group that starts at `at`.
+    #[inline(never)]
+    fn pass_values(&mut self, table: &Table, at: u64) -> Result<u64> {
+        let mut found = self.find(table, at, 0)?;
+        while found.header.content != Content::Block {
+            found = self.find_after(table, found)?;
+        }
+        Ok(found.at)
+    }
+
     fn find_after(&mut self, table: &Table, found: Found) -> Result<Found> {
         if found.header.content == Content::RangeDeletes {
             return Err(table.damage_at(found.at, "the rows end too early"));
@@ -162,7 +180,7 @@ impl FrameReader {
     }
 
     /// Makes the window hold `len` bytes from `at` on, and says where they are in the buffer.
-    #[inline]
+    #[inline(always)]
     fn fetch(
         &mut self,
         table: &Table,
@@ -171,12 +189,24 @@ impl FrameReader {
         expected_bytes: usize,
     ) -> Result<usize> {
         if at < self.window.start || at.saturating_add(len as u64) > self.window.end {
-            let left = usize::try_from(table.size_bytes().saturating_sub(at)).unwrap_or(usize::MAX);
-            let len = expected_bytes.min(MAX_WINDOW_BYTES).min(left).max(len);
-            self.window = 0..0;
-            table.file().read(at, &mut self.buffer.at_least(len + SLACK_BYTES)[..len])?;
-            self.window = at..at + len as u64;
+            self.fill_window(table, at, len, expected_bytes)?;
         }
         Ok((at - self.window.start) as usize)
+    }
+
+    #[inline(never)]
+    fn fill_window(
+        &mut self,
+        table: &Table,
+        at: u64,
+        len: usize,
+        expected_bytes: usize,
+    ) -> Result<()> {
+        let left = usize::try_from(table.size_bytes().saturating_sub(at)).unwrap_or(usize::MAX);
+        let len = expected_bytes.min(MAX_WINDOW_BYTES).min(left).max(len);
+        self.window = 0..0;
+        table.file().read(at, &mut self.buffer.at_least(len + SLACK_BYTES)[..len])?;
+        self.window = at..at + len as u64;
+        Ok(())
     }
 }

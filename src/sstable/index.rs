@@ -54,7 +54,7 @@ impl Partition {
     }
 
     /// Where a block and its large values are. Only the block's checksum can vouch for this.
-    #[inline]
+    #[inline(always)]
     pub fn group_extent(&self, file: &ImmutableFile, block: usize) -> Result<Range<u64>> {
         self.offsets.extent(file, self.offsets_at(), block)
     }
@@ -69,6 +69,7 @@ impl Partition {
         }
         // Waiting for the offsets is better than requesting the wrong place.
         let extent = self.offsets.guess(blocks.clone());
+        self.offsets.prefetch(file, self.offsets_at(), blocks.start);
         if let Some(extent) = extent.or_else(|| self.group_extent(file, blocks.start).ok()) {
             file.prefetch(
                 extent.start,

@@ -13,6 +13,7 @@ mod block;
 mod buffer;
 mod compression;
 mod cursor;
+mod decompress;
 mod footer;
 mod format1;
 mod frame;

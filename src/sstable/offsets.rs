@@ -64,8 +64,16 @@ impl Offsets {
         })
     }
 
-    /// Where a group is, by the corrections that lie at `at` in `file`.
+    /// Requests a group's correction, among those that lie at `at` in `file`.
     #[inline]
+    pub fn prefetch(&self, file: &ImmutableFile, at: u64, group: usize) {
+        if self.width > 0 {
+            file.prefetch(at + (group * usize::from(self.width)) as u64, 0);
+        }
+    }
+
+    /// Where a group is, by the corrections that lie at `at` in `file`.
+    #[inline(always)]
     pub fn extent(&self, file: &ImmutableFile, at: u64, group: usize) -> Result<Range<u64>> {
         let (width, mut pair) = (usize::from(self.width), [0; 16]);
         if width > 0 {

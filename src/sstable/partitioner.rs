@@ -10,8 +10,8 @@ use crate::filter::frozen::{Ordinal, PARTITION_KEYS, Shape, Width};
 
 /// A block has from this many bytes to twice as many, before compression. A get copies and checks a
 /// whole block, so blocks are only as large as their codec needs.
-const UNCOMPRESSED_BLOCK_BYTES: usize = 200;
-const LZ4_BLOCK_BYTES: usize = 600;
+const UNCOMPRESSED_BLOCK_BYTES: usize = 340;
+const LZ4_BLOCK_BYTES: usize = 340;
 const ZSTD_BLOCK_BYTES: usize = 3000;
 /// The seek index has an entry for at least this many bytes of blocks.
 const STRIDE_BYTES: usize = 600;
@@ -49,12 +49,21 @@ pub struct Plan {
     pub keys: usize,
     pub form: Form,
     pub block_shift: u8,
+    /// Whether its rows were shrinking when it began.
+    is_compressing: bool,
 }
 
 impl Plan {
     pub fn shape(&self) -> Shape {
         let width = if self.form.is_final { Width::Narrow } else { Width::Wide };
         Shape::new(self.keys, width).expect("a partition is cut when it is full")
+    }
+
+    /// Whether decoding a row costs more than finding it in the cache. With LZ4 that takes rows so
+    /// long that each has a block to itself.
+    pub fn is_worth_caching(&self) -> bool {
+        let is_slow = |codec| codec == Codec::Zstd || self.block_shift == 0;
+        self.is_compressing && self.form.codec().is_some_and(is_slow)
     }
 
     pub fn blocks(&self) -> usize {
@@ -127,7 +136,7 @@ impl Partitioner {
         (self.keys, self.block_keys, self.is_decided) = (1, 1, false);
         (self.size_bytes, self.recent_bytes) = (0, DRIFT_BLOCKS * self.target_bytes);
         let (separator, block_shift) = (separator.to_vec(), MAX_BLOCK_SHIFT);
-        self.plans.push(Plan { separator, first, keys: 0, form, block_shift });
+        self.plans.push(Plan { separator, first, keys: 0, form, block_shift, is_compressing });
     }
 
     pub fn finish(mut self) -> Vec<Plan> {

@@ -11,9 +11,10 @@ use super::index::Partition;
 use super::layout::Layout;
 use super::table::Table;
 use crate::cache::{Caching, Held};
-use crate::entry::{Seq, Stamp};
+use crate::entry::{Kind, Seq, Stamp};
 use crate::error::Result;
 use crate::filter::frozen::{Bucket, Cpu, Filter, Fingerprint, MAX_USUAL_GATE_BYTES, Ordinal};
+use crate::prefetch::prefetch_bytes;
 use crate::slice::Slice;
 
 /// Whether a lookup needs the value.
@@ -40,14 +41,23 @@ pub struct Version {
     pub value: Slice,
 }
 
+impl Default for Version {
+    #[inline]
+    fn default() -> Self {
+        Self { stamp: Stamp { seq: Seq::ZERO, kind: Kind::Delete }, value: Slice::default() }
+    }
+}
+
 /// What looking for a key in one table found.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Probe {
     /// The filter ruled the key out, and no block was touched.
     Rejected,
     /// Another key has the same fingerprint.
     FalsePositive,
-    /// The table has the key, though perhaps only in versions that are too new.
-    Found(Option<Version>),
+    /// The table has the key, but only in versions that the reader does not see.
+    TooNew,
+    Found,
 }
 
 /// What [`Table::prefetch`] learned, so that the probe need not search again.
@@ -64,13 +74,19 @@ pub(super) enum Glance {
 
 impl Table {
     /// Requests the memory that [`Self::probe`] will start with. `key` must lie in the table's range.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, key: &[u8], fingerprint: Fingerprint) -> Hint<'_> {
         let Some(Layout::Blocks(index)) = self.pinned_layout() else { return Hint(None) };
-        Hint(index.partition_over(key).inspect(|partition| {
+        Hint(index.partition_over(key).inspect(|&partition| {
+            prefetch_bytes(std::ptr::from_ref(partition).cast(), size_of::<Partition>() - 1);
             let directory = &partition.directory;
-            let extent = directory.extent(directory.shape().bucket_of(fingerprint));
-            self.file().prefetch(partition.filter_at + extent.start as u64, extent.len());
+            let number = directory.shape().bucket_of(fingerprint);
+            let (extent, gate_bytes) =
+                (directory.extent(number), directory.bucket(number).gate_bytes());
+            let at = partition.filter_at + extent.start as u64;
+            self.file().prefetch(at, gate_bytes - 1);
+            // Only one table's locators will be read, and the rest should not push out the gates.
+            self.file().prefetch_fleeting(at + gate_bytes as u64, extent.len() - gate_bytes);
         }))
     }
 
@@ -85,8 +101,15 @@ impl Table {
     }
 
     /// Asks the filter for a key in the table's range, and follows its locator to the row.
+    /// If that is found, it is put in `found`: returning it would cost a miss several copies.
     #[inline(always)]
-    pub fn probe(&self, cpu: Cpu, hint: Hint, sought: &Sought) -> Result<Probe> {
+    pub fn probe(
+        &self,
+        cpu: Cpu,
+        hint: Hint,
+        sought: &Sought,
+        found: &mut Version,
+    ) -> Result<Probe> {
         let glance = match hint.0 {
             Some(partition) => self.glance(cpu, partition, sought.fingerprint)?,
             None => self.glance_unhinted(sought)?,
@@ -97,9 +120,9 @@ impl Table {
                 if let Some(partition) = hint.0 {
                     partition.prefetch_rows(self.file(), ordinal..ordinal + 1);
                 }
-                self.follow(&likely, sought)
+                self.follow(&likely, sought, found)
             }
-            Glance::Unsure => self.follow(&[], sought),
+            Glance::Unsure => self.follow(&[], sought, found),
         }
     }
 
@@ -140,7 +163,7 @@ impl Table {
     }
 
     #[inline(never)]
-    fn follow(&self, likely: &[Ordinal], sought: &Sought) -> Result<Probe> {
+    fn follow(&self, likely: &[Ordinal], sought: &Sought, found: &mut Version) -> Result<Probe> {
         let layout = self.pinned_layout().map_or_else(|| self.layout(), |l| Ok(Held::Pinned(l)))?;
         let mut rows = TableCursor::new(self, layout, Caching::Always);
         // An error here may be the fault of an unchecked locator, so it is not yet the answer.
@@ -151,14 +174,14 @@ impl Table {
         }
         while rows.stamp().seq > sought.at {
             if !rows.step_older()? {
-                return Ok(Probe::Found(None));
+                return Ok(Probe::TooNew);
             }
         }
-        let value = match sought.wanted {
-            Wanted::Value => rows.value()?.into_slice(),
-            Wanted::Stamp => Slice::default(),
-        };
-        Ok(Probe::Found(Some(Version { stamp: rows.stamp(), value })))
+        found.stamp = rows.stamp();
+        if sought.wanted == Wanted::Value {
+            found.value = rows.value()?.into_slice();
+        }
+        Ok(Probe::Found)
     }
 
     /// Moves `rows` to the key by way of a checked filter, or says how the key is absent.

@@ -177,17 +177,17 @@ impl<'a> RunCursor<'a> {
 }
 
 impl Cursor for RunCursor<'_> {
-    #[inline]
+    #[inline(always)]
     fn key(&self) -> Option<&[u8]> {
         self.rows.as_ref().filter(|_| self.is_on_key).map(TableCursor::key)
     }
 
-    #[inline]
+    #[inline(always)]
     fn stamp(&self) -> Stamp {
         self.rows().stamp()
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&self) -> Result<Bytes<'_>> {
         self.rows().value()
     }

@@ -136,7 +136,7 @@ impl Salvage {
             let value = block.inline_value(bytes).map(Bytes::Borrowed).map_or_else(
                 || {
                     let (mut frames, number) =
-                        (FrameReader::default(), block.values_apart_before(bytes));
+                        (FrameReader::default(), block.values_apart(bytes, 0..block.entry()));
                     let found = frames.find_value(table, at, number)?;
                     frames
                         .read_payload(table, found, table.salts().value(first, number))

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use super::compression::{self, Codec, Dictionary, Undecodable};
+use super::compression::{Codec, Dictionary, Undecodable};
 use super::footer::{Footer, Section, Tag, decode_layers};
-use super::frame::{Packing, Salts};
+use super::frame::Salts;
 use super::layout::Layout;
 use super::seek_index::SeekDirectory;
 use super::seeks::SeekCounter;
@@ -217,20 +217,6 @@ impl Table {
         })
     }
 
-    /// Fills `out` from the checked payload of the frame at `at`.
-    #[inline]
-    pub(super) fn decompress(
-        &self,
-        Packing { codec, uses_dictionary, .. }: Packing,
-        stored: &[u8],
-        out: &mut [u8],
-        at: u64,
-    ) -> Result<()> {
-        let dictionary = uses_dictionary.then(|| self.dictionary(codec)).transpose()?;
-        compression::decompress(codec, dictionary.as_deref(), stored, out)
-            .map_err(|fault| self.undecodable(fault, at))
-    }
-
     /// Reads and checks the footer anew.
     pub(super) fn read_footer(&self) -> Result<Footer> {
         let footer = Footer::read(&self.file)?;
@@ -262,7 +248,7 @@ impl Table {
     }
 
     #[inline]
-    fn dictionary(&self, codec: Codec) -> Result<Held<'_, Dictionary>> {
+    pub(super) fn dictionary(&self, codec: Codec) -> Result<Held<'_, Dictionary>> {
         let tag = Tag::dictionary(codec);
         self.dictionaries[codec as usize].get_or_load(
             &self.tenant,
@@ -292,7 +278,7 @@ impl Table {
     }
 
     #[cold]
-    fn undecodable(&self, fault: Undecodable, at: u64) -> Error {
+    pub(super) fn undecodable(&self, fault: Undecodable, at: u64) -> Error {
         match fault {
             Undecodable::Malformed => self.damage_at(at, "the bytes do not decompress"),
             #[cfg(not(feature = "zstd"))]

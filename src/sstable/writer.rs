@@ -2,7 +2,6 @@
 
 use super::appender::Appender;
 use super::block::{BlockBuilder, Stored};
-use super::compression::Codec;
 use super::footer::{Footer, Section, Tag, encode_layers};
 use super::frame::{Content, Salts};
 use super::frame_writer::{FrameWriter, NewFrame, WrittenFrames};
@@ -281,7 +280,7 @@ impl UnsealedTable {
             let partition = Partition {
                 first: plan.first,
                 block_shift: plan.block_shift,
-                is_cached: plan.form.codec() == Some(Codec::Zstd),
+                is_cached: plan.is_worth_caching(),
                 filter_at: out.position(),
                 crc: checksum(checksum(salts.partition(plan.first), filter.bytes()), &corrections),
                 offsets,

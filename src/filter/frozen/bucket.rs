@@ -184,10 +184,10 @@ impl<'a> Bucket<'a> {
             .two_rows(slot, (load(self.bytes, self.shape.locator_at(slot)) as u32).to_le_bytes())[0]
     }
 
-    /// Passes each entry to `visit` in ascending order: its fingerprint, in the top bits of a word,
-    /// and its row. This is bucket number `bucket`.
+    /// Passes each entry to `visit` in ascending order: its fingerprint and its row.
+    /// This is bucket number `bucket`.
     #[inline(always)]
-    pub(super) fn for_each(&self, bucket: usize, visit: impl FnMut(u64, usize)) {
+    pub(super) fn for_each(&self, bucket: usize, visit: impl FnMut(Fingerprint, usize)) {
         match self.shape.partition.remainder_bytes() {
             1 => self.for_each_of_width::<1>(bucket, visit),
             2 => self.for_each_of_width::<2>(bucket, visit),
@@ -199,22 +199,22 @@ impl<'a> Bucket<'a> {
     fn for_each_of_width<const BYTES: usize>(
         &self,
         bucket: usize,
-        mut visit: impl FnMut(u64, usize),
+        mut visit: impl FnMut(Fingerprint, usize),
     ) {
         let BucketShape { partition, entries } = self.shape;
-        let (quotient_shift, width) = (64 - partition.quotient_bits(), partition.width() as u32);
-        let (first_home, mask) =
-            ((bucket as u64) << BUCKET_BITS, low_bits(partition.remainder_bits()));
+        let (remainder_bits, dropped_bits) =
+            (partition.remainder_bits(), Fingerprint::BITS - partition.width() as u32);
+        let (first_home, mask) = ((bucket as u32) << BUCKET_BITS, low_bits(remainder_bits) as u32);
         let Some(rest) = self.bytes.get(self.shape.remainders_at()..) else { return };
         let Some((remainders, locators)) = rest.split_at_checked(entries * BYTES) else { return };
         let mut occupieds = load(self.bytes, OCCUPIEDS_AT);
         let mut emit = |remainder: &[u8; BYTES], row: u32, ends_run: u64| {
-            let mut word = [0; 8];
+            let mut word = [0; 4];
             word[..BYTES].copy_from_slice(remainder);
-            let quotient = first_home | u64::from(occupieds.trailing_zeros() % 64);
+            let quotient = first_home + occupieds.trailing_zeros();
             occupieds &= occupieds.wrapping_sub(ends_run & 1);
-            let remainder = (u64::from_le_bytes(word) & mask) << (64 - width);
-            visit(quotient << quotient_shift | remainder, row as usize % PARTITION_KEYS);
+            let kept = quotient << remainder_bits | u32::from_le_bytes(word) & mask;
+            visit(Fingerprint::from_bits(kept << dropped_bits), row as usize % PARTITION_KEYS);
         };
         let (pairs, odd) = remainders.as_chunks::<BYTES>().0.as_chunks::<2>();
         let mut runends = 0;

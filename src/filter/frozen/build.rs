@@ -62,16 +62,15 @@ impl Filter {
     /// Every entry, in ascending order. A fingerprint has zeros for the bits that were dropped.
     pub fn entries(&self) -> Vec<Located> {
         let mut entries = Vec::new();
-        self.for_each(|hash, row| {
-            entries.push(Located { fingerprint: Fingerprint::from_hash(hash), ordinal: row as u32 })
+        self.for_each(|fingerprint, row| {
+            entries.push(Located { fingerprint, ordinal: row as u32 })
         });
         entries
     }
 
-    /// Passes each entry to `visit` in ascending order: its fingerprint, in the top bits of a word,
-    /// and its row.
+    /// Passes each entry to `visit` in ascending order: its fingerprint and its row.
     #[inline(always)]
-    pub(super) fn for_each(&self, mut visit: impl FnMut(u64, usize)) {
+    pub(super) fn for_each(&self, mut visit: impl FnMut(Fingerprint, usize)) {
         for bucket in 0..self.directory.shape().buckets() {
             self.bucket(bucket).for_each(bucket, &mut visit);
         }
@@ -93,23 +92,21 @@ impl Builder {
     /// Unless there are from 1 to [`PARTITION_KEYS`] fingerprints.
     pub fn build(&mut self, fingerprints: &[Fingerprint], width: Width, salt: u32) -> Filter {
         let shape = Shape::new(fingerprints.len(), width).expect("the keys fit one partition");
-        let mut items = std::mem::take(&mut self.items);
-        items.clear();
-        let item = |(fingerprint, row): (&Fingerprint, u64)| fingerprint.to_hash() | row;
-        items.extend(fingerprints.iter().zip(0..).map(item));
-        let filter = self.build_from_items(&mut items, shape, salt);
-        self.items = items;
-        filter
+        self.build_shaped(fingerprints.iter().copied(), shape, salt)
     }
 
-    /// An item is a fingerprint in the top bits of a word, and a row in its low bits.
-    pub(super) fn build_from_items(
+    pub(super) fn build_shaped(
         &mut self,
-        items: &mut [u64],
+        fingerprints: impl Iterator<Item = Fingerprint>,
         shape: Shape,
         salt: u32,
     ) -> Filter {
-        items.iter_mut().for_each(|item| *item &= shape.item_mask());
+        // An item is what is kept of a fingerprint, in the top bits of a word, and its row.
+        let (items, kept) = (&mut self.items, !(u64::MAX >> shape.width() as u32));
+        items.clear();
+        items.extend(
+            fingerprints.enumerate().map(|(row, whole)| whole.to_hash() & kept | row as u64),
+        );
         self.sorter.sort(items, u64::BITS);
         let bucket_of = |item: u64| (item >> (64 - shape.quotient_bits())) as usize >> BUCKET_BITS;
         let mut edges = [0; (PARTITION_KEYS >> BUCKET_BITS) + 1];

@@ -1,17 +1,25 @@
 //! The routed merge: output filters from input filters and routes, with no key and no hash.
 //!
-//! Each input partition is streamed in fingerprint order through its part of the route, which deals
-//! its entries to the few output partitions that its keys went to. An output that has all of its
-//! entries puts them in order and is built. Inputs come roughly in key order, so only a handful of
-//! outputs are open at once, and the work stays in the processor's cache.
+//! Each input partition is streamed in fingerprint order through its part of the route, which hands
+//! each entry to the row of the output partition that its key went to. An output is built as soon as
+//! every row has an entry. Inputs come roughly in key order, so only a handful of outputs are open
+//! at once, and the work stays in the processor's cache.
+//!
+//! If every row gets an entry, and as many entries are routed as there are rows, each has exactly one.
 
 use std::ops::Range;
 
 use super::build::{Builder, Filter};
-use super::fingerprint::{Located, Ordinal};
+use super::fingerprint::{Fingerprint, Located, Ordinal};
 use super::route::{Destination, Route};
-use super::shape::{PARTITION_KEYS, Shape, Width};
+use super::shape::{LOCATOR_BITS, PARTITION_KEYS, Shape, Width};
 use crate::filter::cpu::with_cpu_features;
+use crate::prefetch::prefetch_bytes;
+
+/// Set above a fingerprint in a row that has one.
+const FILLED: u32 = 1 << Fingerprint::BITS;
+/// The page for entries that are dropped or lead nowhere, so that routing needs no branch.
+const SINK: usize = 0;
 
 /// The filters and routes do not account for each output key exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,24 +29,39 @@ pub struct MergeError(&'static str);
 struct Output {
     shape: Shape,
     salt: u32,
-    /// The entries so far, as [`Builder`] takes them.
-    items: Vec<u64>,
     filter: Option<Filter>,
 }
 
 /// A job's output filters while they are being made.
-#[derive(Default)]
 pub struct FilterMerge {
     outputs: Vec<Output>,
+    /// The rows of the open outputs, a page of [`PARTITION_KEYS`] for each.
+    rows: Vec<u32>,
+    /// Where each output's page starts, after one more for [`Destination::DROPPED`].
+    pages: Vec<usize>,
+    free_pages: Vec<usize>,
+    routed_entries: usize,
     builder: Builder,
-    /// Emptied lists of items, for the next outputs.
-    spare: Vec<Vec<u64>>,
+}
+
+impl Default for FilterMerge {
+    fn default() -> Self {
+        Self {
+            outputs: Vec::new(),
+            rows: vec![0; PARTITION_KEYS],
+            pages: vec![SINK],
+            free_pages: Vec::new(),
+            routed_entries: 0,
+            builder: Builder::default(),
+        }
+    }
 }
 
 impl FilterMerge {
     /// Declares the next output partition. It ends up no wider than any input that feeds it.
     pub fn add_output(&mut self, shape: Shape, salt: u32) {
-        self.outputs.push(Output { shape, salt, items: Vec::new(), filter: None });
+        self.outputs.push(Output { shape, salt, filter: None });
+        self.pages.push(SINK);
     }
 
     /// Streams an input partition whose first key has the ordinal `first`.
@@ -49,15 +72,15 @@ impl FilterMerge {
         first: Ordinal,
     ) -> Result<(), MergeError> {
         let shape = input.directory().shape();
-        self.deal(
+        self.route(
             route,
             first..first + shape.keys() as Ordinal,
             shape.width(),
             #[inline(always)]
-            |dealer| {
+            |router| {
                 input.for_each(
                     #[inline(always)]
-                    |hash, row| dealer.deal(hash, row),
+                    |fingerprint, row| router.send(fingerprint, row),
                 )
             },
         )
@@ -70,86 +93,93 @@ impl FilterMerge {
         route: &Route,
         keys: Ordinal,
     ) -> Result<(), MergeError> {
-        self.deal(route, 0..keys, Width::Wide, |dealer| {
-            entries
-                .for_each(|entry| dealer.deal(entry.fingerprint.to_hash(), entry.ordinal as usize))
+        self.route(route, 0..keys, Width::Wide, |router| {
+            entries.for_each(|entry| router.send(entry.fingerprint, entry.ordinal as usize))
         })
     }
 
     /// The filter of each output, byte for byte as [`Builder::build`] would make it from its keys.
     pub fn finish(self) -> Result<Vec<Filter>, MergeError> {
-        let unfilled = MergeError("an output key has no entry routed to it");
-        self.outputs.into_iter().map(|output| output.filter.ok_or(unfilled)).collect()
+        let keys: usize = self.outputs.iter().map(|output| output.shape.keys()).sum();
+        let filters: Option<_> = self.outputs.into_iter().map(|output| output.filter).collect();
+        let filters = filters.ok_or(MergeError("an output key has no entry routed to it"))?;
+        match self.routed_entries == keys {
+            true => Ok(filters),
+            false => Err(MergeError("more entries are routed than there are keys")),
+        }
     }
 
     #[inline(always)]
-    fn deal(
+    fn route(
         &mut self,
         route: &Route,
         ordinals: Range<Ordinal>,
         width: Width,
-        stream: impl FnOnce(&mut Dealer),
+        stream: impl FnOnce(&mut Router),
     ) -> Result<(), MergeError> {
         let Some([first, last]) = route.ends(ordinals.clone()) else { return Ok(()) };
-        let fed = self.outputs.get_mut(first.partition()..=last.partition());
-        let fed = fed.ok_or(MergeError("a key is routed past the last output"))?;
-        for output in fed.iter_mut().filter(|output| output.items.capacity() == 0) {
-            output.items = self.spare.pop().unwrap_or_default();
+        let route = route.part(ordinals);
+        // It is read in no order, which the processor could not foresee.
+        prefetch_bytes(route.as_ptr().cast(), size_of_val(route).min(4 * PARTITION_KEYS));
+        let fed = first.partition()..last.partition() + 1;
+        if fed.end > self.outputs.len() {
+            return Err(MergeError("a key is routed past the last output"));
         }
-        let (route, first) = (route.part(ordinals), first.partition());
-        let mut dealer = Dealer { route, outputs: fed, first, has_strays: false };
-        with_cpu_features(
+        self.open(fed.clone(), width);
+        let (pages, rows) = (&self.pages[..], &mut self.rows[..]);
+        self.routed_entries += with_cpu_features(
             #[inline(always)]
-            |_| stream(&mut dealer),
+            move |_| {
+                let mut router = Router { route, pages, rows, routed_entries: 0 };
+                stream(&mut router);
+                router.routed_entries
+            },
         );
-        if dealer.has_strays {
-            return Err(MergeError("an entry leads to no key"));
-        }
-        for output in dealer.outputs {
+        fed.for_each(|output| self.build_if_filled(output));
+        Ok(())
+    }
+
+    fn open(&mut self, outputs: Range<usize>, width: Width) {
+        let pages = &mut self.pages[1..][outputs.clone()];
+        let wanted = pages.iter().filter(|&&page| page == SINK).count();
+        self.rows.reserve_exact(wanted.saturating_sub(self.free_pages.len()) * PARTITION_KEYS);
+        for (output, page) in self.outputs[outputs].iter_mut().zip(pages) {
             output.shape = output.shape.narrowed_to(width);
-            if output.items.len() >= output.shape.keys() || output.filter.is_some() {
-                output.build(&mut self.builder)?;
-                self.spare.push(std::mem::take(&mut output.items));
+            if *page == SINK && output.filter.is_none() {
+                *page = self.free_pages.pop().unwrap_or(self.rows.len());
+                self.rows.resize(self.rows.len().max(*page + PARTITION_KEYS), 0);
             }
         }
-        Ok(())
+    }
+
+    fn build_if_filled(&mut self, number: usize) {
+        let (output, page) = (&mut self.outputs[number], self.pages[number + 1]);
+        let rows = &self.rows[page..][..output.shape.keys()];
+        let is_filled = |rows: &[u32]| rows.iter().fold(FILLED, |all, row| all & row) != 0;
+        if page != SINK && rows.chunks(64).all(is_filled) {
+            let fingerprints = rows.iter().map(|&row| Fingerprint::from_bits(row));
+            output.filter =
+                Some(self.builder.build_shaped(fingerprints, output.shape, output.salt));
+            self.rows[page..][..PARTITION_KEYS].fill(0);
+            self.free_pages.push(std::mem::replace(&mut self.pages[number + 1], SINK));
+        }
     }
 }
 
 /// Hands one input's entries to the outputs that it feeds.
-struct Dealer<'a> {
+struct Router<'a> {
     route: &'a [u32],
-    outputs: &'a mut [Output],
-    /// The number of the first of `outputs`.
-    first: usize,
-    has_strays: bool,
+    pages: &'a [usize],
+    rows: &'a mut [u32],
+    routed_entries: usize,
 }
 
-impl Dealer<'_> {
+impl Router<'_> {
     #[inline(always)]
-    fn deal(&mut self, hash: u64, row: usize) {
-        let to = Destination(self.route.get(row).copied().unwrap_or(u32::MAX));
-        match self.outputs.get_mut(to.partition().wrapping_sub(self.first)) {
-            Some(output) => output.items.push(hash | to.row()),
-            None => self.has_strays |= to != Destination::DROPPED,
-        }
-    }
-}
-
-impl Output {
-    fn build(&mut self, builder: &mut Builder) -> Result<(), MergeError> {
-        if self.filter.is_some() && self.items.is_empty() {
-            return Ok(());
-        }
-        let mut is_filled = [false; PARTITION_KEYS];
-        self.items.iter().for_each(|&item| is_filled[item as usize % PARTITION_KEYS] = true);
-        let keys = self.shape.keys();
-        let all_filled = is_filled[..keys].iter().fold(true, |all, &is_filled| all & is_filled);
-        if self.filter.is_some() || self.items.len() != keys || !all_filled {
-            return Err(MergeError("two entries are routed to one key"));
-        }
-        self.filter = Some(builder.build_from_items(&mut self.items, self.shape, self.salt));
-        self.items.clear();
-        Ok(())
+    fn send(&mut self, fingerprint: Fingerprint, row: usize) {
+        let to = self.route.get(row).copied().unwrap_or(u32::MAX);
+        let page = self.pages.get((to >> LOCATOR_BITS) as usize).copied().unwrap_or(SINK);
+        self.rows[page + to as usize % PARTITION_KEYS] = FILLED | fingerprint.bits();
+        self.routed_entries += usize::from(Destination(to) != Destination::DROPPED);
     }
 }

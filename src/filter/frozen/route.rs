@@ -26,11 +26,6 @@ impl Destination {
     pub(super) fn partition(self) -> usize {
         ((self.0 >> LOCATOR_BITS) as usize).wrapping_sub(1)
     }
-
-    #[inline]
-    pub(super) fn row(self) -> u64 {
-        u64::from(self.0) % PARTITION_KEYS as u64
-    }
 }
 
 /// The destination of each key of one input table.

@@ -92,11 +92,6 @@ impl Shape {
     pub(super) fn remainder_bytes(self) -> usize {
         self.remainder_bits().div_ceil(8) as usize
     }
-
-    /// The bits of an item that this partition keeps: those of its fingerprint, and its locator.
-    pub(super) fn item_mask(self) -> u64 {
-        !(u64::MAX >> self.width as u32) | (PARTITION_KEYS as u64 - 1)
-    }
 }
 
 /// Where each bucket of one partition starts, and where the last one ends.

@@ -173,10 +173,16 @@ fn a_merge_fails_unless_each_output_key_is_filled_once() {
         error.to_string().replace("cannot merge the filters: ", "")
     };
     assert_eq!(fault(&[(0, 0), (0, 1)], &[2, 1]), "an output key has no entry routed to it");
-    assert_eq!(fault(&[(0, 0), (0, 1), (0, 1)], &[3]), "two entries are routed to one key");
-    assert_eq!(fault(&[(0, 0), (0, 1), (0, 1)], &[2]), "two entries are routed to one key");
+    assert_eq!(fault(&[(0, 0), (0, 1), (0, 1)], &[3]), "an output key has no entry routed to it");
+    assert_eq!(
+        fault(&[(0, 0), (0, 1), (0, 1)], &[2]),
+        "more entries are routed than there are keys"
+    );
     assert_eq!(fault(&[(0, 0), (0, 1), (2, 0)], &[2, 1]), "a key is routed past the last output");
-    assert_eq!(fault(&[(0, 0), (5, 0), (0, 1)], &[2]), "an entry leads to no key");
+    assert_eq!(
+        fault(&[(0, 0), (5, 0), (0, 1)], &[2]),
+        "more entries are routed than there are keys"
+    );
 }
 
 #[test]

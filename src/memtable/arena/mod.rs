@@ -74,7 +74,7 @@ impl<'a> Node<'a> {
         unsafe { std::slice::from_raw_parts(self.after_header(0), self.header().key_len as usize) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self) -> Bytes<'a> {
         let Header { key_len, value_len, .. } = *self.header();
         let start = self.after_header(key_len as usize);

@@ -70,7 +70,7 @@ impl Default for BlockCursor {
 
 impl BlockCursor {
     /// Reads the header of the block at `extent`. Go to a row next.
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, bytes: &[u8], extent: Range<usize>, least_seq: Seq) -> Option<()> {
         let (end, layout) = (extent.end, &mut self.layout);
         let mut fields = Decoder(bytes.get(extent)?);
@@ -114,12 +114,12 @@ impl BlockCursor {
         self.rows_before(bytes, self.layout.entries)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&self) -> &[u8] {
         &self.key[..self.key_len]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stamp(&self) -> Stamp {
         self.stamp
     }
@@ -131,18 +131,23 @@ impl BlockCursor {
     }
 
     /// `None` if the value is apart.
-    #[inline]
+    #[inline(always)]
     pub fn inline_value<'b>(&self, bytes: &'b [u8]) -> Option<&'b [u8]> {
         bytes.get(self.value.clone()).filter(|_| self.flags & APART == 0)
     }
 
-    /// How many of the entries before this one have their values apart.
-    pub fn values_apart_before(&self, bytes: &[u8]) -> usize {
-        (0..self.entry).filter(|&entry| self.flags_of(bytes, entry) & APART != 0).count()
+    /// The number of the current entry.
+    pub fn entry(&self) -> usize {
+        self.entry
+    }
+
+    /// How many of some entries have their values apart.
+    pub fn values_apart(&self, bytes: &[u8], entries: Range<usize>) -> usize {
+        entries.filter(|&entry| self.flags_of(bytes, entry) & APART != 0).count()
     }
 
     /// Goes to the first row, and says how many bytes its key shares with the key before.
-    #[inline]
+    #[inline(always)]
     pub fn go_to_first(&mut self, bytes: &[u8]) -> Option<usize> {
         let Layout { suffixes_at, first_key_len, values_at, .. } = self.layout;
         let first_key = bytes.get(suffixes_at..suffixes_at + first_key_len)?;

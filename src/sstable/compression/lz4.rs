@@ -1,6 +1,6 @@
 //! LZ4 blocks against a dictionary.
 //!
-//! `lz4_flex` decodes everything and encodes long inputs. It would index the dictionary anew for
+//! `lz4_flex` encodes long inputs, and decodes large values. It would index the dictionary anew for
 //! every short one, so those have an encoder here.
 
 use super::{Effort, Packed};

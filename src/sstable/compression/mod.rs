@@ -1,10 +1,12 @@
 //! The codecs, each with a dictionary that its table shares.
 
 mod lz4;
+mod lz4_block;
 mod train;
 #[cfg(feature = "zstd")]
 mod zstd;
 
+use super::block::SLACK_BYTES;
 use crate::cache::Part;
 use crate::entry::MAX_VALUE_BYTES;
 
@@ -100,6 +102,7 @@ pub struct Packed {
 
 /// A table's dictionary for one codec, checked and ready for use.
 pub enum Dictionary {
+    /// With slack after it.
     Lz4(Box<[u8]>),
     #[cfg(feature = "zstd")]
     Zstd(zstd::Dictionary),
@@ -117,7 +120,7 @@ pub enum Undecodable {
 impl Dictionary {
     pub fn new(codec: Codec, bytes: Vec<u8>) -> Result<Self, Undecodable> {
         match codec {
-            Codec::Lz4 => Ok(Self::Lz4(bytes.into())),
+            Codec::Lz4 => Ok(Self::Lz4([&bytes[..], &[0; SLACK_BYTES]].concat().into())),
             #[cfg(feature = "zstd")]
             Codec::Zstd => {
                 zstd::Dictionary::new(&bytes).map(Self::Zstd).ok_or(Undecodable::Malformed)
@@ -147,7 +150,9 @@ pub fn decompress(
     out: &mut [u8],
 ) -> Result<(), Undecodable> {
     let len = match (codec, dictionary) {
-        (_, Some(Dictionary::Lz4(dictionary))) => lz4::decompress(stored, dictionary, out),
+        (_, Some(Dictionary::Lz4(dictionary))) => {
+            lz4::decompress(stored, &dictionary[..dictionary.len() - SLACK_BYTES], out)
+        }
         (Codec::Lz4, None) => lz4::decompress(stored, &[], out),
         #[cfg(feature = "zstd")]
         (_, Some(Dictionary::Zstd(dictionary))) => zstd::decompress(stored, Some(dictionary), out),
@@ -157,6 +162,25 @@ pub fn decompress(
         (Codec::Zstd, None) => return Err(Undecodable::NoZstd),
     };
     if len == Some(out.len()) { Ok(()) } else { Err(Undecodable::Malformed) }
+}
+
+/// As [`decompress`], but quicker for a block: `stored` and `out` both end in [`SLACK_BYTES`] more.
+#[inline]
+pub fn decompress_with_slack(
+    codec: Codec,
+    dictionary: Option<&Dictionary>,
+    stored: &[u8],
+    out: &mut [u8],
+) -> Result<(), Undecodable> {
+    let dictionary = match (codec, dictionary) {
+        (_, Some(Dictionary::Lz4(dictionary))) => dictionary,
+        (Codec::Lz4, None) => &[0; SLACK_BYTES][..],
+        _ => {
+            let (stored_len, out_len) = (stored.len() - SLACK_BYTES, out.len() - SLACK_BYTES);
+            return decompress(codec, dictionary, &stored[..stored_len], &mut out[..out_len]);
+        }
+    };
+    lz4_block::decompress(stored, dictionary, out).ok_or(Undecodable::Malformed)
 }
 
 #[cfg(test)]
@@ -182,6 +206,10 @@ mod tests {
             let dictionary = uses_dictionary.then_some(&dictionary);
             decompress(codec, dictionary, &stored[..len], &mut out).unwrap();
             assert!(out == *input);
+            let mut out = vec![0; input.len() + SLACK_BYTES];
+            let padded = [&stored[..len], &[0; SLACK_BYTES]].concat();
+            decompress_with_slack(codec, dictionary, &padded, &mut out).unwrap();
+            assert!(out.starts_with(input));
             len
         };
         bytes.len() + inputs.iter().map(stored_len).sum::<usize>()

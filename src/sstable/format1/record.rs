@@ -11,7 +11,7 @@ use crate::codec::{Decoder, checksum};
 use crate::entry::{Kind, Seq, Stamp, Timestamp};
 use crate::error::{Error, Result};
 use crate::filter::frozen::Ordinal;
-use crate::slice::{Bytes, fill_shared};
+use crate::slice::Bytes;
 use crate::sstable::block::{BlockBuilder, SLACK_BYTES, Stored};
 use crate::sstable::compression::Codec;
 use crate::sstable::frame::{CRC_BYTES, Packing};
@@ -149,8 +149,7 @@ impl<'a> Record<'a> {
             return Err(self.damage("a value does not decompress"));
         }
         let packing = Packing { codec: Codec::Lz4, uses_dictionary: true, raw_len };
-        fill_shared(raw_len, |out| self.table.decompress(packing, unit.stored, out, self.at))
-            .map(Bytes::Shared)
+        self.table.decompress_value(packing, self.at, unit.stored).map(Bytes::Shared)
     }
 
     fn damage(&self, reason: &str) -> Error {
