@@ -62,7 +62,10 @@ impl MergeJob {
         keys.seek(&[])?;
         let mut routes = Routes::new(&self.inputs);
         let input_keys: usize = self.inputs.iter().map(|table| table.summary().keys as usize).sum();
-        let _reserved = factory.cache.reserve(input_keys * JOB_BYTES_PER_KEY);
+        // A value is held as it was stored, as it is, and as it will be stored.
+        let value_bytes = self.inputs.iter().map(|table| table.summary().mean_row_bytes()).max();
+        let _reserved =
+            factory.cache.reserve(input_keys * JOB_BYTES_PER_KEY + 3 * value_bytes.unwrap_or(0));
         let mut fingerprints = 0;
         while keys.key().is_some() {
             proceed()?;

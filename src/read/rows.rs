@@ -187,6 +187,9 @@ impl Rows {
         scans.with_dependent_mut(
             #[inline(always)]
             move |pinned, ends| {
+                if large_value.is_some() {
+                    *large_value = None;
+                }
                 match std::mem::replace(progress, Progress::Finished) {
                     Progress::Reading => reader.check_open()?,
                     Progress::Refused => return refusal.as_deref().cloned().map_or(Ok(false), Err),

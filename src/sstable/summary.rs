@@ -1,7 +1,7 @@
 //! What can be known of a table without reading it.
 
 use crate::codec::{Decoder, Encode, Format};
-use crate::entry::{KeyRange, Seq, Timestamp};
+use crate::entry::{KeyRange, MAX_VALUE_BYTES, Seq, Timestamp};
 use crate::fs::FileId;
 
 /// The most keys in one table.
@@ -77,6 +77,12 @@ impl Summary {
             filter_bytes: 0,
             is_final: true,
         }
+    }
+
+    /// The bytes of a key and its versions, on average, before compression.
+    pub fn mean_row_bytes(&self) -> usize {
+        let size_bytes = self.data_bytes.max(self.key_bytes + self.value_bytes);
+        (size_bytes / u64::from(self.keys.max(1))).min(MAX_VALUE_BYTES as u64) as usize
     }
 
     /// Whether the table could shrink, by `now`, even if it were merged with no other.
