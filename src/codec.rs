@@ -2,6 +2,9 @@
 
 use std::path::Path;
 
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use crate::error::{Error, Result};
 
 /// A version of the format on disk.
@@ -172,20 +175,31 @@ pub struct Envelope {
     pub magic: [u8; 8],
 }
 
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Trailer {
+    body_bytes: U64,
+    version: U32,
+    magic: [u8; 8],
+    /// Covers the body and the fields above.
+    crc: U32,
+}
+
 impl Envelope {
-    pub const TRAILER_BYTES: usize = 24;
+    pub const TRAILER_BYTES: usize = size_of::<Trailer>();
 
     pub fn seal(&self, mut body: Vec<u8>) -> Vec<u8> {
-        body.put(&(body.len() as u64).to_le_bytes());
-        body.put(&(Format::CURRENT as u32).to_le_bytes());
-        body.put(&self.magic);
-        body.put(&checksum(0, &body).to_le_bytes());
+        let (body_bytes, version) = ((body.len() as u64).into(), (Format::CURRENT as u32).into());
+        body.put(Trailer { body_bytes, version, magic: self.magic, crc: U32::ZERO }.as_bytes());
+        let (covered, crc) = body.split_last_chunk_mut().expect("it ends in a trailer");
+        *crc = checksum(0, covered).to_le_bytes();
         body
     }
 
     /// The size of the envelope that ends in `trailer`, by its unchecked length field.
     pub fn claimed_bytes(trailer: &[u8]) -> u64 {
-        Decoder(trailer).u64().unwrap_or(0).saturating_add(Self::TRAILER_BYTES as u64)
+        let body_bytes = Trailer::read_from_bytes(trailer).map_or(0, |it| it.body_bytes.get());
+        body_bytes.saturating_add(Self::TRAILER_BYTES as u64)
     }
 
     /// Checks the envelope at the end of a file, and decodes all of its body. `tail` is the file
@@ -199,17 +213,15 @@ impl Envelope {
     ) -> Result<T> {
         let trailer_at = tail.len().saturating_sub(Self::TRAILER_BYTES);
         let damaged = |at: usize, reason| Error::corruption(path, tail_at + at as u64, reason);
-        let mut trailer = Decoder(&tail[trailer_at..]);
-        let (Some(body_bytes), Some(version), Some(magic), Some(crc)) =
-            (trailer.u64(), trailer.u32(), trailer.take(8), trailer.u32())
-        else {
+        let Ok(trailer) = Trailer::read_from_bytes(&tail[trailer_at..]) else {
             return Err(damaged(0, "the file is too short"));
         };
-        if magic != self.magic || body_bytes > trailer_at as u64 {
+        let (body_bytes, version) = (trailer.body_bytes.get(), trailer.version.get());
+        if trailer.magic != self.magic || body_bytes > trailer_at as u64 {
             return Err(damaged(trailer_at, "the file does not end as it should"));
         }
         let body_at = trailer_at - body_bytes as usize;
-        if checksum(0, &tail[body_at..tail.len() - 4]) != crc {
+        if checksum(0, &tail[body_at..tail.len() - size_of::<U32>()]) != trailer.crc.get() {
             return Err(damaged(body_at, "the metadata fails its checksum"));
         }
         let supported = Format::CURRENT as u32;

@@ -1,9 +1,10 @@
 //! Logs, dead space and the cost of reads stay bounded, however long the history.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use chastka::prelude::*;
-use chastka::sim::Disk;
+use chastka::sim::{Disk, OperationKind};
 
 use crate::support::*;
 
@@ -162,8 +163,18 @@ fn a_long_log_that_is_replayed_under_tiny_settings_leaves_few_runs() {
     let (_db, rows) = open(tiny(&disk).memtable_size(2 << 20));
     let expected = fill(&rows, shuffled(4000), 0, 100);
     disk.kill_process();
+    // The open goes on to merge the runs, so look at what the replay alone has left.
+    let replayed = Arc::new(OnceLock::new());
+    let copy = replayed.clone();
+    disk.intercept(move |disk, operation| {
+        if operation.kind == OperationKind::Remove && operation.path.extension()? == "qlog" {
+            copy.get_or_init(|| disk.copy_after_kill(1));
+        }
+        None
+    });
     let (db, rows) = open(tiny(&disk));
-    assert!(db.stats().levels[0].runs < 80, "{:?}", db.stats().levels);
+    let levels = tiny(replayed.get().unwrap()).read_only(true).open().unwrap().stats().levels;
+    assert!((33..80).contains(&levels[0].runs), "{levels:?}");
     assert_reads(&db.snapshot(), &rows, &expected, []);
 }
 

@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, UNIX_EPOCH};
 
 use chastka::prelude::*;
-use chastka::sim::Disk;
+use chastka::sim::{Disk, Fault, OperationKind};
 use chastka::{Builder, Compression, Error, Result};
 
 use crate::common::seeds::OnFailure;
@@ -213,6 +214,37 @@ fn a_table_of_format_1_is_checked_at_every_read() {
 fn every_byte_of_the_larger_tables_is_checked_at_every_read() {
     Sample::format_1().flip_each(1);
     Sample::with_partitions().flip_each(1);
+}
+
+#[test]
+fn a_read_that_fails_once_is_one_error_and_no_wrong_row() {
+    let sample = Sample::with_dictionary(Compression::Lz4);
+    let expected = &sample.contents["rows"];
+    for failing in 0.. {
+        let disk = sample.disk.copy_after_kill(1);
+        let db = builder(&disk, sample.compression).mapped(false).open().unwrap();
+        let rows = db.keyspace("rows").unwrap();
+        rows.insert(&expected[30].0, &expected[30].1).unwrap();
+        let (table, reads) = (sample.table.clone(), AtomicU32::new(0));
+        disk.intercept(move |_, operation| {
+            let is_read = operation.kind == OperationKind::Read && operation.path == table;
+            (is_read && reads.fetch_add(1, Relaxed) == failing).then_some(Fault::Fail)
+        });
+        let outcomes = [
+            rows.get(&expected[20].0).map(|found| found.as_ref() == Some(&expected[20].1)),
+            scan_matches(rows.iter(), expected.iter()),
+            db.verify().and_then(|()| db.compact()).map(|()| true),
+        ];
+        let is_named =
+            |error: &Error| matches!(error, Error::Io { path, .. } if *path == sample.table);
+        assert!(outcomes.iter().all(|it| it.as_ref().map_or_else(is_named, |&is_right| is_right)));
+        disk.heal();
+        db.compact().and_then(|()| db.verify()).unwrap();
+        assert!(!sample.read_everything(&db), "after a failure of read {failing}");
+        if failing > 20 && outcomes.iter().all(Result::is_ok) {
+            break;
+        }
+    }
 }
 
 #[test]

@@ -155,7 +155,11 @@ fn fill_with_ballast(ballast: &Path) {
 /// With default settings and no block free, a database opens, reads, and gives space back.
 fn free_by_removal(is_closed: bool, as_keyspace: bool) {
     let path = |name| given_directory().join(name);
-    let value = |number: u32| Vec::from_iter(repeat_with(noise_from(number)).take(1000));
+    let value = |number: u32| {
+        let mut bytes = vec![0; 1000];
+        fastrand::Rng::with_seed(number.into()).fill(&mut bytes);
+        bytes
+    };
     let db = Database::builder(path("first")).durability(Durability::Buffered).open().unwrap();
     for (name, count) in [("kept", 20), ("junk", 20_000)] {
         let rows = db.keyspace(name).unwrap();
@@ -188,11 +192,6 @@ fn free_by_removal(is_closed: bool, as_keyspace: bool) {
     drop(db);
     fs::remove_dir_all(path("db")).and_then(|()| fs::remove_file(path("ballast"))).unwrap();
     release_freed_space();
-}
-
-fn noise_from(seed: u32) -> impl FnMut() -> u8 {
-    let mut random = fastrand::Rng::with_seed(seed.into());
-    move || random.u8(..)
 }
 
 #[test]

@@ -1,20 +1,27 @@
 //! The portable form: a header, the table as it lies in memory, and a CRC-32 of both.
 
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use super::rebuild::{MAX_QUOTIENT_BITS, SortedBuilder};
 use super::{QuotientFilter, capacity_of};
 use crate::error::{Error, FilterError, Result};
-use crate::filter::packed::load;
 use crate::filter::table::{Geometry, TableBuf};
 
 const MAGIC: &[u8; 8] = b"chastkQF";
 const VERSION: u32 = 1;
 
-const VERSION_AT: usize = 8;
-const FINGERPRINT_BITS_AT: usize = 12;
-const SLOTS_AT: usize = 16;
-const LEN_AT: usize = 24;
-const SEED_AT: usize = 32;
-const HEADER_BYTES: usize = 40;
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 8],
+    version: U32,
+    fingerprint_bits: U32,
+    slots: U64,
+    len: U64,
+    seed: U64,
+}
+
 const CHECKSUM_BYTES: usize = 4;
 
 fn unreadable(reason: impl Into<String>) -> Error {
@@ -25,11 +32,17 @@ impl<B: AsRef<[u8]>> QuotientFilter<B> {
     /// The filter in a checksummed form that is the same on every platform.
     pub fn to_bytes(&self) -> Vec<u8> {
         let table = self.table.as_table();
-        let mut bytes = Vec::with_capacity(HEADER_BYTES + self.size_bytes() + CHECKSUM_BYTES);
-        bytes.extend(MAGIC);
-        bytes.extend([VERSION, self.fingerprint_bits()].map(u32::to_le_bytes).as_flattened());
-        let words = [self.slots() as u64, self.len as u64, self.seed];
-        bytes.extend(words.map(u64::to_le_bytes).as_flattened());
+        let header = Header {
+            magic: *MAGIC,
+            version: VERSION.into(),
+            fingerprint_bits: self.fingerprint_bits().into(),
+            slots: (self.slots() as u64).into(),
+            len: (self.len as u64).into(),
+            seed: self.seed.into(),
+        };
+        let mut bytes =
+            Vec::with_capacity(size_of::<Header>() + self.size_bytes() + CHECKSUM_BYTES);
+        bytes.extend(header.as_bytes());
         bytes.extend(table.remainders);
         bytes.extend(table.blocks);
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
@@ -73,11 +86,11 @@ impl<'a> QuotientFilter<&'a [u8]> {
         if !bytes.starts_with(MAGIC) {
             return Err(unreadable("the bytes do not start as a filter's do"));
         }
-        let (covered, checksum) = bytes
-            .split_last_chunk::<CHECKSUM_BYTES>()
-            .filter(|(covered, _)| covered.len() >= HEADER_BYTES)
-            .ok_or_else(|| unreadable("it ends inside its header"))?;
-        let version = load(bytes, VERSION_AT) as u32;
+        let too_short = || unreadable("it ends inside its header");
+        let (covered, checksum) =
+            bytes.split_last_chunk::<CHECKSUM_BYTES>().ok_or_else(too_short)?;
+        let (header, table) = Header::read_from_prefix(covered).map_err(|_| too_short())?;
+        let version = header.version.get();
         if version != VERSION {
             let reason =
                 format!("it has format version {version}, but this release reads {VERSION}");
@@ -86,8 +99,8 @@ impl<'a> QuotientFilter<&'a [u8]> {
         if crc32fast::hash(covered) != u32::from_le_bytes(*checksum) {
             return Err(unreadable("its checksum does not match, so it is damaged or cut short"));
         }
-        let bits = load(bytes, FINGERPRINT_BITS_AT) as u32;
-        let (slots, len) = (load(bytes, SLOTS_AT), load(bytes, LEN_AT));
+        let bits = header.fingerprint_bits.get();
+        let (slots, len) = (header.slots.get(), header.len.get());
         if !(2..=1 << MAX_QUOTIENT_BITS).contains(&slots)
             || !(slots.ilog2() + 1..=64).contains(&bits)
             || len > capacity_of(slots as usize) as u64
@@ -95,8 +108,8 @@ impl<'a> QuotientFilter<&'a [u8]> {
             let reason = format!("{slots} slots cannot hold {len} fingerprints of {bits} bits");
             return Err(unreadable(reason));
         }
-        let table = TableBuf::borrow(Geometry::new(slots as usize, bits), &covered[HEADER_BYTES..])
+        let table = TableBuf::borrow(Geometry::new(slots as usize, bits), table)
             .ok_or_else(|| unreadable("its size does not go with its header"))?;
-        Ok(Self { table, len: len as usize, seed: load(bytes, SEED_AT) })
+        Ok(Self { table, len: len as usize, seed: header.seed.get() })
     }
 }
