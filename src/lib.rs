@@ -42,8 +42,9 @@ mod version;
 
 mod read;
 
-mod commit;
 mod compaction;
+
+mod commit;
 
 mod upkeep;
 
@@ -73,7 +74,7 @@ pub use api::{
 pub use commit::Durability;
 pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub use error::{Error, Result};
-pub use read::MAX_KEYSPACE_NAME_BYTES;
+pub use read::{KeyspaceOptions, MAX_KEYSPACE_NAME_BYTES};
 pub use slice::Slice;
 pub use sstable::Compression;
 pub use store::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
@@ -81,7 +82,7 @@ pub use store::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
 /// The common types, and the traits that hold the methods of batches, snapshots and transactions.
 pub mod prelude {
     pub use crate::{
-        Batch, Database, Durability, Iter, Keyspace, Readable, Slice, Snapshot, Transaction,
-        Writable,
+        Batch, Database, Durability, Iter, Keyspace, KeyspaceOptions, Readable, Slice, Snapshot,
+        Transaction, Writable,
     };
 }

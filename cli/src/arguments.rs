@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use chastka::{Builder, Database, Keyspace, PrefixRange};
+use chastka::{Builder, Compression, Database, Keyspace, KeyspaceOptions, PrefixRange};
 use chastka::{MAX_KEY_BYTES, MAX_KEYSPACE_NAME_BYTES, MAX_VALUE_BYTES};
-use clap::{Args, ValueHint};
+use clap::{Args, ValueEnum, ValueHint};
 
 use crate::exit::Status;
 
@@ -48,6 +48,37 @@ pub struct KeyspaceName {
 impl KeyspaceName {
     pub fn find_in(&self, db: &Database) -> Result<Keyspace> {
         existing_keyspace(db, &self.name)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Codec {
+    /// Quickest to read
+    Lz4,
+    /// About a third smaller; a program needs the library's feature `zstd` to read it
+    Zstd,
+    /// For values that are compressed already
+    None,
+}
+
+#[derive(Args)]
+pub struct KeyspaceSettings {
+    /// Compress the keyspaces concerned this way from now on [default: as they are set]
+    #[arg(long, value_name = "CODEC")]
+    compression: Option<Codec>,
+}
+
+impl KeyspaceSettings {
+    /// Opens or creates a keyspace, and stores the settings that were given.
+    pub fn apply_to(&self, db: &Database, name: &str) -> chastka::Result<Keyspace> {
+        let options = KeyspaceOptions::new();
+        let options = match self.compression {
+            Some(Codec::Lz4) => options.compression(Compression::Lz4),
+            Some(Codec::Zstd) => options.compression(Compression::Zstd),
+            Some(Codec::None) => options.compression(Compression::None),
+            None => options,
+        };
+        db.create_keyspace(name, options)
     }
 }
 

@@ -38,15 +38,15 @@ impl Builder {
         self
     }
 
-    /// The heap of memtables and background jobs together, for any number of keyspaces. The default
-    /// is 256 MiB. Tables are mapped, and the operating system caches them outside this budget.
+    /// The heap of memtables, background jobs and the cache together, for any number of keyspaces. The
+    /// default is 256 MiB. The operating system caches the tables' files outside this budget.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.options.memory_budget_bytes = bytes;
         self
     }
 
-    /// The size at which a memtable is flushed: 4 KiB or more. The default, and the most that takes
-    /// effect, is a quarter of the memory budget, up to 1 GiB.
+    /// The size at which a memtable is flushed: 4 KiB or more. The default is 64 MiB. No more than a
+    /// quarter of the memory budget, or 1 GiB, takes effect.
     pub fn memtable_size(mut self, bytes: usize) -> Self {
         self.options.memtable_bytes = Some(bytes);
         self
@@ -59,7 +59,8 @@ impl Builder {
         self
     }
 
-    /// Whether new tables compress their values. The default is [`Compression::Lz4`].
+    /// How new tables compress their rows, in keyspaces that have no
+    /// [setting of their own](crate::KeyspaceOptions). The default is [`Compression::Lz4`].
     pub fn compression(mut self, compression: Compression) -> Self {
         self.options.compression = compression;
         self

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{Batch, Builder, BulkLoad, Keyspace, Snapshot, Transaction};
 use crate::admin;
 use crate::error::{Error, Result};
+use crate::read::KeyspaceOptions;
 use crate::store::{Stats, Store};
 
 /// An open database: a directory of keyspaces. Cloning it is cheap, and any thread may use it.
@@ -43,7 +44,21 @@ impl Database {
 
     /// Opens a keyspace, creating it if need be. Its name is any text of up to 255 bytes.
     pub fn keyspace(&self, name: &str) -> Result<Keyspace> {
-        Ok(Keyspace { state: self.store.keyspace(name)?, store: self.store.clone() })
+        self.create_keyspace(name, KeyspaceOptions::new())
+    }
+
+    /// As [`keyspace`](Self::keyspace), and stores the `options` that are set. Later opens keep them.
+    ///
+    /// ```
+    /// use chastka::{Compression, KeyspaceOptions};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let photos = db.create_keyspace("photos", KeyspaceOptions::new().compression(Compression::None))?;
+    /// photos.insert("ada.jpg", [0xff, 0xd8])?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn create_keyspace(&self, name: &str, options: KeyspaceOptions) -> Result<Keyspace> {
+        Ok(Keyspace { state: self.store.keyspace(name, &options)?, store: self.store.clone() })
     }
 
     /// The names of all keyspaces, sorted.
@@ -152,7 +167,8 @@ impl Database {
         self.store.upkeep()?.flush()
     }
 
-    /// Flushes and merges everything. Dead space that nothing pins is free on return.
+    /// Flushes and merges everything. Dead space that nothing pins is free on return, and all
+    /// rows are in the current format and in the compression that has been chosen for them.
     ///
     /// If it meets a damaged table, it merges what it can and then returns that error.
     pub fn compact(&self) -> Result<()> {
@@ -160,7 +176,8 @@ impl Database {
     }
 
     /// Returns when no flush or compaction is running or due. That includes giving back the space
-    /// of overwritten, deleted and expired rows, which an idle database does unasked.
+    /// of overwritten, deleted and expired rows, and rewriting tables that are loosely packed or in an
+    /// older format, which an idle database does unasked.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;

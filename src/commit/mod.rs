@@ -10,13 +10,15 @@ mod lease;
 mod logs;
 mod pipeline;
 mod queue;
+mod settings;
 mod stall;
 mod transaction;
 mod writer;
 mod writes;
 
-pub use pipeline::{Attempt, Durability, MEMTABLES, MemtableSizes, Pipeline};
+pub use pipeline::{Attempt, Pipeline};
 pub use queue::WriteSet;
+pub use settings::{Durability, MEMTABLES, MemtableSizes};
 pub use stall::{Admission, Drain, Stalls};
 pub use transaction::Transaction;
 pub use writer::Writer;

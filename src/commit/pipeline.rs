@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use super::group::SyncGroup;
 use super::logs::Logs;
 use super::queue::{Purpose, Ticket, Wait, WaitQueue, WriteSet};
+use super::{Durability, MemtableSizes};
 use crate::cache::Cache;
 use crate::entry::{Mark, RangeSet, Seq, WriteBatch};
 use crate::error::{Error, Result};
@@ -22,25 +23,8 @@ use crate::read::Reader;
 use crate::sync::{Mutex, MutexGuard, lock_briefly_held};
 use crate::wal::{LogWriter, Position};
 
-/// One memtable takes writes while the others wait for their flush.
-pub const MEMTABLES: usize = 3;
-
 /// Writers report their progress each time they have filled this much of a memtable.
 const PACE_BYTES: usize = 32 << 10;
-
-/// When a write that has returned is safe.
-///
-/// In every mode, what survives a crash is the state after some whole number of commits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Durability {
-    /// A write survives power loss once it returns. Concurrent writers share a sync.
-    #[default]
-    Sync,
-    /// As `Buffered`, and synced in the background this often.
-    Interval(Duration),
-    /// A write survives the death of the process. Power loss may take the newest writes.
-    Buffered,
-}
 
 /// What came of an attempt that met no error.
 pub enum Attempt<T> {
@@ -60,25 +44,6 @@ pub struct Receipt {
     pub paced_bytes: usize,
     /// How full the memtable is, if it is the last one that there is room for.
     pub last_memtable_fill: f32,
-}
-
-/// The memory of the memtables.
-#[derive(Clone, Copy)]
-pub struct MemtableSizes {
-    pub each_bytes: usize,
-    pub total_bytes: usize,
-}
-
-impl MemtableSizes {
-    /// Whether a batch, and a new memtable for it, fit beside the memtables that are held. One that
-    /// fits beside nothing waits only until little is held, since other writers may keep adding.
-    fn allow(self, held_bytes: usize, batch_bytes: usize) -> bool {
-        let slack_bytes = self.total_bytes / 12;
-        let wanted_bytes = held_bytes + batch_bytes + batch_bytes.max(self.each_bytes);
-        batch_bytes == 0
-            || held_bytes <= slack_bytes
-            || wanted_bytes <= self.total_bytes + slack_bytes
-    }
 }
 
 struct State {

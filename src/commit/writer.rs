@@ -6,9 +6,10 @@ use super::pipeline::Receipt;
 use super::queue::every_key;
 use super::stall::Throttle;
 use super::{Admission, Attempt, Drain, Pipeline, Stalls, WriteSet};
+use crate::compaction::Compressions;
 use crate::entry::{Seq, WriteBatch};
 use crate::error::Result;
-use crate::read::{KeyspaceState, Reader};
+use crate::read::{KeyspaceOptions, KeyspaceState, Listing, Reader};
 use crate::sync::Mutex;
 
 /// What a database needs in order to take writes.
@@ -17,6 +18,8 @@ pub struct Writer {
     pipeline: Arc<Pipeline>,
     drain: Arc<dyn Drain>,
     throttle: Throttle,
+    /// Kept in step with the catalog, for those who write tables.
+    compressions: Arc<Compressions>,
     /// A batch larger than this is flushed at once, and one at a time.
     large_batch_bytes: usize,
     /// Held from reading the catalog until a change to it has been committed and published.
@@ -28,10 +31,19 @@ impl Writer {
         reader: Arc<Reader>,
         pipeline: Arc<Pipeline>,
         drain: Arc<dyn Drain>,
+        compressions: Arc<Compressions>,
         large_batch_bytes: usize,
     ) -> Self {
         let (throttle, changing_catalog) = (Throttle::new(drain.clone()), Mutex::new(()));
-        Self { reader, pipeline, drain, throttle, large_batch_bytes, changing_catalog }
+        Self {
+            reader,
+            pipeline,
+            drain,
+            throttle,
+            compressions,
+            large_batch_bytes,
+            changing_catalog,
+        }
     }
 
     /// Commits a batch, if `validate` accepts the history up to the number given.
@@ -106,25 +118,33 @@ impl Writer {
         }
     }
 
-    /// Opens a keyspace, creating it if need be.
-    pub fn create_keyspace(&self, name: &str) -> Result<Arc<KeyspaceState>> {
+    /// Opens a keyspace, creating it or changing its options if need be.
+    pub fn create_keyspace(
+        &self,
+        name: &str,
+        options: &KeyspaceOptions,
+    ) -> Result<Arc<KeyspaceState>> {
         let _changing = self.changing_catalog.lock();
-        if let Some(keyspace) = self.reader.keyspace(name) {
-            return Ok(keyspace);
-        }
+        let listing = match self.reader.keyspace(name) {
+            Some(stored) if stored.satisfies(options) => return Ok(stored.keyspace),
+            Some(stored) => Listing { options: options.or(&stored.options), ..stored },
+            None => {
+                let id = self.reader.with_catalog(|catalog| catalog.next_id());
+                Listing { keyspace: KeyspaceState::new(id, name), options: options.clone() }
+            }
+        };
         let mut batch = WriteBatch::new(self.reader.hasher());
-        let keyspace = self
-            .reader
-            .with_catalog(|catalog| catalog.write_creation(name, catalog.next_id(), &mut batch))?;
+        self.reader.with_catalog(|catalog| catalog.write(&listing, &mut batch))?;
         self.commit(&batch, |_| Ok(()))?;
-        self.reader.with_catalog(|catalog| catalog.insert(keyspace.clone()));
-        Ok(keyspace)
+        self.compressions.set(listing.keyspace.id, listing.options.chosen_compression());
+        self.reader.with_catalog(|catalog| catalog.insert(listing.clone()));
+        Ok(listing.keyspace)
     }
 
     /// Deleting a keyspace that does not exist does nothing.
     pub fn delete_keyspace(&self, name: &str) -> Result<()> {
         let _changing = self.changing_catalog.lock();
-        let Some(keyspace) = self.reader.keyspace(name) else { return Ok(()) };
+        let Some(Listing { keyspace, .. }) = self.reader.keyspace(name) else { return Ok(()) };
         let mut batch = WriteBatch::new(self.reader.hasher());
         keyspace.write_deletion(&mut batch)?;
         self.commit(&batch, |_| {
@@ -133,6 +153,7 @@ impl Writer {
             Ok(())
         })
         .inspect_err(|_| keyspace.set_deleted(false))?;
+        self.compressions.set(keyspace.id, None);
         self.reader.with_catalog(|catalog| catalog.remove(name));
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Merges some key ranges down to the last level, one bounded job at a time. A manual compaction
 //! does this for all keys, and reclaiming space does it for the ranges that hold dead rows.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::merge::MergeJob;
@@ -16,6 +17,8 @@ pub struct RangeCompaction {
     pub began: Moment,
     /// Tables from this id on were written after it began.
     pub first_new_table: FileId,
+    /// Tables to rewrite even if nothing else calls for it.
+    pub recompressed: BTreeSet<FileId>,
 }
 
 impl RangeCompaction {
@@ -42,6 +45,10 @@ impl RangeCompaction {
     }
 
     fn may_shrink(&self, table: &Table) -> bool {
-        table.id() < self.first_new_table && table.summary().may_hold_dead_versions(self.began.now)
+        let summary = table.summary();
+        // A table that was moved here keeps the form, or the format, that it was written in.
+        let is_improvable = summary.may_hold_dead_versions(self.began.now) || !summary.is_final;
+        table.id() < self.first_new_table && is_improvable
+            || self.recompressed.contains(&table.id())
     }
 }

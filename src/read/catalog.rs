@@ -1,11 +1,11 @@
 //! The names of the keyspaces. They are rows of a keyspace of their own, so creating and deleting
-//! one goes through the commit path like any write.
+//! one goes through the commit path like any write. A row's value is the id, and then the options.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Scan, View};
+use super::{KeyspaceOptions, Scan, View};
 use crate::entry::{Cursor, Direction, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
 use crate::sync::{AtomicBool, Ordering};
@@ -23,7 +23,7 @@ pub struct KeyspaceState {
 }
 
 impl KeyspaceState {
-    fn new(id: KeyspaceId, name: &str) -> Arc<Self> {
+    pub fn new(id: KeyspaceId, name: &str) -> Arc<Self> {
         Arc::new(Self { id, name: name.to_owned(), deleted: AtomicBool::new(false) })
     }
 
@@ -47,8 +47,22 @@ impl KeyspaceState {
     }
 }
 
+/// One row of the catalog.
+#[derive(Clone)]
+pub struct Listing {
+    pub keyspace: Arc<KeyspaceState>,
+    pub options: KeyspaceOptions,
+}
+
+impl Listing {
+    /// Whether `options` would change nothing.
+    pub fn satisfies(&self, options: &KeyspaceOptions) -> bool {
+        options.or(&self.options) == self.options
+    }
+}
+
 pub struct Catalog {
-    by_name: BTreeMap<String, Arc<KeyspaceState>>,
+    by_name: BTreeMap<String, Listing>,
     next_id: KeyspaceId,
 }
 
@@ -66,14 +80,15 @@ impl Catalog {
         rows.rewind()?;
         while let Some(row) = rows.next_row()? {
             let name = row.key().and_then(|key| key.get(KeyspaceId::CATALOG.prefix_len()..));
-            let id = KeyspaceId::split(&row.value()?)
-                .map(|(id, _)| id)
-                .filter(|id| (1..u64::MAX / 2).contains(&id.0));
-            match (id, name.map(str::from_utf8)) {
-                (Some(id), Some(Ok(name))) => {
-                    drop(catalog.by_name.insert(name.to_owned(), KeyspaceState::new(id, name)))
+            let listed = KeyspaceId::split(&row.value()?)
+                .filter(|(id, _)| (1..u64::MAX / 2).contains(&id.0))
+                .and_then(|(id, options)| Some((id, KeyspaceOptions::decode(options)?)));
+            match (listed, name.map(str::from_utf8)) {
+                (Some((id, options)), Some(Ok(name))) => {
+                    let listing = Listing { keyspace: KeyspaceState::new(id, name), options };
+                    catalog.by_name.insert(name.to_owned(), listing);
                 }
-                (Some(id), _) if name == Some(NEXT_ID_KEY) => catalog.next_id = id,
+                (Some((id, _)), _) if name == Some(NEXT_ID_KEY) => catalog.next_id = id,
                 _ => {
                     return Err(Error::corruption(
                         directory,
@@ -91,10 +106,14 @@ impl Catalog {
 
     /// Sorted by name.
     pub fn keyspaces(&self) -> impl Iterator<Item = &Arc<KeyspaceState>> {
+        self.listings().map(|listing| &listing.keyspace)
+    }
+
+    pub fn listings(&self) -> impl Iterator<Item = &Listing> {
         self.by_name.values()
     }
 
-    pub fn get(&self, name: &str) -> Option<&Arc<KeyspaceState>> {
+    pub fn get(&self, name: &str) -> Option<&Listing> {
         self.by_name.get(name)
     }
 
@@ -113,23 +132,19 @@ impl Catalog {
         }
     }
 
-    /// Adds the rows that give `id` a name to `batch`. Once that is committed, pass the result to
-    /// [`Self::insert`].
-    pub fn write_creation(
-        &self,
-        name: &str,
-        id: KeyspaceId,
-        batch: &mut WriteBatch,
-    ) -> Result<Arc<KeyspaceState>> {
-        batch.insert(KeyspaceId::CATALOG, name.as_bytes(), &id.key(&[]), Timestamp::NEVER)?;
-        let next_id = self.next_id_after(id).key(&[]);
-        batch.insert(KeyspaceId::CATALOG, NEXT_ID_KEY, &next_id, Timestamp::NEVER)?;
-        Ok(KeyspaceState::new(id, name))
+    /// Adds the rows that store `listing` to `batch`. Once that is committed, pass it to [`Self::insert`].
+    pub fn write(&self, listing: &Listing, batch: &mut WriteBatch) -> Result<()> {
+        let KeyspaceState { id, name, .. } = &*listing.keyspace;
+        let mut value = id.key(&[]).to_vec();
+        listing.options.encode(&mut value);
+        batch.insert(KeyspaceId::CATALOG, name.as_bytes(), &value, Timestamp::NEVER)?;
+        let next_id = self.next_id_after(*id).key(&[]);
+        batch.insert(KeyspaceId::CATALOG, NEXT_ID_KEY, &next_id, Timestamp::NEVER)
     }
 
-    pub fn insert(&mut self, keyspace: Arc<KeyspaceState>) {
-        self.next_id = self.next_id_after(keyspace.id);
-        self.by_name.insert(keyspace.name.clone(), keyspace);
+    pub fn insert(&mut self, listing: Listing) {
+        self.next_id = self.next_id_after(listing.keyspace.id);
+        self.by_name.insert(listing.keyspace.name.clone(), listing);
     }
 
     pub fn remove(&mut self, name: &str) {

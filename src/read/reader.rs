@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::counters::FilterCounters;
 use super::snapshots::Snapshots;
 use super::{
-    Catalog, Clock, CurrentView, Horizon, KeyspaceState, ProbeCounts, SnapshotGuard, View,
+    Catalog, Clock, CurrentView, Horizon, KeyspaceState, Listing, ProbeCounts, SnapshotGuard, View,
 };
 use crate::entry::{Moment, Seq, Timestamp};
 use crate::error::{Error, Result};
@@ -78,7 +78,7 @@ impl Reader {
         self.snapshots.horizon(|| self.clock.settled())
     }
 
-    pub fn keyspace(&self, name: &str) -> Option<Arc<KeyspaceState>> {
+    pub fn keyspace(&self, name: &str) -> Option<Listing> {
         self.catalog.lock().get(name).cloned()
     }
 

@@ -43,7 +43,7 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     directory.skip_ids_to(manifest.next_id);
     found.iter().filter_map(|name| name.id()).for_each(|id| directory.skip_ids_past(id));
     let factory = options.table_factory(directory.clone(), manifest.hash_seed);
-    let mut version = open_tables(&factory.store(), &manifest, &mut HashMap::new())?;
+    let mut version = Arc::new(open_tables(&factory.store(), &manifest, &mut HashMap::new())?);
     remove_orphans(&directory, &manifest, found)?;
 
     let (flushed, mut unflushed) = (manifest.flushed, None);
@@ -59,7 +59,7 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     }
     let last_seq = unflushed.as_ref().map_or(manifest.flushed, MemtableWriter::last_seq);
     let memtables = unflushed.iter().map(|writer| writer.memtable().clone()).collect();
-    let view = View::new(memtables, Arc::new(version));
+    let view = View::new(memtables, version);
     let added_tables = manifest.flushed > flushed;
     Ok(Recovered { factory, manifest, view, last_seq, unflushed, added_tables })
 }
@@ -83,17 +83,18 @@ fn remove_orphans(directory: &Directory, manifest: &Manifest, found: Vec<FileNam
 /// After the outer error nothing has changed. After the inner one, either manifest may be on disk.
 fn flush_logs(
     old: &Manifest,
-    version: &Version,
+    version: &Arc<Version>,
     factory: &TableFactory,
     memtable_bytes: usize,
-) -> Result<Result<(Manifest, Version)>> {
+) -> Result<Result<(Manifest, Arc<Version>)>> {
     let directory = &*factory.directory;
-    let (mut version, mut replayed) = (version.with_newest(&[]), Vec::<NewTables>::new());
+    let (mut version, mut replayed) = (version.clone(), Vec::<NewTables>::new());
     let flushed =
         replay(&mut open_logs(directory, old)?, old.flushed, memtable_bytes, |memtable| {
+            factory.follow_catalog_in(&View::new(vec![memtable.clone()], version.clone()));
             let tables =
                 compaction::flush(factory, &memtable, Seq::LATEST, &version, &Horizon::timeless())?;
-            version = version.with_newest(tables.tables());
+            version = Arc::new(version.with_newest(tables.tables()));
             replayed.push(tables);
             Ok(())
         })?;

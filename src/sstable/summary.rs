@@ -1,5 +1,6 @@
 //! What can be known of a table without reading it.
 
+use super::Compression;
 use crate::codec::{Decoder, Encode, Format};
 use crate::entry::{KeyRange, MAX_VALUE_BYTES, Seq, Timestamp};
 use crate::fs::FileId;
@@ -53,6 +54,8 @@ pub struct Summary {
     pub filter_bytes: u64,
     /// Whether every row is stored as the last level stores it.
     pub is_final: bool,
+    /// The settings that its rows were written under: one bit for each, by its code. Zero in format 1.
+    pub compressions: u8,
 }
 
 impl Summary {
@@ -76,6 +79,7 @@ impl Summary {
             value_bytes: 0,
             filter_bytes: 0,
             is_final: true,
+            compressions: 0,
         }
     }
 
@@ -83,6 +87,11 @@ impl Summary {
     pub fn mean_row_bytes(&self) -> usize {
         let size_bytes = self.data_bytes.max(self.key_bytes + self.value_bytes);
         (size_bytes / u64::from(self.keys.max(1))).min(MAX_VALUE_BYTES as u64) as usize
+    }
+
+    /// Whether all rows were written under `compression`.
+    pub fn is_stored_as(&self, compression: Compression) -> bool {
+        self.compressions == 1 << compression.code()
     }
 
     /// Whether the table could shrink, by `now`, even if it were merged with no other.
@@ -109,6 +118,7 @@ impl Summary {
             self.value_bytes,
             self.filter_bytes,
             self.is_final.into(),
+            self.compressions.into(),
         ];
         numbers.into_iter().for_each(|number| out.put_varint(number));
     }
@@ -134,6 +144,7 @@ impl Summary {
             value_bytes: 0,
             filter_bytes: 0,
             is_final: false,
+            compressions: 0,
         };
         if encoding == Format::V1 {
             return Some(in_every_format);
@@ -144,6 +155,7 @@ impl Summary {
             value_bytes: decoder.below(MAX_COUNT)?,
             filter_bytes: decoder.below(MAX_COUNT)?,
             is_final: decoder.below(2)? == 1,
+            compressions: decoder.narrow()?,
             ..in_every_format
         })
     }

@@ -202,6 +202,7 @@ impl TableWriter {
             self.partitioner.start(separator, first, self.next_form, self.frames.is_compressing());
             self.form = Some(self.next_form);
             self.summary.is_final &= self.next_form.is_final;
+            self.summary.compressions |= 1 << self.next_form.compression.code();
         }
         if cut >= Cut::Stride {
             self.seek_index.add_stride(separator, first, cut == Cut::Partition);

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
 use crate::memtable::MemtableWriter;
 use crate::options::Options;
-use crate::read::{Catalog, Clock, KeyspaceState, Reader};
+use crate::read::{Catalog, Clock, KeyspaceOptions, KeyspaceState, Reader};
 use crate::recovery::{self, Recovered};
 use crate::sync::Mutex;
 use crate::upkeep::{Installer, Jobs, Threads, Upkeep};
@@ -50,8 +50,13 @@ impl WriteSide {
         let upkeep =
             Upkeep::new(reader.clone(), pipeline.clone(), jobs, options.background_threads);
         let upkeep = Arc::new(upkeep);
-        let writer =
-            Writer::new(reader.clone(), pipeline.clone(), upkeep.clone(), options.share_bytes());
+        let writer = Writer::new(
+            reader.clone(),
+            pipeline.clone(),
+            upkeep.clone(),
+            factory.compressions.clone(),
+            options.share_bytes(),
+        );
         let threads = Mutex::new(Threads::new(reader.clone(), pipeline.clone(), upkeep.clone()));
         Self { writer, pipeline, upkeep, threads }
     }
@@ -78,6 +83,7 @@ impl Store {
         let Recovered { factory, manifest, view, last_seq, unflushed, added_tables } =
             recovery::recover(&options)?;
         let catalog = Catalog::read(&view, last_seq, factory.directory.path())?;
+        factory.compressions.follow(&catalog);
         let (hasher, clock) = (
             KeyHasher::new(manifest.hash_seed),
             Clock::new(options.time_source.clone(), options.monotonic_source.clone()),
@@ -122,16 +128,16 @@ impl Store {
         &self.factory
     }
 
-    /// Opens a keyspace, creating it if need be.
-    pub fn keyspace(&self, name: &str) -> Result<Arc<KeyspaceState>> {
+    /// Opens a keyspace, creating it or changing its options if need be.
+    pub fn keyspace(&self, name: &str, options: &KeyspaceOptions) -> Result<Arc<KeyspaceState>> {
         self.reader.check_open()?;
         Catalog::check_name(name)?;
-        match self.reader.keyspace(name).filter(|keyspace| keyspace.check_exists().is_ok()) {
-            Some(keyspace) => Ok(keyspace),
+        match self.reader.keyspace(name).filter(|stored| stored.keyspace.check_exists().is_ok()) {
+            Some(stored) if stored.satisfies(options) => Ok(stored.keyspace),
             None if self.write_side.is_none() => {
                 Err(Error::NoSuchKeyspace { name: name.to_owned() })
             }
-            None => self.writer()?.create_keyspace(name),
+            _ => self.writer()?.create_keyspace(name, options),
         }
     }
 
@@ -152,6 +158,7 @@ impl Store {
             stats.add_writer(writer);
             stats.add_upkeep(upkeep);
         }
+        stats.cache_bytes = self.factory.cache.size_bytes();
         stats.add_reader(&self.reader);
         stats
     }

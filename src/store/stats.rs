@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::commit::{Stalls, Writer};
 use crate::error::Error;
 use crate::read::Reader;
+use crate::sstable::Summary;
 use crate::upkeep::Upkeep;
 use crate::version::{Level, Run};
 
@@ -16,6 +17,8 @@ pub struct Stats {
     pub levels: Vec<LevelStats>,
     /// The memory that holds writes which are not yet in tables.
     pub memtable_bytes: u64,
+    /// The memory that holds decoded blocks, large values, and the tables' indexes and dictionaries.
+    pub cache_bytes: u64,
     /// What has been written to disk.
     pub written: WrittenStats,
     /// Memtables that became tables.
@@ -47,8 +50,16 @@ pub struct LevelStats {
     pub runs: u64,
     /// Keys, counted once in each table that has them, deleted or not.
     pub keys: u64,
-    /// The files together.
+    /// The files together: the rows, the filters, and the rest, which is mostly indexes.
     pub size_bytes: u64,
+    /// The keys and values as they are stored.
+    pub data_bytes: u64,
+    /// The quotient filters. This and the next two leave out tables in format 1.
+    pub filter_bytes: u64,
+    /// The keys before compression.
+    pub raw_key_bytes: u64,
+    /// The values before compression.
+    pub raw_value_bytes: u64,
 }
 
 /// Bytes written to disk, by cause.
@@ -93,16 +104,27 @@ pub struct PinnedStats {
     pub memtable_bytes: u64,
 }
 
+impl LevelStats {
+    fn of(tables: &Level) -> Self {
+        let sum =
+            |part: fn(&Summary) -> u64| tables.iter().map(|table| part(table.summary())).sum();
+        Self {
+            tables: tables.len() as u64,
+            runs: Run::layer(tables).len() as u64,
+            keys: sum(|table| table.keys.into()),
+            size_bytes: tables.iter().map(|table| table.size_bytes()).sum(),
+            data_bytes: sum(|table| table.data_bytes),
+            filter_bytes: sum(|table| table.filter_bytes),
+            raw_key_bytes: sum(|table| table.key_bytes),
+            raw_value_bytes: sum(|table| table.value_bytes),
+        }
+    }
+}
+
 impl Stats {
     pub(super) fn add_reader(&mut self, reader: &Reader) {
         let view = reader.view().hold();
-        let level = |tables: &Level| LevelStats {
-            tables: tables.len() as u64,
-            runs: Run::layer(tables).len() as u64,
-            keys: tables.iter().map(|table| u64::from(table.summary().keys)).sum(),
-            size_bytes: tables.iter().map(|table| table.size_bytes()).sum(),
-        };
-        self.levels = view.version.levels().iter().map(level).collect();
+        self.levels = view.version.levels().iter().map(LevelStats::of).collect();
         self.memtable_bytes =
             view.memtables.iter().map(|memtable| memtable.size_bytes() as u64).sum();
         let probes = reader.probe_counts();

@@ -87,12 +87,14 @@ impl Condvar {
         Woken
     }
 
-    pub fn notify_one(&self) {
+    /// Shuttle cannot say whether a thread was woken.
+    pub fn notify_one(&self) -> bool {
         self.0.notify_one();
+        true
     }
 
     pub fn notify_all(&self) {
-        if WAKES_ONLY_ONE.get() { self.notify_one() } else { self.0.notify_all() }
+        if WAKES_ONLY_ONE.get() { self.0.notify_one() } else { self.0.notify_all() }
     }
 }
 

@@ -5,11 +5,12 @@
 //! - A table that turns out to be damaged is set aside before any other job runs, and is not an
 //!   error for the caller. So damage never holds up flushes or writes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Jobs;
 use super::damage::Damage;
-use super::reclaim::{Activity, Reclaimer, Urgency};
+use super::reclaim::{self, Activity, Reclaimer, Urgency};
 use super::signal::Signals;
 use crate::compaction::{self, Job, RangeCompaction, STACK_DEPTH, Stacks};
 use crate::entry::{KeyRange, RangeSet};
@@ -76,13 +77,23 @@ impl Compactor {
     /// reports the first that is still damaged once it has done the rest.
     pub fn compact_all(&self) -> Result<()> {
         self.damage.lock().retry_all();
-        self.compact_ranges(RangeSet::from_iter([KeyRange::everything()]))?;
+        let mut compaction = self.begin(RangeSet::from_iter([KeyRange::everything()]));
+        compaction.recompressed = {
+            let version = self.reader.view().version();
+            let stale = version.tables().filter(|table| self.jobs.should_recompress(table));
+            stale.map(|table| table.id()).collect()
+        };
+        self.finish(&compaction)?;
         self.damage().into_iter().next().map_or(Ok(()), Err)
     }
 
-    /// Merges `ranges` down to the last level, alternating with the jobs that fall due meanwhile.
+    /// Merges `ranges` down to the last level.
     pub fn compact_ranges(&self, ranges: RangeSet) -> Result<()> {
-        let compaction = self.begin(ranges);
+        self.finish(&self.begin(ranges))
+    }
+
+    /// Runs all jobs of `compaction`, alternating with those that fall due meanwhile.
+    fn finish(&self, compaction: &RangeCompaction) -> Result<()> {
         loop {
             self.step()?;
             if !self
@@ -98,7 +109,7 @@ impl Compactor {
         // makes its outputs count as old, so that they are compacted too.
         let _compacting = self.compacting.lock();
         let (began, first_new_table) = (self.reader.present(), self.jobs.next_table_id());
-        RangeCompaction { ranges, began, first_new_table }
+        RangeCompaction { ranges, began, first_new_table, recompressed: BTreeSet::new() }
     }
 
     /// The key ranges to compact, if enough is dead to make that worthwhile.
@@ -107,6 +118,15 @@ impl Compactor {
             self.reclaimer.lock().dead_ranges(&self.reader, stacks.set_aside, activity, urgency)
         })?;
         Ok(estimate.flatten())
+    }
+
+    /// The key ranges of the tables that an idle database should rewrite, if there are any.
+    pub fn ranges_to_rewrite(&self) -> Result<Option<RangeSet>> {
+        let ranges = self.with_stacks(OnClose::Abandon, |stacks| {
+            let view = reclaim::reclaimable(&self.reader, stacks.set_aside);
+            Ok(compaction::worth_rewriting(&view.version, stacks.limits))
+        })?;
+        Ok(ranges.flatten())
     }
 
     /// Makes the next look for dead space a real one, after an attempt to free it has failed.

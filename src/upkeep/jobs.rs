@@ -13,6 +13,7 @@ use crate::entry::{RangeSet, Seq};
 use crate::error::{Error, Result};
 use crate::fs::{FileId, FileName};
 use crate::read::Reader;
+use crate::sstable::Table;
 use crate::sync::Mutex;
 use crate::version::Edit;
 use crate::wal::LogWriter;
@@ -60,6 +61,11 @@ impl Jobs {
     /// Every table that is started from now on has this id or a higher one.
     pub fn next_table_id(&self) -> FileId {
         self.factory.directory.next_id()
+    }
+
+    /// Whether a table may not be in the compression that has been chosen for its rows.
+    pub fn should_recompress(&self, table: &Table) -> bool {
+        self.factory.compressions.may_differ_from(table.summary())
     }
 
     pub fn counts(&self) -> WorkCounts {

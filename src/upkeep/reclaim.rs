@@ -134,7 +134,7 @@ pub fn overdue(reader: &Reader, set_aside: &SetAside, limits: Limits) -> Result<
 }
 
 /// The view without the tables that lie over damage. Deletes there must stay, and would look dead.
-fn reclaimable(reader: &Reader, set_aside: &SetAside) -> View {
+pub fn reclaimable(reader: &Reader, set_aside: &SetAside) -> View {
     let mut view = View::clone(&reader.view().pin());
     if view.version.tables().any(|table| set_aside.contains(table)) {
         let mut levels = view.version.levels().to_vec();

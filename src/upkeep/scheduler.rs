@@ -15,7 +15,7 @@ use super::signal::Signals;
 use super::{Installer, Jobs, WorkCounts};
 use crate::commit::{Admission, Drain, Pipeline};
 use crate::compaction::NewTables;
-use crate::entry::{Seq, WriteBatch};
+use crate::entry::{RangeSet, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::read::Reader;
 
@@ -136,12 +136,23 @@ impl Upkeep {
         &self.compactor
     }
 
-    /// Compacts the ranges that hold dead space, if there is enough of it. Says whether there was.
+    /// Compacts the ranges that hold dead space, if there is enough of it. An idle database also
+    /// rewrites what is loosely packed or in an older format. Says whether there was work.
     pub(super) fn reclaim(&self, activity: Activity, urgency: Urgency) -> Result<bool> {
-        let Some(ranges) = self.compactor.dead_ranges(activity, urgency)? else { return Ok(false) };
-        let flushed = if activity == Activity::Idle { self.flusher.flush_all() } else { Ok(()) };
-        let compacted = flushed.and_then(|()| self.compactor.compact_ranges(ranges));
-        compacted.inspect_err(|_| self.compactor.forget_estimate()).map(|()| true)
+        let dead = self.compactor.dead_ranges(activity, urgency)?;
+        let reclaimed =
+            self.compact_any(dead, activity).inspect_err(|_| self.compactor.forget_estimate())?;
+        let rewrote = activity == Activity::Idle
+            && self.compact_any(self.compactor.ranges_to_rewrite()?, activity)?;
+        Ok(reclaimed || rewrote)
+    }
+
+    fn compact_any(&self, ranges: Option<RangeSet>, activity: Activity) -> Result<bool> {
+        let Some(ranges) = ranges else { return Ok(false) };
+        if activity == Activity::Idle {
+            self.flusher.flush_all()?;
+        }
+        self.compactor.compact_ranges(ranges).map(|()| true)
     }
 
     fn run_due_work(&self) -> Result<()> {

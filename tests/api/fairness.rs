@@ -64,7 +64,8 @@ fn a_huge_commit_and_a_flush_get_through_a_stream_of_small_commits() {
             }
             let flushes_during = |round: usize| {
                 let before = db.stats().flushes;
-                if round % 2 == 0 { rows.insert("huge", &value) } else { db.flush() }.unwrap();
+                if round.is_multiple_of(2) { rows.insert("huge", &value) } else { db.flush() }
+                    .unwrap();
                 db.stats().flushes - before
             };
             let mut flushes = Vec::from_iter((0..20).map(flushes_during));

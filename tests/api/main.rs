@@ -10,6 +10,7 @@ mod filters;
 mod growth;
 mod loads;
 mod maps;
+mod packing;
 mod processes;
 mod races;
 mod reads;

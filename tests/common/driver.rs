@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use chastka::sim::Disk;
-use chastka::{Builder, Database, Durability, Error, Keyspace, Result};
+use chastka::{
+    Builder, Compression, Database, Durability, Error, Keyspace, KeyspaceOptions, Result,
+};
 use parking_lot::Mutex;
 
 use super::inputs::Inputs;
@@ -146,7 +148,15 @@ impl Driver {
     pub fn create_keyspace(&mut self, name: Name) -> Result<()> {
         let (db, mut next) = (self.db(), self.model.clone());
         next.create(name);
-        let keyspace = self.commit(next, || db.keyspace(name))?;
+        // A keyspace that exists changes its codec.
+        let options = match self.inputs.rng.u8(..4) {
+            0 => KeyspaceOptions::new().compression(Compression::None),
+            1 => KeyspaceOptions::new().compression(Compression::Lz4),
+            #[cfg(feature = "zstd")]
+            2 => KeyspaceOptions::new().compression(Compression::Zstd),
+            _ => KeyspaceOptions::new(),
+        };
+        let keyspace = self.commit(next, || db.create_keyspace(name, options))?;
         self.keyspaces.insert(name, keyspace);
         Ok(())
     }

@@ -65,6 +65,20 @@ fn compact_rewrites_every_table_from_the_old_filters() -> Result<()> {
 }
 
 #[test]
+fn an_idle_database_and_compact_leave_no_table_in_the_old_format() -> Result<()> {
+    for fixture in ["version-1", "version-1-closed"] {
+        for settle in [Database::wait_idle, Database::compact] {
+            let db = at(&disk_with(fixture), DIR).table_size(4 << 10).open()?;
+            let before = contents(&db)?;
+            assert!(formats(&db)?.contains(&1));
+            settle(&db)?;
+            assert_eq!((contents(&db)?, formats(&db)?), (before, vec![2]));
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_crash_or_an_error_at_any_step_loses_nothing_and_the_upgrade_goes_on() -> Result<()> {
     let (original, expected) = (disk_with("version-1"), expected_contents());
     let upgrade = |disk: &Disk| {

@@ -8,7 +8,7 @@ use chastka::Durability;
 use clap::Args;
 use serde::Serialize;
 
-use crate::arguments::{Location, keyspace_name};
+use crate::arguments::{KeyspaceSettings, Location, keyspace_name};
 use crate::input::Input;
 use crate::load::{CheckedInput, Dialect, KeyField};
 use crate::output::Format;
@@ -36,6 +36,8 @@ pub struct Load {
     #[arg(short, long, value_name = "NAME", value_parser = keyspace_name)]
     keyspace: Option<String>,
     #[command(flatten)]
+    settings: KeyspaceSettings,
+    #[command(flatten)]
     format: Format,
 }
 
@@ -46,7 +48,7 @@ impl Load {
         // New keyspaces then need no sync each: the commit makes them durable with the rows.
         let db = self.location.builder().durability(Durability::Buffered).open()?;
         let (keyspaces, lines) = (checked.keyspaces(), checked.rows());
-        let rows = checked.apply(&db)?;
+        let rows = checked.apply(&db, &self.settings)?;
         db.close()?;
         self.format.print(&Loaded { rows, keyspaces, repeated_keys: lines - rows })
     }

@@ -8,17 +8,24 @@ use clap::{Args, ValueHint};
 use serde::Serialize;
 
 use super::stats::Tables;
-use crate::arguments::Location;
+use crate::arguments::{KeyspaceSettings, Location, existing_keyspace, keyspace_name};
 use crate::output::Format;
 use crate::progress;
 
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  chastka compact data")]
+  chastka compact data
+  chastka compact data --compression zstd
+  chastka compact data --compression none --keyspace photos")]
 pub struct Compact {
     #[command(flatten)]
     location: Location,
+    #[command(flatten)]
+    settings: KeyspaceSettings,
+    /// Set the compression of this keyspace only [default: of all]
+    #[arg(short, long, value_name = "NAME", value_parser = keyspace_name, requires = "compression")]
+    keyspace: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -27,6 +34,10 @@ impl Compact {
     pub fn run(self) -> Result<()> {
         let db = self.location.change()?;
         let before = Tables::of(&db);
+        for name in self.keyspace.map_or_else(|| db.keyspace_names(), |name| vec![name]) {
+            existing_keyspace(&db, &name)?;
+            self.settings.apply_to(&db, &name)?;
+        }
         progress::during("compacting", || db.compact())?;
         let after = Tables::of(&db);
         db.close()?;

@@ -10,7 +10,7 @@ use chastka::Readable;
 use clap::Args;
 use jiff::{Span, SpanRelativeTo};
 
-use crate::arguments::{Encoding, KeyspaceName, Limit, Location};
+use crate::arguments::{Encoding, KeyspaceName, KeyspaceSettings, Limit, Location};
 use crate::exit::Status;
 use crate::input::Input;
 use crate::output::{self, Format};
@@ -95,6 +95,8 @@ pub struct Put {
     /// Let the row expire after this long, such as 90s, 15m, 12h or 7d
     #[arg(long, value_name = "DURATION", value_parser = parse_ttl)]
     ttl: Option<Duration>,
+    #[command(flatten)]
+    settings: KeyspaceSettings,
 }
 
 impl Put {
@@ -106,7 +108,7 @@ impl Put {
             None => encoding.bytes(&self.value.unwrap_or_default())?,
         };
         let db = location.builder().open()?;
-        let keyspace = db.keyspace(&keyspace.name)?;
+        let keyspace = self.settings.apply_to(&db, &keyspace.name)?;
         match self.ttl {
             Some(ttl) => keyspace.insert_with_ttl(key, value, ttl)?,
             None => keyspace.insert(key, value)?,

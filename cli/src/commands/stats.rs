@@ -75,6 +75,10 @@ pub struct Tables {
     runs: u64,
     keys: u64,
     size_bytes: u64,
+    data_bytes: u64,
+    filter_bytes: u64,
+    raw_key_bytes: u64,
+    raw_value_bytes: u64,
 }
 
 impl Tables {
@@ -88,6 +92,10 @@ impl Tables {
             runs: self.runs + level.runs,
             keys: self.keys + level.keys,
             size_bytes: self.size_bytes + level.size_bytes,
+            data_bytes: self.data_bytes + level.data_bytes,
+            filter_bytes: self.filter_bytes + level.filter_bytes,
+            raw_key_bytes: self.raw_key_bytes + level.raw_key_bytes,
+            raw_value_bytes: self.raw_value_bytes + level.raw_value_bytes,
         }
     }
 }
@@ -131,6 +139,14 @@ impl Display for Summary {
         self.levels.iter().for_each(|level| add(&level.level, &level.tables));
         add(&"all", &self.total);
         writeln!(out, "{columns}")?;
+        let Tables { size_bytes, data_bytes, filter_bytes, raw_key_bytes, raw_value_bytes, .. } =
+            self.total;
+        let rest_bytes = size_bytes.saturating_sub(data_bytes + filter_bytes);
+        writeln!(out, "raw keys:            {}", HumanBytes(raw_key_bytes))?;
+        writeln!(out, "raw values:          {}", HumanBytes(raw_value_bytes))?;
+        writeln!(out, "both, as stored:     {}", HumanBytes(data_bytes))?;
+        writeln!(out, "filters:             {}", HumanBytes(filter_bytes))?;
+        writeln!(out, "indexes and footers: {}\n", HumanBytes(rest_bytes))?;
         writeln!(out, "keyspaces:           {}", self.keyspaces)?;
         writeln!(out, "not yet in tables:   {}", HumanBytes(self.memtable_bytes))?;
         writeln!(out, "kept for snapshots:  {}", HumanBytes(self.old_version_bytes))

@@ -29,6 +29,7 @@ pub use self::record::KeyField;
 use self::sort::Sorter;
 use self::spool::{Run, Spool};
 use self::tally::Tally;
+use crate::arguments::KeyspaceSettings;
 use crate::exit::Status;
 use crate::input::Input;
 use crate::progress::{self, Unit};
@@ -81,10 +82,13 @@ impl CheckedInput {
     }
 
     /// Commits the last row of each key, and returns how many those were.
-    pub fn apply(self, db: &Database) -> Result<u64> {
+    pub fn apply(self, db: &Database, settings: &KeyspaceSettings) -> Result<u64> {
         let bar = progress::bar("loading", Unit::Items, Some(self.rows()));
-        let keyspaces =
-            self.runs.keys().map(|name| db.keyspace(name)).collect::<Result<Vec<_>, _>>()?;
+        let keyspaces = self
+            .runs
+            .keys()
+            .map(|name| settings.apply_to(db, name))
+            .collect::<Result<Vec<_>, _>>()?;
         let (mut load, mut rows) = (db.bulk_load(), 0);
         for (keyspace, runs) in keyspaces.iter().zip(self.runs.into_values()) {
             merge::for_each_row(runs, |row| {

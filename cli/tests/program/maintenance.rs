@@ -97,3 +97,26 @@ fn repair_copies_the_readable_rows_and_names_the_rest() {
     assert_eq!(lost.range(bound("from")..bound("to")).count(), lost.len());
     assert_eq!(saved.range(bound("from")..bound("to")).count(), 0);
 }
+
+#[test]
+fn the_compression_that_a_command_chooses_is_stored_and_compact_applies_it() {
+    let sandbox = Sandbox::new();
+    let row =
+        |n| format!("{{\"id\":\"{n:04}\",\"text\":\"{}\"}}\n", format!("row {n} ").repeat(20));
+    sandbox.write("rows.jsonl", String::from_iter((0..2000).map(row)));
+    let stored_share = |command: &str| {
+        sandbox.run(command);
+        let stats = sandbox.json("stats db");
+        stats["data_bytes"].as_f64().unwrap() / stats["raw_value_bytes"].as_f64().unwrap()
+    };
+    assert!(stored_share("load db rows.jsonl --key id --compression none") > 1.0);
+    let before = sandbox.contents("db");
+    assert!(stored_share("compact db") > 1.0);
+    let lz4 = stored_share("compact db --compression lz4 --keyspace default");
+    assert!(lz4 < 0.5 && stored_share("compact db --compression zstd") < lz4);
+    assert_eq!(sandbox.contents("db"), before);
+    sandbox.run("put db key value --compression none");
+    assert!(stored_share("compact db") > 1.0);
+    assert!(sandbox.run("inspect db").contains("raw keys"));
+    sandbox.fails("compact db --compression zstd --keyspace typo", 3, "no keyspace named");
+}

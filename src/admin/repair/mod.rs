@@ -24,7 +24,7 @@ use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileId};
 use crate::memtable::Memtable;
 use crate::options::Options;
-use crate::read::{Catalog, Horizon, Scan, View};
+use crate::read::{Catalog, Horizon, KeyspaceOptions, KeyspaceState, Listing, Scan, View};
 use crate::recovery::Refill;
 use crate::sstable::TableStore;
 use crate::version::{Level, Version};
@@ -43,6 +43,7 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
     let factory = options.table_factory(staging.directory.clone(), hasher.seed());
 
     let old_tables = TableStore { directory: source.clone(), ..factory.store() };
+    factory.follow_catalog_in(&catalog_tables(&old_tables, &inventory));
     let mut levels = vec![Level::new(); inventory.levels.len()];
     for (new, old) in levels.iter_mut().zip(&inventory.levels).rev() {
         for remains in old {
@@ -68,6 +69,15 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
     Ok(RepairReport { rows: census.rows, made_up_names, ..report })
 }
 
+/// The old tables that may hold rows of the catalog, as far as they open.
+fn catalog_tables(source: &TableStore, inventory: &Inventory) -> View {
+    let catalog = KeyspaceId::CATALOG.prefix_range(&[]);
+    let oldest_first = inventory.levels.iter().rev().flatten();
+    let remains = oldest_first.filter(|remains| remains.range().overlaps(&catalog));
+    let tables = remains.filter_map(|remains| source.open_unlisted(remains.id).ok().map(Arc::new));
+    View::new(Vec::new(), Arc::new(Version::new(vec![tables.collect()])))
+}
+
 /// The new database's tables, and the way to put more on top.
 struct Top {
     factory: TableFactory,
@@ -77,6 +87,7 @@ struct Top {
 impl Top {
     fn flush(&mut self, memtable: Arc<Memtable>) -> Result<()> {
         let Self { factory, version } = self;
+        factory.follow_catalog_in(&View::new(vec![memtable.clone()], version.clone()));
         let tables =
             compaction::flush(factory, &memtable, Seq::LATEST, version, &Horizon::timeless())?;
         *version = Arc::new(version.with_newest(&tables.keep()));
@@ -192,9 +203,11 @@ fn name_the_nameless(
             name.push('+');
         }
         let mut batch = WriteBatch::new(hasher);
-        let keyspace = catalog.write_creation(&name, id, &mut batch)?;
+        let listing =
+            Listing { keyspace: KeyspaceState::new(id, &name), options: KeyspaceOptions::new() };
+        catalog.write(&listing, &mut batch)?;
         tree.commit(&batch)?;
-        catalog.insert(keyspace);
+        catalog.insert(listing);
         Ok(name)
     };
     in_use.into_iter().map(give_name).collect()

@@ -28,6 +28,29 @@ pub enum Compression {
     Zstd,
 }
 
+impl Compression {
+    /// The number that stands for it on disk.
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            Self::None => 0,
+            Self::Lz4 => 1,
+            #[cfg(feature = "zstd")]
+            Self::Zstd => 2,
+        }
+    }
+
+    /// `None` if this build lacks it.
+    pub(crate) fn from_code(code: u8) -> Option<Self> {
+        match code {
+            0 => Some(Self::None),
+            1 => Some(Self::Lz4),
+            #[cfg(feature = "zstd")]
+            2 => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+}
+
 /// A codec, whether or not this build has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {

@@ -28,6 +28,10 @@ struct Table {
     range_deletes: u64,
     size_bytes: u64,
     data_bytes: u64,
+    filter_bytes: u64,
+    raw_key_bytes: u64,
+    raw_value_bytes: u64,
+    format: u32,
     filter: Filter,
 }
 
@@ -52,6 +56,8 @@ impl Tree {
 impl Table {
     fn new(table: TableInfo) -> Self {
         let TableInfo { level, keys, range_deletes, size_bytes, data_bytes, filter, .. } = table;
+        let TableInfo { raw_key_bytes, raw_value_bytes, format, .. } = table;
+        let filter_bytes = filter.gate_bytes + filter.locator_bytes;
         let bits_per_key =
             |bytes: u64| if keys == 0 { 0.0 } else { 8.0 * bytes as f64 / keys as f64 };
         let filter = Filter {
@@ -63,7 +69,21 @@ impl Table {
             false_positive_rate: filter.false_positive_rate,
         };
         let (file, first, last) = (file_name(&table.file), Key(table.first), Key(table.last));
-        Self { file, level, first, last, keys, range_deletes, size_bytes, data_bytes, filter }
+        Self {
+            file,
+            level,
+            first,
+            last,
+            keys,
+            range_deletes,
+            size_bytes,
+            data_bytes,
+            filter_bytes,
+            raw_key_bytes,
+            raw_value_bytes,
+            format,
+            filter,
+        }
     }
 }
 
@@ -81,7 +101,30 @@ impl Display for Tree {
             "longest cluster",
             "false positives",
         ]);
-        for Table { file, level, first, last, keys, size_bytes, filter, .. } in &self.tables {
+        let mut bytes = Columns::new([
+            "bytes of",
+            "format",
+            "raw keys",
+            "raw values",
+            "as stored",
+            "filter",
+            "the rest",
+        ]);
+        for table @ Table { file, level, first, last, keys, size_bytes, filter, .. } in &self.tables
+        {
+            // Format 1 does not record its rows' sizes.
+            let raw = |bytes| {
+                if table.format == 1 { "-".to_owned() } else { HumanBytes(bytes).to_string() }
+            };
+            bytes.add([
+                file,
+                &table.format,
+                &raw(table.raw_key_bytes),
+                &raw(table.raw_value_bytes),
+                &HumanBytes(table.data_bytes),
+                &HumanBytes(table.filter_bytes),
+                &HumanBytes(size_bytes.saturating_sub(table.data_bytes + table.filter_bytes)),
+            ]);
             ranges.add([level, file, &HumanBytes(*size_bytes), &format!("{first} .. {last}")]);
             let false_positives = match 1.0 / filter.false_positive_rate {
                 odds if odds.is_finite() => format!("1 in {}", HumanCount(odds.round() as u64)),
@@ -96,7 +139,7 @@ impl Display for Tree {
                 &false_positives,
             ]);
         }
-        write!(out, "{ranges}\n{filters}")
+        write!(out, "{ranges}\n{bytes}\n{filters}")
     }
 }
 
