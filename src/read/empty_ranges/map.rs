@@ -151,7 +151,7 @@ impl RangeMap {
     /// Cuts out `keys`, and where there are many, what lies between close ones. Says whether any
     /// was in a range.
     pub fn cut_keys<'k>(&mut self, keys: impl Iterator<Item = &'k [u8]>) -> bool {
-        let mut by_range = BTreeMap::<&Slice, Cuts>::new();
+        let mut by_range = BTreeMap::<&[u8], Cuts>::new();
         for key in keys {
             let below = self.by_start.range::<[u8], _>((Unbounded, Included(key))).next_back();
             if let Some((start, _)) = below.filter(|(_, entry)| *key < *entry.extent.range.end) {
