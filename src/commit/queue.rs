@@ -2,7 +2,8 @@
 //!
 //! A *claim* holds off the commits that write its keys. A transaction that keeps losing claims what
 //! it reads, for a limited time (a *lease*), because it runs the user's code, which may itself wait
-//! for another writer. A bulk load, and a batch that keeps finding no room, claim every key.
+//! for another writer. A bulk load, a removal on a full disk, and a batch that keeps finding no room
+//! claim every key.
 //!
 //! # Invariants
 //! - A thread waits only for places ahead of its first one, so waits cannot form a cycle, and a

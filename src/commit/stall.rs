@@ -25,11 +25,12 @@ pub trait Drain: Send + Sync {
     /// commit, or the disk has been found full.
     fn admit(&self, batch: &WriteBatch) -> Result<Admission>;
 
-    /// As [`Self::admit`], for a batch whose commit has just met a full disk.
-    fn admit_on_full_disk(&self, batch: &WriteBatch) -> Result<Admission>;
+    /// As [`Self::admit`], for a batch that has just met a full disk. `None` if it would fail again.
+    fn admit_on_full_disk(&self, batch: &WriteBatch) -> Option<Admission>;
 
-    /// Gives back the space of the ranges that were removed [on the reserve](Admission::OnReserve).
-    fn free_removed(&self);
+    /// Runs the commit of a batch that was admitted [on the reserve](Admission::OnReserve), and gives
+    /// back the space of what it removed.
+    fn on_reserve(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()>;
 
     /// Starts the flush of a memtable that has just been frozen.
     fn start_due_work(&self);

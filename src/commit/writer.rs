@@ -52,17 +52,31 @@ impl Writer {
         if batch.is_empty() {
             return Ok(());
         }
-        let admission = self.drain.admit(batch)?;
-        match self.commit_admitted(batch, &validate, admission) {
-            Err(error) if error.is_disk_full() && admission == Admission::Ordinary => {
-                match self.drain.admit_on_full_disk(batch) {
-                    Ok(Admission::OnReserve) => {
-                        self.commit_admitted(batch, &validate, Admission::OnReserve)
-                    }
-                    _ => Err(error),
-                }
-            }
+        let outcome = match self.drain.admit(batch) {
+            Ok(Admission::Ordinary) => self.commit_admitted(batch, &validate),
+            Ok(admission) => return self.commit_on_full_disk(batch, &validate, admission),
+            Err(error) => Err(error),
+        };
+        match outcome {
+            Err(error) if error.is_disk_full() => match self.drain.admit_on_full_disk(batch) {
+                Some(admission) => self.commit_on_full_disk(batch, &validate, admission),
+                None => Err(error),
+            },
             outcome => outcome,
+        }
+    }
+
+    #[cold]
+    fn commit_on_full_disk(
+        &self,
+        batch: &WriteBatch,
+        validate: &dyn Fn(Seq) -> Result<()>,
+        admission: Admission,
+    ) -> Result<()> {
+        let commit = || self.commit_admitted(batch, &validate);
+        match admission {
+            Admission::Ordinary => commit(),
+            Admission::OnReserve => self.drain.on_reserve(batch, &commit),
         }
     }
 
@@ -71,7 +85,6 @@ impl Writer {
         &self,
         batch: &WriteBatch,
         validate: &impl Fn(Seq) -> Result<()>,
-        admission: Admission,
     ) -> Result<()> {
         let is_large = batch.footprint_bytes() > self.large_batch_bytes;
         if is_large {
@@ -87,9 +100,6 @@ impl Writer {
         receipt.froze |= is_large && self.pipeline.freeze_through(Seq::LATEST).is_ok();
         if receipt.froze || receipt.paced_bytes > 0 {
             self.throttle.pace(&receipt);
-        }
-        if admission == Admission::OnReserve {
-            self.drain.free_removed();
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 //!   log as they were, so any later caller can try again.
 //! - A bulk load is installed while every memtable is empty and no other thread can commit, so its
 //!   rows lie above every earlier write.
+//! - While a removal has the reserve's room, no other thread commits or puts the reserve back.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use super::Jobs;
 use super::compactor::{Compactor, OnClose};
 use super::signal::Signals;
 use crate::commit::{Admission, Attempt, Pipeline, WriteSet};
-use crate::compaction::{self, Job, NewTables};
+use crate::compaction::{self, Job, NewTables, SetAside, Stacks};
 use crate::entry::{Change, Mark, RangeSet, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::read::Reader;
@@ -26,9 +27,13 @@ pub struct Flusher {
     signals: Arc<Signals>,
     /// Bulk loads wait for each other here, where they hold no writer off.
     ingesting: FairMutex<()>,
+    /// Held while a removal has the reserve's room, and to put the reserve in place for other writes.
+    admitting: FairMutex<()>,
     flushing: FairMutex<()>,
     /// Whether the logs are started and the reserve is in place.
     admits_any_write: AtomicBool,
+    /// Whether a commit has met a full disk since a removal last found room.
+    was_found_full: AtomicBool,
 }
 
 impl Flusher {
@@ -46,8 +51,10 @@ impl Flusher {
             compactor,
             signals,
             ingesting: FairMutex::new(()),
+            admitting: FairMutex::new(()),
             flushing: FairMutex::new(()),
             admits_any_write: AtomicBool::new(false),
+            was_found_full: AtomicBool::new(false),
         }
     }
 
@@ -107,10 +114,35 @@ impl Flusher {
     /// Gets the logs and the disk ready for `batch`.
     #[inline]
     pub fn admit(&self, batch: &WriteBatch) -> Result<Admission> {
-        match self.admits_any_write.load(Ordering::Acquire) {
-            true => Ok(Admission::Ordinary),
-            false => self.prepare_for(batch),
+        // A removal may fit in the log although the disk is full, and must still free its space.
+        let must_look = !self.admits_any_write.load(Ordering::Acquire)
+            || self.was_found_full.load(Ordering::Acquire) && only_removes_ranges(batch);
+        if must_look { self.prepare_for(batch) } else { Ok(Admission::Ordinary) }
+    }
+
+    /// As [`Self::admit`], for a batch that has just met a full disk. `None` if it would fail again.
+    pub fn admit_on_full_disk(&self, batch: &WriteBatch) -> Option<Admission> {
+        self.was_found_full.store(true, Ordering::Release);
+        if only_removes_ranges(batch) {
+            return Some(Admission::OnReserve);
         }
+        // An earlier removal may be unflushed, or may have had to wait for a snapshot.
+        self.has_removed_tables().then_some(())?;
+        self.on_reserve(batch, &|| Ok(())).and_then(|()| self.admit(batch)).ok()
+    }
+
+    /// Lends the reserve's room to the `commit` of `batch`, and then to freeing what has been removed.
+    pub fn on_reserve(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()> {
+        let _admitting = self.admitting.lock();
+        let mut claim = self.pipeline.join_queue();
+        claim.hold_exclusively(WriteSet::Batch(batch))?;
+        let started = self.preparing(|| self.spend_reserve().and_then(|()| self.jobs.start_logs()));
+        let committed = started.and_then(|()| commit());
+        let freed = if committed.is_ok() { self.free_removed() } else { Ok(()) };
+        if let Err(error) = freed.and(self.jobs.installer().restore_reserve()) {
+            tracing::warn!(%error, "a removal has not freed all of its space");
+        }
+        committed
     }
 
     /// Runs `work` while no flush runs.
@@ -136,7 +168,8 @@ impl Flusher {
         step()
     }
 
-    /// Drops the tables that lie wholly under range deletes that are not flushed yet.
+    /// Drops the tables that lie wholly under range deletes. The caller holds `flushing`, so that
+    /// the unflushed ones, `removed`, stay above every table.
     fn drop_tables_under(&self, removed: &RangeSet) -> Result<()> {
         // Without the deletes, the tables that stay would show what the dropped ones hid.
         self.pipeline.sync()?;
@@ -152,23 +185,45 @@ impl Flusher {
         self.jobs.installer().spend_reserve()
     }
 
+    /// Whether some table lies wholly under range deletes. It waits for no job.
+    fn has_removed_tables(&self) -> bool {
+        let (version, none) = (self.reader.view().version(), SetAside::default());
+        let stacks = Stacks::new(&version, self.jobs.limits(), &none);
+        let (horizon, removed) = (self.reader.horizon(), self.jobs.unflushed_removals());
+        matches!(compaction::drop_covered(&stacks, &horizon, removed), Ok(Some(_)))
+    }
+
+    fn free_removed(&self) -> Result<()> {
+        let flushing = self.flushing.lock();
+        let removed = self.jobs.unflushed_removals();
+        self.drop_tables_under(&removed)?;
+        drop(flushing);
+        self.flush_all()?;
+        self.compactor.compact_ranges(removed)
+    }
+
     /// As [`Self::admit`], but it looks at the disk whatever was found before.
     #[cold]
-    pub fn prepare_for(&self, batch: &WriteBatch) -> Result<Admission> {
-        let (_flushing, installer) = (self.flushing.lock(), self.jobs.installer());
-        self.reader.check_open()?;
-        self.jobs.supervise("starting the logs", || {
-            let is_short_of_room =
-                || self.pipeline.has_only_replayed_writes() || !installer.has_room_for_removal();
-            if only_removes_ranges(batch) && is_short_of_room() {
-                self.spend_reserve()?;
-                return self.jobs.start_logs().map(|()| Admission::OnReserve);
+    fn prepare_for(&self, batch: &WriteBatch) -> Result<Admission> {
+        let (_admitting, installer) = (self.admitting.lock(), self.jobs.installer());
+        self.preparing(|| {
+            if only_removes_ranges(batch) {
+                if self.pipeline.has_only_replayed_writes() || !installer.has_room_for_removal() {
+                    return Ok(Admission::OnReserve);
+                }
+                self.was_found_full.store(false, Ordering::Release);
             }
             installer.restore_reserve()?;
             self.jobs.start_logs()?;
             self.admits_any_write.store(true, Ordering::Release);
             Ok(Admission::Ordinary)
         })
+    }
+
+    fn preparing<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _flushing = self.flushing.lock();
+        self.reader.check_open()?;
+        self.jobs.supervise("starting the logs", work)
     }
 }
 

@@ -5,8 +5,8 @@
 //! the reader's view. Every job can be run by any thread, so a database works without background
 //! threads and a test can replay a seed.
 //!
-//! Locks are taken in this order: ingesting, a claim on the pipeline, flushing, compacting, the
-//! manifest, the reserve, the pipeline's state.
+//! Locks are taken in this order: ingesting or admitting, a claim on the pipeline, flushing,
+//! compacting, the manifest, the reserve, the pipeline's state.
 
 mod catch_up;
 mod compactor;

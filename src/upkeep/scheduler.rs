@@ -187,17 +187,12 @@ impl Drain for Upkeep {
         self.flusher.admit(batch)
     }
 
-    fn admit_on_full_disk(&self, batch: &WriteBatch) -> Result<Admission> {
-        self.flusher.prepare_for(batch)
+    fn admit_on_full_disk(&self, batch: &WriteBatch) -> Option<Admission> {
+        self.flusher.admit_on_full_disk(batch)
     }
 
-    /// The removal has been committed, whatever comes of this.
-    fn free_removed(&self) {
-        let removed = self.jobs.unflushed_removals();
-        let freed = self.flusher.flush_all().and_then(|()| self.compactor.compact_ranges(removed));
-        if let Err(error) = freed.and(self.installer().restore_reserve()) {
-            tracing::warn!(%error, "a removal has not freed all of its space");
-        }
+    fn on_reserve(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()> {
+        self.flusher.on_reserve(batch, commit)
     }
 
     /// Wakes the background threads, or does their work if there are none. Work that fails stays

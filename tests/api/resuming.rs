@@ -1,10 +1,11 @@
 //! Writes go on, or resume by themselves, after trouble that has changed nothing.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use chastka::Error;
 use chastka::prelude::*;
 use chastka::sim::{Disk, Fault, Operation, OperationKind};
+use chastka::{Builder, Error};
 
 use crate::support::*;
 
@@ -73,19 +74,77 @@ fn writes_resume_once_a_full_disk_has_room_again() {
     }
 }
 
-#[test]
-fn a_range_can_be_removed_without_a_reopen_after_the_log_has_filled_the_disk() {
-    let disk = Disk::new(1);
-    let (db, rows) = open(tiny(&disk).memtable_size(1 << 20).table_size(64 << 10));
-    let old = db.keyspace("old").unwrap();
-    fill(&old, 0..2000, 0, 1000);
+/// A database with 200 kB in the keyspace `old`, on a disk that has a few kB free.
+fn nearly_full(builder: Builder, disk: &Disk) -> (Database, Keyspace) {
+    let (db, rows) = open(builder.memtable_size(1 << 20).table_size(16 << 10));
+    fill(&db.keyspace("old").unwrap(), 0..200, 0, 1000);
     db.compact().unwrap();
-    disk.set_capacity(disk.used_bytes() + 5000);
-    let mut expected = Rows::new();
-    fill_until_error(&rows, &mut expected, 0);
-    db.delete_keyspace("old").unwrap();
-    expected.extend(fill(&rows, 0..100, 1, 1000));
-    assert_reads(&db.snapshot(), &rows, &expected, []);
+    disk.set_capacity(disk.used_bytes() + 5500);
+    (db, rows)
+}
+
+#[test]
+fn a_removal_frees_a_disk_that_the_log_has_filled_whether_or_not_it_fits_in_the_log() {
+    for value_bytes in [0, 1000] {
+        let disk = Disk::new(1);
+        let (db, rows) = nearly_full(tiny(&disk), &disk);
+        let mut expected = Rows::new();
+        fill_until_error(&rows, &mut expected, value_bytes);
+        db.delete_keyspace("old").unwrap();
+        assert!(table_bytes(&db) < 20_000, "with values of {value_bytes} bytes");
+        expected.extend(fill(&rows, 0..100, 1, 1000));
+        assert_reads(&db.snapshot(), &rows, &expected, []);
+    }
+}
+
+#[test]
+fn a_write_that_meets_a_full_disk_gets_the_space_of_an_earlier_removal() {
+    for is_flushed in [false, true] {
+        let (disk, mut expected) = (Disk::new(1), Rows::new());
+        let (db, rows) = nearly_full(tiny(&disk), &disk);
+        let snapshot = db.snapshot();
+        db.delete_keyspace("old").unwrap();
+        if is_flushed {
+            db.flush().unwrap();
+        }
+        fill_until_error(&rows, &mut expected, 1000);
+        drop(snapshot);
+        expected.extend(fill(&rows, 0..50, 1, 1000));
+        assert_reads(&db.snapshot(), &rows, &expected, []);
+    }
+}
+
+#[test]
+fn writers_that_keep_trying_do_not_take_the_room_of_a_removal() {
+    for seed in 0..10 {
+        watchdog(move || {
+            let disk = Disk::new(seed);
+            let (db, rows) = nearly_full(threaded(&disk), &disk);
+            fill_until_error(&rows, &mut Rows::new(), 0);
+            // Gives the other writers a turn after each step of the removal.
+            let remover = std::thread::current().id();
+            disk.intercept(move |_, _| {
+                if std::thread::current().id() == remover {
+                    std::thread::sleep(std::time::Duration::from_micros(200));
+                }
+                None
+            });
+            let is_over = AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                for _ in 0..2 {
+                    scope.spawn(|| {
+                        while !is_over.load(SeqCst) {
+                            _ = rows.insert("key", noise(0, 2000));
+                        }
+                    });
+                }
+                let outcome = db.delete_keyspace("old");
+                is_over.store(true, SeqCst);
+                outcome.unwrap();
+            });
+            assert!(table_bytes(&db) < 20_000);
+        });
+    }
 }
 
 #[test]
