@@ -75,14 +75,17 @@ pub fn decompress(stored: &[u8], dictionary: &[u8], out: &mut [u8]) -> Option<()
 /// Both places must have room for that many bytes, rounded up to a whole step.
 #[inline(always)]
 unsafe fn copy_in_steps(source: *const u8, target: *mut u8, len: usize) {
-    let mut done = 0;
-    while done == 0 || done < len {
-        // SAFETY: promised by the caller.
-        unsafe {
-            let step = source.add(done).cast::<[u8; STEP]>().read_unaligned();
-            target.add(done).cast::<[u8; STEP]>().write_unaligned(step);
-        }
-        done += STEP;
+    // SAFETY: promised by the caller.
+    let step = |at: usize| unsafe {
+        let bytes = source.add(at).cast::<[u8; STEP]>().read_unaligned();
+        target.add(at).cast::<[u8; STEP]>().write_unaligned(bytes);
+    };
+    step(0);
+    let mut done = STEP;
+    while done < len {
+        step(done);
+        // Otherwise the loop becomes a call of `memmove`, which costs more than these few steps.
+        done = std::hint::black_box(done + STEP);
     }
 }
 
