@@ -238,7 +238,7 @@ impl<'a> TableCursor<'a> {
                 let partition = index.partition_of(ordinal).ok_or_else(|| self.malformed())?;
                 let ordinals = partition.ordinals_of(partition.block_of(ordinal));
                 let item = Item::Block(ordinals.start).into();
-                let caching = if partition.is_cached { self.caching } else { Caching::Never };
+                let caching = partition.caching(self.caching);
                 if let Some(block) = table.tenant().get(item, caching) {
                     (ordinals, self.frames.adopt(block))
                 } else {

@@ -9,6 +9,7 @@ use super::frame::Salts;
 use super::offsets::Offsets;
 use super::sorted_keys::SortedKeys;
 use super::summary::Summary;
+use crate::cache::Caching;
 use crate::codec::{Decoder, Encode, checksum};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{Directory, Filter, Ordinal, PARTITION_KEYS, Shape, Width};
@@ -53,6 +54,14 @@ impl Partition {
         first..self.ordinals().end.min(first + (1 << self.block_shift))
     }
 
+    /// How a read that asks for `caching` should treat these blocks.
+    #[inline]
+    pub fn caching(&self, caching: Caching) -> Caching {
+        // A scan streams lone rows out of the file faster than it finds them all over the heap.
+        let is_streamed = caching == Caching::IfRoom && self.block_shift == 0;
+        if self.is_cached && !is_streamed { caching } else { Caching::Never }
+    }
+
     /// Where a block and its large values are. Only the block's checksum can vouch for this.
     #[inline(always)]
     pub fn group_extent(&self, file: &ImmutableFile, block: usize) -> Result<Range<u64>> {
@@ -64,7 +73,7 @@ impl Partition {
     pub fn prefetch_rows(&self, file: &ImmutableFile, ordinals: Range<Ordinal>) {
         const MAX_BYTES: u64 = 1536;
         let blocks = self.block_of(ordinals.start)..self.block_of(ordinals.end - 1) + 1;
-        if self.is_cached {
+        if self.caching(Caching::IfRoom) != Caching::Never {
             return;
         }
         // Waiting for the offsets is better than requesting the wrong place.
