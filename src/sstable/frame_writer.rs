@@ -76,6 +76,11 @@ fn pays(stored_len: usize, raw_len: usize) -> bool {
     stored_len + raw_len / 16 + 2 < raw_len
 }
 
+/// Whether it gained enough to be worth trying on what follows.
+fn is_promising(stored_len: usize, raw_len: usize) -> bool {
+    stored_len + raw_len / 8 < raw_len
+}
+
 impl FrameWriter {
     pub fn new(out: Appender, salts: Salts, buffers: Buffers) -> Self {
         Self {
@@ -148,7 +153,7 @@ impl FrameWriter {
         {
             let compressor = self.codecs[codec as usize].compressor(codec);
             let packed = compressor.compress(trial, Effort::Quick, &mut self.packed);
-            if packed.is_some_and(|packed| pays(packed.len, trial.len())) {
+            if packed.is_some_and(|packed| is_promising(packed.len, trial.len())) {
                 self.unshrunk_bytes = 0;
             } else {
                 self.held.iter_mut().for_each(|(frame, _)| frame.codec = None);
@@ -198,13 +203,15 @@ impl FrameWriter {
         let mut header = Header { content: frame.content, packing: None, stored_len: raw.len() };
         if let Some(codec) = frame.codec {
             let compressor = self.codecs[codec as usize].compressor(codec);
-            match compressor.compress(raw, frame.effort, &mut self.packed) {
-                Some(packed) if pays(packed.len, raw.len()) => {
-                    let (uses_dictionary, raw_len) = (packed.uses_dictionary, raw.len());
-                    header.packing = Some(Packing { codec, uses_dictionary, raw_len });
-                    (header.stored_len, self.unshrunk_bytes) = (packed.len, 0);
-                }
-                _ => self.note_unshrunk(raw.len()),
+            let packed = compressor.compress(raw, frame.effort, &mut self.packed);
+            if let Some(packed) = packed.filter(|packed| pays(packed.len, raw.len())) {
+                let (uses_dictionary, raw_len) = (packed.uses_dictionary, raw.len());
+                header.packing = Some(Packing { codec, uses_dictionary, raw_len });
+                header.stored_len = packed.len;
+            }
+            match is_promising(header.stored_len, raw.len()) {
+                true => self.unshrunk_bytes = 0,
+                false => self.note_unshrunk(raw.len()),
             }
         }
         let payload =
