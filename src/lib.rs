@@ -1,5 +1,5 @@
 //! An embedded LSM-tree key-value store, in which every table's quotient filter leads a read
-//! straight to its record.
+//! straight to its row.
 //!
 //! ```
 //! # let dir = tempfile::tempdir()?;
