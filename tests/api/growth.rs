@@ -182,8 +182,11 @@ fn a_long_log_that_is_replayed_under_tiny_settings_leaves_few_runs() {
 fn bulk_loads_wait_for_a_compaction_that_is_far_behind() {
     let disk = Disk::new(1);
     let (db, rows) = open(threaded(&disk));
-    disk.intercept(|_, _| {
+    let far_behind = std::sync::Arc::new(std::sync::OnceLock::new());
+    let gate = far_behind.clone();
+    disk.intercept(move |_, _| {
         if std::thread::current().name() == Some("chastka-compact") {
+            gate.wait();
             std::thread::sleep(std::time::Duration::from_millis(2));
         }
         None
@@ -192,8 +195,13 @@ fn bulk_loads_wait_for_a_compaction_that_is_far_behind() {
         let mut load = db.bulk_load();
         (0..10).for_each(|number| load.insert(&rows, key(number), "").unwrap());
         load.commit().unwrap();
-        assert!(db.stats().levels[0].runs <= 33, "{:?}", db.stats().levels);
+        let runs = db.stats().levels[0].runs;
+        if runs >= 30 {
+            far_behind.get_or_init(|| ());
+        }
+        assert!(runs <= 33, "{:?}", db.stats().levels);
     }
+    assert!(far_behind.set(()).is_err(), "compaction was never far behind");
 }
 
 #[test]

@@ -120,14 +120,15 @@ fn a_slow_transaction_gets_through_a_storm_of_quick_writes() {
                 tx.get(&rows, "hot")?;
                 // This try lasts until it has lost, unless the other writers are being held off.
                 let logged = db.stats().written.log_bytes;
-                let naps = (0..100).take_while(|_| db.stats().written.log_bytes == logged);
+                let naps = 0..if tries <= 3 { u32::MAX } else { 100 };
+                let naps = naps.take_while(|_| db.stats().written.log_bytes == logged);
                 naps.for_each(|_| thread::sleep(std::time::Duration::from_millis(1)));
                 tx.insert(&rows, "slow", "");
                 Ok(())
             });
             is_done.store(true, SeqCst);
             outcome.unwrap();
-            assert!(tries < 20, "{tries} tries");
+            assert!((4..20).contains(&tries), "{tries} tries");
         });
     });
 }
