@@ -61,20 +61,25 @@ pub fn survey(view: &View, at: Seq, horizon: &Horizon, sampling: Sampling) -> Re
     let through = view.version.tables().map(|table| table.newest_seq()).fold(at, Seq::max);
     let survival = Survival { horizon, beneath: &RangeSet::default(), through };
     let mut samples = Vec::new();
-    for (table, sstable::Sample { key, stamp }) in versions {
-        keys.seek(&key)?;
+    // A key with very many versions draws many samples, and is sifted once for them all.
+    for of_key in versions.chunk_by(|(a, x), (b, y)| a.id() == b.id() && x.key == y.key) {
+        let (table, sstable::Sample { key, .. }) = &of_key[0];
+        keys.seek(key)?;
         let is_in_table = |source: &Source| matches!(source, Source::Disk(run) if run.key().is_some() && run.table().id() == table.id());
-        let (rank, mut is_dead) = (keys.sources().iter().position(is_in_table), true);
+        let (rank, mut surviving) = (keys.sources().iter().position(is_in_table), Vec::new());
         if keys.key().is_some() {
             // An expired row survives only as a delete, but a delete that a snapshot needs stays whole.
             survival.sift_key(&mut keys, |_, kept| {
-                is_dead &= !(Some(kept.rank) == rank
-                    && kept.written == stamp
-                    && kept.stored.kind == stamp.kind);
+                if Some(kept.rank) == rank && kept.stored.kind == kept.written.kind {
+                    surviving.push(kept.written.seq);
+                }
                 Ok(())
             })?;
         }
-        samples.push(Sample { key, is_dead });
+        samples.extend(of_key.iter().map(|(_, sample)| Sample {
+            key: key.clone(),
+            is_dead: surviving.binary_search_by(|seq| sample.stamp.seq.cmp(seq)).is_err(),
+        }));
     }
     samples.sort_by(|a, b| a.key.cmp(&b.key));
     let dead_share = mean_dead_share(&samples);
@@ -98,16 +103,16 @@ fn sample_versions<'a>(
     let mut positions = (0..).map(|index| index * stride + jitter(index + 1)).peekable();
     let (mut versions, mut table_start) = (Vec::new(), 0);
     for table in tables {
-        while let Some(position) =
-            positions.next_if(|&position| position < table_start + table.size_bytes())
-        {
-            if table.summary().keys > 0 {
-                let share = (position - table_start) as f64 / table.size_bytes() as f64;
-                let offset = (share * table.summary().data_bytes as f64) as u64;
-                versions.push((&**table, table.sample_at(offset)?));
-            }
+        let table_end = table_start + table.size_bytes();
+        let within = std::iter::from_fn(|| positions.next_if(|&position| position < table_end));
+        let offsets = Vec::from_iter(within.map(|position| {
+            let share = (position - table_start) as f64 / table.size_bytes() as f64;
+            (share * table.summary().data_bytes as f64) as u64
+        }));
+        if table.summary().keys > 0 && !offsets.is_empty() {
+            versions.extend(table.samples_at(&offsets)?.into_iter().map(|it| (&**table, it)));
         }
-        table_start += table.size_bytes();
+        table_start = table_end;
     }
     Ok(versions)
 }

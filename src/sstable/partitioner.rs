@@ -1,8 +1,8 @@
 //! Decides where a table's partitions and blocks end.
 //!
 //! Every block of a partition has the same number of keys, a power of two, chosen as its first block
-//! fills. A partition ends early if the size of the rows drifts far from that choice, or if the
-//! next keyspace is stored in another form.
+//! fills. A partition ends early if the size of the rows drifts far from that choice, if a block
+//! grows crowded, or if the next keyspace is stored in another form.
 
 use super::compression::{Codec, Compression, Effort};
 use super::index::MAX_BLOCK_SHIFT;
@@ -13,6 +13,11 @@ use crate::filter::frozen::{Ordinal, PARTITION_KEYS, Shape, Width};
 const UNCOMPRESSED_BLOCK_BYTES: usize = 340;
 const LZ4_BLOCK_BYTES: usize = 340;
 const ZSTD_BLOCK_BYTES: usize = 3000;
+/// A block this large takes no more keys. Only a partition's last block can be short, so that ends too.
+pub const CROWDED_BLOCK_BYTES: usize = 64 << 10;
+/// Whatever the codec, a block is slow to read if it is this long, or lies behind this many values.
+const SLOW_BLOCK_BYTES: usize = 32 << 10;
+const SLOW_BLOCK_VALUES: usize = 64;
 /// The seek index has an entry for at least this many bytes of blocks.
 const STRIDE_BYTES: usize = 600;
 /// The running mean of the blocks' sizes gives each new one this small a weight.
@@ -51,6 +56,7 @@ pub struct Plan {
     pub block_shift: u8,
     /// Whether its rows were shrinking when it began.
     is_compressing: bool,
+    has_slow_block: bool,
 }
 
 impl Plan {
@@ -63,7 +69,7 @@ impl Plan {
     /// long that each has a block to itself.
     pub fn is_worth_caching(&self) -> bool {
         let is_slow = |codec| codec == Codec::Zstd || self.block_shift == 0;
-        self.is_compressing && self.form.codec().is_some_and(is_slow)
+        self.has_slow_block || self.is_compressing && self.form.codec().is_some_and(is_slow)
     }
 
     pub fn blocks(&self) -> usize {
@@ -113,10 +119,11 @@ impl Partitioner {
     /// Says what ends before the next key. The open block has `block_bytes`.
     #[inline]
     pub fn cut_before_key(&mut self, block_bytes: usize, form_changes: bool) -> Cut {
-        let cut = if form_changes {
+        let is_within_block = self.keys & self.block_keys.wrapping_sub(1) != 0;
+        let cut = if form_changes || is_within_block && block_bytes >= CROWDED_BLOCK_BYTES {
             self.previous = Tally::default();
             Cut::Partition
-        } else if self.keys & (self.block_keys - 1) != 0 {
+        } else if is_within_block {
             Cut::Nothing
         } else {
             self.cut_at_power_of_two(block_bytes)
@@ -136,7 +143,25 @@ impl Partitioner {
         (self.keys, self.block_keys, self.is_decided) = (1, 1, false);
         (self.size_bytes, self.recent_bytes) = (0, DRIFT_BLOCKS * self.target_bytes);
         let (separator, block_shift) = (separator.to_vec(), MAX_BLOCK_SHIFT);
-        self.plans.push(Plan { separator, first, keys: 0, form, block_shift, is_compressing });
+        self.plans.push(Plan {
+            separator,
+            first,
+            keys: 0,
+            form,
+            block_shift,
+            is_compressing,
+            has_slow_block: false,
+        });
+    }
+
+    /// Notes a finished block of the open partition, and how many of its values are apart.
+    #[inline]
+    pub fn note_block(&mut self, size_bytes: usize, values_apart: usize) {
+        if (size_bytes >= SLOW_BLOCK_BYTES || values_apart >= SLOW_BLOCK_VALUES)
+            && let Some(plan) = self.plans.last_mut()
+        {
+            plan.has_slow_block = true;
+        }
     }
 
     pub fn finish(mut self) -> Vec<Plan> {

@@ -7,7 +7,7 @@ use super::frame::{Content, Salts};
 use super::frame_writer::{FrameWriter, NewFrame, WrittenFrames};
 use super::index::Partition;
 use super::offsets::Offsets;
-use super::partitioner::{Cut, Form, Partitioner, Plan};
+use super::partitioner::{CROWDED_BLOCK_BYTES, Cut, Form, Partitioner, Plan};
 use super::seek_index::SeekIndexBuilder;
 use super::summary::{Origin, Summary};
 use super::table::{Table, TableStore};
@@ -22,8 +22,9 @@ use crate::slice::Slice;
 
 /// A value this long gets a frame of its own, so that reading its key does not cost reading it.
 const LARGE_VALUE_BYTES: usize = 2 << 10;
-/// So does any value once its block is this large, which only many versions of a key can cause.
-const CROWDED_BLOCK_BYTES: usize = 64 << 10;
+/// Each block repeats what its first key shares with the key before. Only this much of that counts
+/// towards its size, or else keys with a long common prefix would have a block each.
+const COUNTED_PREFIX_BYTES: usize = 64;
 
 /// The memory that writing one table may use.
 #[derive(Clone, Copy, Debug)]
@@ -111,6 +112,7 @@ impl TableWriter {
     pub fn add(&mut self, key: &[u8], stamp: Stamp, value: &[u8]) -> Result<()> {
         let shared = common_prefix_len(&self.last_key, key);
         let block_bytes = self.block.size_bytes() + self.values_apart * LARGE_VALUE_BYTES;
+        let block_bytes = block_bytes.saturating_sub(shared.saturating_sub(COUNTED_PREFIX_BYTES));
         match self.partitioner.cut_before_key(block_bytes, self.form != Some(self.next_form)) {
             Cut::Nothing => {}
             cut => self.cut(cut, key, shared)?,
@@ -119,7 +121,7 @@ impl TableWriter {
         self.last_key.extend_from_slice(&key[shared..]);
         self.summary.keys += 1;
         self.summary.key_bytes += key.len() as u64;
-        let value = self.store(stamp, value)?;
+        let value = self.store(stamp, value, value.len() < LARGE_VALUE_BYTES)?;
         self.block.add(key, shared, stamp, value);
         Ok(())
     }
@@ -127,7 +129,9 @@ impl TableWriter {
     /// Adds the next older version of the last key.
     pub fn add_older(&mut self, stamp: Stamp, value: &[u8]) -> Result<()> {
         self.summary.old_version_bytes += (size_of::<Stamp>() + value.len()) as u64;
-        let value = self.store(stamp, value)?;
+        // A key's versions cannot be split among blocks, so their values make way.
+        let fits = value.len() < LARGE_VALUE_BYTES && self.block.size_bytes() < CROWDED_BLOCK_BYTES;
+        let value = self.store(stamp, value, fits)?;
         self.block.add_older(self.last_key.len(), stamp, value);
         Ok(())
     }
@@ -169,9 +173,9 @@ impl TableWriter {
         })
     }
 
-    /// Counts a version, and writes its value now if that is to be apart.
+    /// Counts a version, and writes its value now unless that `fits` in the block.
     #[inline]
-    fn store<'v>(&mut self, stamp: Stamp, value: &'v [u8]) -> Result<Stored<'v>> {
+    fn store<'v>(&mut self, stamp: Stamp, value: &'v [u8], fits: bool) -> Result<Stored<'v>> {
         let summary = &mut self.summary;
         summary.newest_seq = summary.newest_seq.max(stamp.seq);
         if stamp.is_delete() {
@@ -183,7 +187,7 @@ impl TableWriter {
             summary.last_expiry = summary.last_expiry.max(stamp.kind.expires_at());
         }
         summary.value_bytes += value.len() as u64;
-        if value.len() < LARGE_VALUE_BYTES && self.block.size_bytes() < CROWDED_BLOCK_BYTES {
+        if fits {
             return Ok(Stored::Inline(value));
         }
         let salt = self.salts.value(self.block_first, self.values_apart);
@@ -214,6 +218,7 @@ impl TableWriter {
         if !self.block.is_empty() {
             self.encoded_block.clear();
             self.block.finish(&mut self.encoded_block);
+            self.partitioner.note_block(self.encoded_block.len(), self.values_apart);
             let frame = self.frame(Content::Block, self.salts.block(self.block_first));
             self.frames.add(frame, &self.encoded_block)?;
             (self.block_first, self.values_apart) = (self.summary.keys, 0);

@@ -10,6 +10,7 @@ mod filters;
 mod growth;
 mod loads;
 mod maps;
+mod odd_rows;
 mod packing;
 mod processes;
 mod races;
