@@ -4,6 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use chastka::Compression;
 use chastka::prelude::*;
 use chastka::sim::Disk;
 
@@ -117,6 +118,44 @@ fn values_that_are_large_beside_the_budget_fit_too() {
 #[test]
 fn a_thousand_keyspaces_share_one_budget() {
     check_budget(16 * MIB, 40 * MIB, 1000, 100);
+}
+
+/// Writes rows by `write`, and compacts them.
+fn check_rows(name: &str, budget_bytes: usize, write: impl FnOnce(&Database, &Keyspace)) {
+    let _alone = alone();
+    let dir = tempfile::tempdir().unwrap();
+    let builder = Database::builder(dir.path().join("db")).memory_budget(budget_bytes);
+    assert_within_budget(name, budget_bytes, || {
+        let db = builder.durability(Durability::Buffered).open().unwrap();
+        write(&db, &db.keyspace("rows").unwrap());
+        db.compact().unwrap();
+    });
+}
+
+#[test]
+fn the_longest_keys_fit_after_the_shortest() {
+    check_rows("long keys after short ones", 8 * MIB, |_, rows| {
+        (0..2048_u32).for_each(|key| rows.insert(key.to_be_bytes(), "").unwrap());
+        let (mut random, mut key) = (fastrand::Rng::with_seed(1), vec![1; 65_535]);
+        for _ in 0..200 {
+            random.fill(&mut key[1..]);
+            rows.insert(&key, "").unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_merge_of_many_small_partitions_fits() {
+    check_rows("keyspaces with mixed codecs", 4 * MIB, |db, _| {
+        let names = Vec::from_iter((0..1500).map(|number| number.to_string()));
+        names.iter().for_each(|name| db.keyspace(name).unwrap().insert("key", "").unwrap());
+        db.flush().unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        for name in names.iter().filter(|_| random.bool()) {
+            let options = KeyspaceOptions::new().compression(Compression::None);
+            db.create_keyspace(name, options).unwrap();
+        }
+    });
 }
 
 #[test]

@@ -35,11 +35,12 @@ struct Output {
 /// A job's output filters while they are being made.
 pub struct FilterMerge {
     outputs: Vec<Output>,
-    /// The rows of the open outputs, a page of [`PARTITION_KEYS`] for each.
+    /// The rows of the open outputs, a page for each. A page has as many as its output has slots.
     rows: Vec<u32>,
     /// Where each output's page starts, after one more for [`Destination::DROPPED`].
     pages: Vec<usize>,
-    free_pages: Vec<usize>,
+    /// By the logarithm of their length.
+    free_pages: [Vec<usize>; LOCATOR_BITS as usize + 1],
     routed_entries: usize,
     builder: Builder,
 }
@@ -50,7 +51,7 @@ impl Default for FilterMerge {
             outputs: Vec::new(),
             rows: vec![0; PARTITION_KEYS],
             pages: vec![SINK],
-            free_pages: Vec::new(),
+            free_pages: Default::default(),
             routed_entries: 0,
             builder: Builder::default(),
         }
@@ -141,15 +142,17 @@ impl FilterMerge {
 
     fn open(&mut self, outputs: Range<usize>, width: Width) {
         let pages = &mut self.pages[1..][outputs.clone()];
-        let wanted = pages.iter().filter(|&&page| page == SINK).count();
-        self.rows.reserve_exact(wanted.saturating_sub(self.free_pages.len()) * PARTITION_KEYS);
+        let mut len = self.rows.len();
         for (output, page) in self.outputs[outputs].iter_mut().zip(pages) {
             output.shape = output.shape.narrowed_to(width);
             if *page == SINK && output.filter.is_none() {
-                *page = self.free_pages.pop().unwrap_or(self.rows.len());
-                self.rows.resize(self.rows.len().max(*page + PARTITION_KEYS), 0);
+                let slots = output.shape.slots();
+                *page = self.free_pages[slots.ilog2() as usize].pop().unwrap_or(len);
+                len = len.max(*page + slots);
             }
         }
+        self.rows.reserve_exact(len - self.rows.len());
+        self.rows.resize(len, 0);
     }
 
     fn build_if_filled(&mut self, number: usize) {
@@ -160,8 +163,10 @@ impl FilterMerge {
             let fingerprints = rows.iter().map(|&row| Fingerprint::from_bits(row));
             output.filter =
                 Some(self.builder.build_shaped(fingerprints, output.shape, output.salt));
-            self.rows[page..][..PARTITION_KEYS].fill(0);
-            self.free_pages.push(std::mem::replace(&mut self.pages[number + 1], SINK));
+            let slots = output.shape.slots();
+            self.rows[page..][..slots].fill(0);
+            self.free_pages[slots.ilog2() as usize].push(page);
+            self.pages[number + 1] = SINK;
         }
     }
 }
