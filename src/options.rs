@@ -28,7 +28,8 @@ pub struct Options {
     pub memory_budget_bytes: usize,
     pub memtable_bytes: Option<usize>,
     pub table_bytes: Option<usize>,
-    pub compression: Compression,
+    /// `None` if the user has not chosen one.
+    pub compression: Option<Compression>,
     pub create_if_missing: bool,
     pub read_only: bool,
     pub mapped: bool,
@@ -48,7 +49,7 @@ impl Options {
             memory_budget_bytes: 256 << 20,
             memtable_bytes: None,
             table_bytes: None,
-            compression: Compression::default(),
+            compression: None,
             create_if_missing: true,
             read_only: false,
             mapped: true,

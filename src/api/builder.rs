@@ -62,7 +62,7 @@ impl Builder {
     /// How new tables compress their rows, in keyspaces that have no
     /// [setting of their own](crate::KeyspaceOptions). The default is [`Compression::Lz4`].
     pub fn compression(mut self, compression: Compression) -> Self {
-        self.options.compression = compression;
+        self.options.compression = Some(compression);
         self
     }
 

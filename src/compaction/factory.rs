@@ -39,17 +39,18 @@ impl TableFactory {
 
 /// How each keyspace's rows are compressed.
 pub struct Compressions {
-    default: Compression,
+    /// The builder's choice, if it made one.
+    default: Option<Compression>,
     chosen: RwLock<HashMap<KeyspaceId, Compression>>,
 }
 
 impl Compressions {
-    pub fn new(default: Compression) -> Self {
+    pub fn new(default: Option<Compression>) -> Self {
         Self { default, chosen: RwLock::default() }
     }
 
     pub fn of(&self, keyspace: KeyspaceId) -> Compression {
-        self.chosen.read().get(&keyspace).copied().unwrap_or(self.default)
+        self.chosen.read().get(&keyspace).copied().or(self.default).unwrap_or_default()
     }
 
     /// Whether some rows of a table may not be stored as the user has asked. The library's own default
@@ -60,7 +61,7 @@ impl Compressions {
         let whole = whole.filter(|id| table.range.end <= id.prefix_range(&[]).end);
         let differs =
             |compression: &Compression| table.keys > 0 && !table.is_stored_as(*compression);
-        let default_differs = self.default != Compression::default() && differs(&self.default);
+        let default_differs = self.default.as_ref().is_some_and(differs);
         match whole {
             Some(id) => chosen.get(&id).map_or(default_differs, differs),
             None => {

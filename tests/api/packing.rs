@@ -79,6 +79,20 @@ fn compact_applies_a_change_of_compression_once_and_the_default_undoes_none() {
 }
 
 #[test]
+fn compact_applies_the_builders_choice_even_if_that_is_the_default() {
+    let disk = Disk::new(1);
+    for (compression, expected) in [(Compression::None, 1), (Compression::Lz4, 0)] {
+        let (db, rows) = open(builder(&disk).table_size(64 << 10).compression(compression));
+        if compression == Compression::None {
+            write_text(&rows, 0..ROWS);
+        }
+        db.compact().unwrap();
+        assert_eq!(uncompressed_keyspaces(&db), expected);
+        db.close().unwrap();
+    }
+}
+
+#[test]
 fn options_end_with_their_keyspace_and_a_read_only_database_cannot_change_them() {
     let disk = Disk::new(1);
     let db = builder(&disk).open().unwrap();
