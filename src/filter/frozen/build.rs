@@ -1,7 +1,7 @@
 //! Makes a partition's filter from its entries.
 
 use super::bucket::Bucket;
-use super::fingerprint::{Fingerprint, Located};
+use super::fingerprint::Fingerprint;
 use super::shape::{BUCKET_BITS, Directory, PARTITION_KEYS, Shape, Width};
 use crate::filter::cpu::with_cpu_features;
 use crate::filter::sort::Sorter;
@@ -42,6 +42,7 @@ impl Filter {
     }
 
     /// Whether every gate passes its checksum.
+    #[cfg(test)]
     pub fn is_sound(&self, salt: u32) -> bool {
         (0..self.directory.shape().buckets())
             .all(|bucket| self.bucket(bucket).is_sound(Self::bucket_salt(salt, bucket)))
@@ -60,10 +61,11 @@ impl Filter {
     }
 
     /// Every entry, in ascending order. A fingerprint has zeros for the bits that were dropped.
-    pub fn entries(&self) -> Vec<Located> {
+    #[cfg(any(test, feature = "internals"))]
+    pub fn entries(&self) -> Vec<super::Located> {
         let mut entries = Vec::new();
         self.for_each(|fingerprint, row| {
-            entries.push(Located { fingerprint, ordinal: row as u32 })
+            entries.push(super::Located { fingerprint, ordinal: row as u32 })
         });
         entries
     }
