@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use super::group::SyncGroup;
 use super::logs::Logs;
 use super::queue::{Purpose, Ticket, Wait, WaitQueue, WriteSet};
-use super::{Durability, MemtableSizes};
+use super::{Admission, Durability, MemtableSizes};
 use crate::cache::Cache;
 use crate::entry::{Mark, RangeSet, Seq, WriteBatch};
 use crate::error::{Error, Result};
@@ -114,6 +114,7 @@ impl Pipeline {
     pub fn commit(
         &self,
         batch: &WriteBatch,
+        admission: Admission,
         validate: impl FnOnce(Seq) -> Result<()>,
     ) -> Result<Attempt<Receipt>> {
         let mut state = lock_briefly_held(&self.state);
@@ -125,7 +126,10 @@ impl Pipeline {
         validate(previous)?;
 
         let mut receipt = Receipt::default();
-        if !state.active.has_room_for(batch) {
+        // On a full disk, the flush that would make room may have to wait for this very removal.
+        let overfills =
+            || admission == Admission::OnReserve && state.active.can_overfill_with(batch);
+        if !state.active.has_room_for(batch) && !overfills() {
             match self.rotate(&mut state, batch.footprint_bytes())? {
                 Attempt::Done(froze) => receipt.froze = froze,
                 Attempt::NoRoom { flush_through } => return Ok(Attempt::NoRoom { flush_through }),

@@ -53,7 +53,7 @@ impl Writer {
             return Ok(());
         }
         let outcome = match self.drain.admit(batch) {
-            Ok(Admission::Ordinary) => self.commit_admitted(batch, &validate),
+            Ok(Admission::Ordinary) => self.commit_admitted(batch, &validate, Admission::Ordinary),
             Ok(admission) => return self.commit_on_full_disk(batch, &validate, admission),
             Err(error) => Err(error),
         };
@@ -73,7 +73,7 @@ impl Writer {
         validate: &dyn Fn(Seq) -> Result<()>,
         admission: Admission,
     ) -> Result<()> {
-        let commit = || self.commit_admitted(batch, &validate);
+        let commit = || self.commit_admitted(batch, &validate, admission);
         match admission {
             Admission::Ordinary => commit(),
             Admission::OnReserve => self.drain.on_reserve(batch, &commit),
@@ -85,12 +85,13 @@ impl Writer {
         &self,
         batch: &WriteBatch,
         validate: &impl Fn(Seq) -> Result<()>,
+        admission: Admission,
     ) -> Result<()> {
         let is_large = batch.footprint_bytes() > self.large_batch_bytes;
         if is_large {
             self.throttle.flush_through(self.pipeline.last_frozen())?;
         }
-        let mut receipt = match self.pipeline.commit(batch, validate)? {
+        let mut receipt = match self.pipeline.commit(batch, admission, validate)? {
             Attempt::Done(receipt) => receipt,
             Attempt::NoRoom { flush_through } => {
                 self.commit_after_stall(batch, validate, flush_through)?
@@ -116,7 +117,7 @@ impl Writer {
         let mut claim = None;
         loop {
             self.throttle.make_room(unflushed)?;
-            match self.pipeline.commit(batch, validate)? {
+            match self.pipeline.commit(batch, Admission::Ordinary, validate)? {
                 Attempt::Done(receipt) => return Ok(receipt),
                 Attempt::NoRoom { flush_through } => unflushed = flush_through,
             }

@@ -215,6 +215,19 @@ impl MemtableWriter {
             && self.size_bytes() + batch.footprint_bytes() <= self.capacity_bytes
     }
 
+    /// Whether `batch` can be applied, even if that takes the memtable past its size. Only the arena
+    /// has a hard limit, and range deletes lie outside it.
+    pub fn can_overfill_with(&self, batch: &WriteBatch) -> bool {
+        let node_bytes = batch.writes_from(Mark::default()).map(|(write, _)| match write.change {
+            Change::Set { value, .. } => {
+                write.key.len() + value.len() + WriteBatch::WRITE_OVERHEAD_BYTES
+            }
+            Change::RemoveUpTo { .. } => 0,
+        });
+        batch.len() <= self.arena.keys_left()
+            && self.arena.used_bytes() + node_bytes.sum::<usize>() <= self.capacity_bytes
+    }
+
     /// Requests the index slots that applying `batch` will begin with.
     #[inline]
     pub fn prefetch(&self, batch: &WriteBatch) {

@@ -98,6 +98,21 @@ fn a_removal_frees_a_disk_that_the_log_has_filled_whether_or_not_it_fits_in_the_
 }
 
 #[test]
+fn a_removal_frees_a_disk_that_filled_while_every_memtable_awaited_its_flush() {
+    let (disk, mut expected) = (Disk::new(1), Rows::new());
+    let (db, rows) = open(tiny(&disk).memtable_size(256 << 10).durability(Durability::Buffered));
+    fill(&db.keyspace("old").unwrap(), 0..1000, 0, 1000);
+    db.compact().unwrap();
+    disk.intercept(|_, operation| has_extension(operation, "qtable").then_some(Fault::Fail));
+    fill_until_error(&rows, &mut expected, 500);
+    disk.heal();
+    disk.set_capacity(disk.used_bytes());
+    db.delete_keyspace("old").unwrap();
+    expected.extend(fill(&rows, 0..100, 1, 1000));
+    assert_reads(&db.snapshot(), &rows, &expected, []);
+}
+
+#[test]
 fn a_write_that_meets_a_full_disk_gets_the_space_of_an_earlier_removal() {
     for is_flushed in [false, true] {
         let (disk, mut expected) = (Disk::new(1), Rows::new());
