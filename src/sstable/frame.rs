@@ -33,7 +33,7 @@ pub struct Packing {
     pub raw_len: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub content: Content,
     /// Only blocks and values can be compressed.

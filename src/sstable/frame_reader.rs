@@ -92,7 +92,10 @@ impl FrameReader {
             let at = self.pass_values(table, at)?;
             found = self.find(table, at, expected_bytes)?;
         }
-        let start = self.fetch(table, found.at, found.len(), expected_bytes)?;
+        if found.payload().end > self.window.end {
+            self.copy_whole(table, found, expected_bytes)?;
+        }
+        let start = (found.at - self.window.start) as usize;
         if !frame::is_sound(salt, &self.buffer[start..start + found.len()], &[]) {
             return Err(table.damage_at(found.at, "a block fails its checksum"));
         }
@@ -160,6 +163,16 @@ impl FrameReader {
             .filter(|found| found.header.stored_len as u64 <= table.size_bytes())
             .filter(|found| found.payload().end <= table.size_bytes())
             .ok_or_else(|| table.damage_at(at, "a frame's header is damaged"))
+    }
+
+    /// Copies a frame that runs past the window. The header in use must be the one that gets checked.
+    #[inline(never)]
+    fn copy_whole(&mut self, table: &Table, found: Found, expected_bytes: usize) -> Result<()> {
+        self.fill_window(table, found.at, found.len(), expected_bytes)?;
+        match self.buffer.first_chunk().and_then(Header::decode) {
+            Some(again) if again == (found.header, found.header_len) => Ok(()),
+            _ => Err(table.damage_at(found.at, "a frame's header changed while it was read")),
+        }
     }
 
     /// Where the block is in the group that starts at `at`.
