@@ -1,5 +1,6 @@
 //! Times chastka beside RocksDB, fjall and LMDB. README.md has the method.
 
+mod cgroup;
 mod engines;
 mod inputs;
 mod report;
@@ -11,9 +12,8 @@ mod suites;
 mod system;
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, fs, io};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
@@ -21,7 +21,7 @@ use clap::{Parser, ValueEnum};
 use crate::engines::EngineName;
 use crate::report::chart::Chart;
 use crate::report::markdown::Markdown;
-use crate::results::{Figure, Results};
+use crate::results::Results;
 use crate::sets::Set;
 use crate::suites::{Job, Plan, Suite, real};
 
@@ -40,7 +40,7 @@ struct Options {
     /// The data sets of the real suite
     #[arg(long, value_delimiter = ',', value_enum, default_values_t = Set::DEFAULT)]
     sets: Vec<Set>,
-    /// Keeps each set in DIR/<set>.rows, and uses a file that is already there as it is
+    /// Keeps the real sets and the beyond suite's databases in DIR, and uses those already there
     #[arg(long, value_name = "DIR")]
     sets_dir: Option<PathBuf>,
     /// Rounds to take medians over. The huge suite runs once
@@ -127,7 +127,7 @@ fn measure(options: &Options, results: &mut Results) -> Result<()> {
         let name = format!("{:?} on {}", job.suite, job.engine.title());
         eprint!("[{}/{}] {name}", done + 1, jobs.len());
         let began = Instant::now();
-        let figures = if options.in_process { job.measure() } else { measure_in_child(job) };
+        let figures = if options.in_process { job.measure() } else { job.measure_in_child() };
         eprintln!(": {:.1} s", began.elapsed().as_secs_f64());
         results.figures.extend(figures.with_context(|| format!("{name} failed"))?);
         if let Some(path) = &options.save {
@@ -147,6 +147,7 @@ fn jobs(options: &Options, sets_dir: &Path) -> Result<Vec<Job>> {
         sets: options.sets.clone(),
         sets_dir: sets_dir.to_owned(),
         scratch: options.dir.clone(),
+        trial: None,
     };
     let mut suites = options.suites.clone();
     suites.retain(|suite| suite.rows(plan.records).iter().any(|row| plan.wants(&row.id)));
@@ -178,12 +179,4 @@ fn jobs(options: &Options, sets_dir: &Path) -> Result<Vec<Job>> {
         }
     }
     Ok(jobs)
-}
-
-fn measure_in_child(job: &Job) -> Result<Vec<Figure>> {
-    let mut child = Command::new(env::current_exe()?);
-    let output =
-        child.arg("--job").arg(serde_json::to_string(job)?).stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "its process ended with {}", output.status);
-    Ok(serde_json::from_slice(&output.stdout)?)
 }

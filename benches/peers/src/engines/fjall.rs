@@ -13,8 +13,8 @@ use fjall::{
 };
 
 use super::{
-    Compression, Counters, Direction, Engine, KeyValue, MEMTABLE_BYTES, Settings, Unsupported,
-    count_in, home_of, walk_rows,
+    Compression, Counters, Direction, Engine, KeyValue, Settings, Unsupported, count_in, home_of,
+    walk_rows,
 };
 
 const WORKER_THREADS: usize = 2;
@@ -29,7 +29,7 @@ fn compression(settings: Settings) -> CompressionType {
 
 fn keyspace_options(settings: Settings) -> KeyspaceCreateOptions {
     KeyspaceCreateOptions::default()
-        .max_memtable_size(MEMTABLE_BYTES as u64)
+        .max_memtable_size(settings.write_buffer_bytes as u64)
         .data_block_compression_policy(CompressionPolicy::all(compression(settings)))
         .filter_block_pinning_policy(PinningPolicy::all(true))
         .index_block_pinning_policy(PinningPolicy::all(true))

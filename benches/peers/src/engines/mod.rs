@@ -72,7 +72,9 @@ pub struct Settings {
     pub compression: Compression,
     /// The peers' block cache. LMDB has none.
     pub cache_bytes: usize,
-    /// chastka's memory budget, if it is not the default. Its memtables keep their size.
+    /// The size of each of the peers' memtables.
+    pub write_buffer_bytes: usize,
+    /// chastka's memory budget, if it is not the default. Its memtables grow no larger.
     pub budget_bytes: Option<usize>,
     /// Gets and writes are spread over this many keyspaces. Scans see only the first.
     pub keyspaces: usize,
@@ -91,6 +93,7 @@ impl Settings {
             sync: false,
             compression: Compression::None,
             cache_bytes: 4 << 30,
+            write_buffer_bytes: MEMTABLE_BYTES,
             budget_bytes: None,
             keyspaces: 1,
             expiring: false,

@@ -14,8 +14,8 @@ use rocksdb::{
 use self_cell::self_cell;
 
 use super::{
-    Compression, Counters, Direction, Engine, EngineName, KeyValue, MEMTABLE_BYTES, Settings,
-    TIME_TO_LIVE, count_in, home_of,
+    Compression, Counters, Direction, Engine, EngineName, KeyValue, Settings, TIME_TO_LIVE,
+    count_in, home_of,
 };
 
 const WRITE_BUFFERS: usize = 4;
@@ -34,10 +34,10 @@ fn options(settings: Settings) -> Options {
     options.create_if_missing(true);
     options.create_missing_column_families(true);
     options.set_block_based_table_factory(&table);
-    options.set_write_buffer_size(MEMTABLE_BYTES);
+    options.set_write_buffer_size(settings.write_buffer_bytes);
     options.set_max_write_buffer_number(WRITE_BUFFERS as i32);
     if settings.keyspaces > 1 {
-        options.set_db_write_buffer_size(WRITE_BUFFERS * MEMTABLE_BYTES);
+        options.set_db_write_buffer_size(WRITE_BUFFERS * settings.write_buffer_bytes);
     }
     options.set_memtable_whole_key_filtering(true);
     options.set_memtable_prefix_bloom_ratio(0.02);

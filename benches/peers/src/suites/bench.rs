@@ -10,6 +10,7 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+use super::beyond::Trial;
 use crate::engines::{Direction, Engine, EngineName, KeyValue, Settings, Unsupported};
 use crate::resident::Resident;
 use crate::results::Figure;
@@ -35,6 +36,8 @@ pub struct Plan {
     pub sets_dir: PathBuf,
     /// Where the databases are made.
     pub scratch: PathBuf,
+    /// Set in a process that a suite has started to run under a memory cap.
+    pub trial: Option<Trial>,
 }
 
 impl Plan {

@@ -1,6 +1,7 @@
 //! The suites. Each lists its rows, and measures them for one engine.
 
 mod bench;
+mod beyond;
 mod counters;
 mod features;
 mod filter;
@@ -12,7 +13,10 @@ mod standard;
 mod synced;
 mod wide;
 
-use anyhow::Result;
+use std::process::{Command, ExitStatus, Stdio};
+use std::{env, fmt};
+
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::bench::Bench;
@@ -37,6 +41,8 @@ pub enum Suite {
     Wide,
     /// Transactions, expiry, queues, checkpoints, bulk load and more
     Features,
+    /// Four times the records, under a memory cap (needs the right to make a cgroup)
+    Beyond,
     /// Ten times the records, once
     Huge,
 }
@@ -55,7 +61,7 @@ impl Suite {
         use EngineName::*;
         match self {
             Self::Kilobyte | Self::Json => engine != Lmdb,
-            Self::Real => matches!(engine, Chastka | Rocksdb | Fjall),
+            Self::Real | Self::Beyond => matches!(engine, Chastka | Rocksdb | Fjall),
             Self::Huge => matches!(engine, Chastka | Rocksdb | RocksdbUniversal),
             _ => true,
         }
@@ -71,6 +77,7 @@ impl Suite {
             Self::Real => real::tables().into_iter().flat_map(|table| table.rows).collect(),
             Self::Wide => wide::rows(records),
             Self::Features => features::rows(records),
+            Self::Beyond => beyond::rows(),
             Self::Huge => huge::rows(records),
         }
     }
@@ -84,6 +91,7 @@ impl Suite {
             Self::Real => real::measure::<E>(bench),
             Self::Wide => wide::measure::<E>(bench),
             Self::Features => features::measure::<E>(bench),
+            Self::Beyond => beyond::measure::<E>(bench),
             Self::Huge => huge::measure::<E>(bench),
         }
     }
@@ -102,6 +110,7 @@ pub fn tables(records: u64) -> Vec<Table> {
         Table { title: "The runner alone".to_owned(), rows: standard::runner_rows() },
         table("Other inputs and operations", &[Wide]),
         table("Features", &[Features]),
+        table("Beyond memory", &[Beyond]),
     ];
     tables.extend(real::tables());
     tables
@@ -115,7 +124,25 @@ pub struct Job {
     pub plan: Plan,
 }
 
+/// The error of a job whose process failed.
+#[derive(Debug)]
+struct Ended(ExitStatus);
+
+impl fmt::Display for Ended {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "its process ended with {}", self.0)
+    }
+}
+
 impl Job {
+    pub fn measure_in_child(&self) -> Result<Vec<Figure>> {
+        let mut child = Command::new(env::current_exe()?);
+        child.arg("--job").arg(serde_json::to_string(self)?).stderr(Stdio::inherit());
+        let output = child.output()?;
+        ensure!(output.status.success(), Ended(output.status));
+        Ok(serde_json::from_slice(&output.stdout)?)
+    }
+
     pub fn measure(&self) -> Result<Vec<Figure>> {
         let Self { suite, engine, plan } = self;
         let mut bench = Bench::new(*engine, plan);
