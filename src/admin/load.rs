@@ -25,8 +25,9 @@ const BUFFERS_PER_MEMTABLE: usize = 8;
 #[derive(Clone, Copy)]
 struct Row<'a> {
     key: &'a [u8],
+    /// Empty for a delete.
     value: &'a [u8],
-    expires_at: Timestamp,
+    kind: Kind,
 }
 
 impl<'a> Row<'a> {
@@ -34,12 +35,18 @@ impl<'a> Row<'a> {
         out.put_bytes(self.key);
         out.put_bytes(self.value);
         // Most rows never expire, which this stores in one byte.
-        out.put_varint(!self.expires_at.0);
+        out.put_varint(!self.kind.expires_at().0);
+        out.put_u8(u8::from(self.kind == Kind::Delete));
     }
 
     fn decode(from: &mut Decoder<'a>) -> Option<Self> {
         let (key, value) = (from.bytes()?, from.bytes()?);
-        Some(Self { key, value, expires_at: Timestamp(!from.varint()?) })
+        let (expires_at, is_delete) = (Timestamp(!from.varint()?), from.u8()? == 1);
+        Some(Self {
+            key,
+            value,
+            kind: if is_delete { Kind::Delete } else { Kind::Value { expires_at } },
+        })
     }
 }
 
@@ -88,15 +95,11 @@ struct Tables {
 impl Tables {
     /// A key that does not ascend begins another table.
     #[inline]
-    fn add(&mut self, Row { key, value, expires_at }: Row) -> Result<()> {
+    fn add(&mut self, Row { key, value, kind }: Row) -> Result<()> {
         if !is_below(self.outputs.last_key(), key) {
             self.outputs.close_table()?;
         }
-        self.outputs.add_row(
-            key,
-            Stamp { seq: Seq::ZERO, kind: Kind::Value { expires_at } },
-            value,
-        )?;
+        self.outputs.add_row(key, Stamp { seq: Seq::ZERO, kind }, value)?;
         self.fingerprints.push(self.hasher.fingerprint(key));
         self.outputs.seal_from(&mut self.fingerprints)
     }
@@ -145,11 +148,11 @@ impl Loader {
         keyspace: &Arc<KeyspaceState>,
         key: &[u8],
         value: &[u8],
-        expires_at: Timestamp,
+        kind: Kind,
     ) -> Result<()> {
         check_key(key)?;
         check_value(value)?;
-        let row = Row { key: &keyspace.id.key(key), value, expires_at };
+        let row = Row { key: &keyspace.id.key(key), value, kind };
         if self.current.id != keyspace.id {
             self.enter(keyspace)?;
         }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use super::Keyspace;
 use crate::admin::Loader;
-use crate::entry::Timestamp;
+use crate::entry::Kind;
 use crate::error::Result;
 use crate::store::Store;
 
@@ -48,7 +48,7 @@ impl BulkLoad {
         key: impl AsRef<[u8]>,
         value: impl AsRef<[u8]>,
     ) -> Result<()> {
-        self.add(keyspace, key.as_ref(), value.as_ref(), Timestamp::NEVER)
+        self.add(keyspace, key.as_ref(), value.as_ref(), Kind::LASTING)
     }
 
     /// Adds a row that lives until `expires_at`.
@@ -59,7 +59,17 @@ impl BulkLoad {
         value: impl AsRef<[u8]>,
         expires_at: SystemTime,
     ) -> Result<()> {
-        self.add(keyspace, key.as_ref(), value.as_ref(), expires_at.into())
+        self.add(
+            keyspace,
+            key.as_ref(),
+            value.as_ref(),
+            Kind::Value { expires_at: expires_at.into() },
+        )
+    }
+
+    /// Removes the row of `key`, if it has one at the commit. The key takes its turn among the others.
+    pub fn remove(&mut self, keyspace: &Keyspace, key: impl AsRef<[u8]>) -> Result<()> {
+        self.add(keyspace, key.as_ref(), &[], Kind::Delete)
     }
 
     /// Makes the rows visible. They, and all earlier writes, are then durable in every mode.
@@ -67,18 +77,12 @@ impl BulkLoad {
         self.loader?.commit(&self.store)
     }
 
-    fn add(
-        &mut self,
-        keyspace: &Keyspace,
-        key: &[u8],
-        value: &[u8],
-        expires_at: Timestamp,
-    ) -> Result<()> {
+    fn add(&mut self, keyspace: &Keyspace, key: &[u8], value: &[u8], kind: Kind) -> Result<()> {
         let loader = self.loader.as_mut().map_err(|error| error.clone())?;
         let added = keyspace
             .id_in(&self.store)
             .and(self.store.writer())
-            .and_then(|_| loader.add(&keyspace.state, key, value, expires_at));
+            .and_then(|_| loader.add(&keyspace.state, key, value, kind));
         added.inspect_err(|error| self.loader = Err(error.clone()))
     }
 }

@@ -110,7 +110,7 @@ pub struct Cursor(pub(super) OwnedRows);
 impl Cursor {
     /// Makes the next row the first one of the range at or above `key`, ahead or behind.
     pub fn seek(&mut self, key: impl AsRef<[u8]>) {
-        self.0.rows.seek(key.as_ref());
+        self.0.rows.seek(key.as_ref(), Direction::Forward);
     }
 
     /// The next row, or `None` at the end of the range.
@@ -134,13 +134,21 @@ impl fmt::Debug for Cursor {
 /// let users = db.keyspace("users")?;
 /// users.insert("ada", "1815")?;
 /// users.insert("grace", "1906")?;
-/// assert_eq!(users.reverse_cursor(..).next_row()?.unwrap().key(), b"grace");
+/// let mut cursor = users.reverse_cursor(..);
+/// assert_eq!(cursor.next_row()?.unwrap().key(), b"grace");
+/// cursor.seek("b");
+/// assert_eq!(cursor.next_row()?.unwrap().key(), b"ada");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "a cursor reads nothing until it is asked for a row"]
 pub struct ReverseCursor(pub(super) OwnedRows);
 
 impl ReverseCursor {
+    /// Makes the next row the last one of the range at or below `key`, ahead or behind.
+    pub fn seek(&mut self, key: impl AsRef<[u8]>) {
+        self.0.rows.seek(key.as_ref(), Direction::Backward);
+    }
+
     /// The next row down, or `None` at the start of the range.
     #[inline(always)]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {

@@ -1,10 +1,10 @@
-//! The reads that snapshots and transactions share.
+//! The reads that databases, snapshots and transactions share.
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::iter::OwnedRows;
-use super::{Cursor, Iter, KeyBounds, Keyspace, ReverseCursor};
+use super::{Cursor, Database, Iter, KeyBounds, Keyspace, ReverseCursor};
 use crate::entry::{KeyRange, Timestamp};
 use crate::error::Result;
 use crate::read::{LiveRow, Query};
@@ -67,8 +67,31 @@ pub trait HasReads {
     fn reads(&self) -> Reads<'_>;
 }
 
-/// Reads of one moment: those of a [`Snapshot`](crate::Snapshot) or a
-/// [`Transaction`](crate::Transaction). Each means what the [`Keyspace`] method of its name means.
+impl HasReads for Database {
+    #[inline]
+    fn reads(&self) -> Reads<'_> {
+        Reads { store: &self.store, query: Query::latest(self.store.reader()) }
+    }
+}
+
+impl Readable for Database {}
+
+/// The reads of a [`Snapshot`](crate::Snapshot) or a [`Transaction`](crate::Transaction), which see
+/// one moment, and of a [`Database`], where each sees the present. Each means what the [`Keyspace`]
+/// method of its name means.
+///
+/// ```
+/// use chastka::prelude::*;
+/// fn count(from: &impl Readable, rows: &Keyspace) -> chastka::Result<usize> {
+///     from.iter(rows).try_fold(0, |count, row| row.map(|_| count + 1))
+/// }
+/// # let dir = tempfile::tempdir()?;
+/// # let db = Database::open(&dir)?;
+/// let (users, before) = (db.keyspace("users")?, db.snapshot());
+/// users.insert("ada", "1815")?;
+/// assert_eq!((count(&before, &users)?, count(&db, &users)?), (0, 1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Readable: HasReads {
     /// The value of `key`.
     fn get(&self, keyspace: &Keyspace, key: impl AsRef<[u8]>) -> Result<Option<Slice>> {

@@ -6,7 +6,7 @@ use self_cell::self_cell;
 
 use super::tracking::ScanId;
 use super::{OwnWrites, ReadSet, Reader, Scan, Source, View};
-use crate::entry::{Cursor, Direction, KeyRange, KeyspaceId, Moment, Timestamp};
+use crate::entry::{Cursor, Direction, KeyRange, KeyspaceId, Moment, Timestamp, key_after};
 use crate::error::{Error, Result};
 use crate::slice::{Bytes, Slice};
 use crate::sync::Mutex;
@@ -39,7 +39,7 @@ struct End<'a> {
 }
 
 impl<'a> End<'a> {
-    /// Starts at the range's own end, or going forward, at `from`.
+    /// Starts at the range's own end, or at the boundary just below the key `from`.
     #[inline(never)]
     fn start(
         end: &mut Option<Self>,
@@ -57,9 +57,13 @@ impl<'a> End<'a> {
             None => end.scan.rewind()?,
         }
         end.read = reads.as_ref().map(|reads| {
-            let start =
-                from.map_or(range.start.clone(), |key| Slice::from(key).max(range.start.clone()));
-            reads.lock().add_scan(KeyRange { start, end: range.end.clone() }, direction)
+            let mut ahead = range.clone();
+            match (from.map(Slice::from), direction) {
+                (Some(from), Direction::Forward) => ahead.start = from.max(ahead.start),
+                (Some(from), Direction::Backward) => ahead.end = from.min(ahead.end),
+                (None, _) => {}
+            }
+            reads.lock().add_scan(ahead, direction)
         });
         Ok(())
     }
@@ -130,7 +134,7 @@ pub struct Rows {
     progress: Progress,
     refusal: Option<Box<Error>>,
     keyspace: KeyspaceId,
-    /// Where the front starts anew before its next row.
+    /// Where the end that is read next starts anew.
     seek_to: Option<Slice>,
     /// The last large value that was lent.
     large_value: Option<Arc<[u8]>>,
@@ -161,9 +165,13 @@ impl Rows {
         (self.progress, self.refusal) = (Progress::Refused, Some(Box::new(error)));
     }
 
-    /// Makes the front go on from the first row at or above `key`.
-    pub fn seek(&mut self, key: &[u8]) {
-        self.seek_to = Some(self.keyspace.key(key)[..].into());
+    /// Makes the rows go on from `key`, or the first past it. Only that end may be read.
+    pub fn seek(&mut self, key: &[u8], direction: Direction) {
+        let key = self.keyspace.key(key);
+        self.seek_to = Some(match direction {
+            Direction::Forward => key[..].into(),
+            Direction::Backward => key_after(&key),
+        });
         self.progress = if self.refusal.is_some() { Progress::Refused } else { Progress::Reading };
     }
 

@@ -113,3 +113,24 @@ fn a_key_out_of_order_is_refused_before_and_after_the_buffer_overflows() {
         assert!(matches!(refusal, Err(chastka::Error::InvalidInput { .. })), "after {count} rows");
     }
 }
+
+#[test]
+fn a_load_of_removes_hides_rows_from_later_readers_only_and_gives_their_space_back() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(tiny(&disk).durability(Durability::Buffered));
+    let mut load = db.bulk_load();
+    // These keys get their rows only after the load has written their removes to tables.
+    (0..4000).for_each(|number| load.remove(&rows, key(number)).unwrap());
+    let written = fill(&rows, 0..2000, 0, 100);
+    let before = db.snapshot();
+    load.commit().unwrap();
+    assert_reads(&db, &rows, &Rows::new(), written.keys().cloned());
+    db.wait_idle().unwrap();
+    assert_reads(&before, &rows, &written, []);
+    drop(before);
+    db.wait_idle().unwrap();
+    assert!(table_bytes(&db) < 1000, "{} bytes are left", table_bytes(&db));
+    db.close().unwrap();
+    let (db, rows) = open(tiny(&disk));
+    assert_reads(&db, &rows, &Rows::new(), written.into_keys());
+}

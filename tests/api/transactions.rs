@@ -30,7 +30,15 @@ fn a_commit_conflicts_exactly_if_what_it_read_has_changed_wherever_the_change_no
         load.insert(rows, "c", "")?;
         load.commit()
     };
-    let cases: [(Read, Write, bool); 12] = [
+    let down_from_c: Read = |tx, rows| {
+        let mut cursor = tx.reverse_cursor(rows, ..);
+        cursor.seek("c");
+        assert_eq!(cursor.next_row().unwrap().unwrap().key(), b"b");
+    };
+    let cases: [(Read, Write, bool); 15] = [
+        (down_from_c, |_, rows| rows.insert("c", ""), true),
+        (down_from_c, |_, rows| rows.insert("c\0", ""), false),
+        (down_from_c, |_, rows| rows.insert("a", ""), false),
         (|tx, rows| drop(tx.get(rows, "b")), |_, rows| rows.insert("b", ""), true),
         (|tx, rows| drop(tx.get(rows, "b")), |_, rows| rows.remove("b"), true),
         (|tx, rows| drop(tx.get(rows, "b")), |_, rows| rows.remove_range(..), true),

@@ -182,7 +182,9 @@ impl Driver {
 
     pub fn read(&mut self) -> Result<()> {
         let (name, query) = (self.some_keyspace()?, Query::draw(&mut self.inputs));
-        let found = Reader::Latest.answer(&self.keyspaces[name], &query)?;
+        let db = self.db();
+        let reader = if self.inputs.one_in(4) { Reader::Database(&db) } else { Reader::Latest };
+        let found = reader.answer(&self.keyspaces[name], &query)?;
         assert_same(&found, &query.expected(&self.model, name, self.now()), &(name, query));
         Ok(())
     }

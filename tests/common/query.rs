@@ -1,9 +1,10 @@
 //! Every kind of read, as data that both a database and the model can answer.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::time::SystemTime;
 
-use chastka::{Keyspace, Readable, Result, Slice, Snapshot, Transaction};
+use chastka::{Database, Keyspace, Readable, Result, Slice, Snapshot, Transaction};
 
 use super::inputs::Inputs;
 use super::model::{Bytes, Model, Name, Row, Span};
@@ -79,6 +80,7 @@ pub enum Query {
     Last,
     Iterate(Scan, Walk),
     Cursor(Span, Vec<Move>),
+    ReverseCursor(Span, Vec<Move>),
 }
 
 /// One thing that a read reports.
@@ -117,6 +119,7 @@ pub fn assert_same(found: &[Fact], expected: &[Fact], what: &dyn std::fmt::Debug
 #[derive(Clone, Copy)]
 pub enum Reader<'a> {
     Latest,
+    Database(&'a Database),
     Snapshot(&'a Snapshot),
     Transaction(&'a Transaction),
 }
@@ -126,10 +129,28 @@ macro_rules! read {
     ($reader:expr, $keyspace:expr, $method:ident($($argument:expr),*)) => {
         match $reader {
             Reader::Latest => $keyspace.$method($($argument),*),
+            Reader::Database(db) => db.$method($keyspace, $($argument),*),
             Reader::Snapshot(snapshot) => snapshot.$method($keyspace, $($argument),*),
             Reader::Transaction(transaction) => transaction.$method($keyspace, $($argument),*),
         }
     };
+}
+
+/// Makes the moves with a cursor of either direction.
+macro_rules! drive {
+    ($cursor:expr, $moves:expr) => {{
+        let (mut cursor, mut facts) = ($cursor, Vec::new());
+        for step in $moves {
+            match step {
+                Move::Seek(key) => cursor.seek(key),
+                Move::Next => facts.push(cursor.next_row()?.map_or(Fact::Nothing, |row| {
+                    let value = Bytes::new(row.value());
+                    Fact::Row(Bytes::new(row.key()), Row { value, expires_at: row.expires_at() })
+                })),
+            }
+        }
+        facts
+    }};
 }
 
 impl Reader<'_> {
@@ -159,30 +180,19 @@ impl Reader<'_> {
                 return rows.into_iter().map(|row| row.map(Fact::pair)).collect();
             }
             Query::Cursor(span, moves) => {
-                return drive(&mut read!(self, keyspace, cursor(span.bounds())), moves);
+                return Ok(drive!(read!(self, keyspace, cursor(span.bounds())), moves));
+            }
+            Query::ReverseCursor(span, moves) => {
+                return Ok(drive!(read!(self, keyspace, reverse_cursor(span.bounds())), moves));
             }
         };
         Ok(vec![fact])
     }
 }
 
-fn drive(cursor: &mut chastka::Cursor, moves: &[Move]) -> Result<Vec<Fact>> {
-    let mut facts = Vec::new();
-    for step in moves {
-        match step {
-            Move::Seek(key) => cursor.seek(key),
-            Move::Next => facts.push(cursor.next_row()?.map_or(Fact::Nothing, |row| {
-                let value = Bytes::new(row.value());
-                Fact::Row(Bytes::new(row.key()), Row { value, expires_at: row.expires_at() })
-            })),
-        }
-    }
-    Ok(facts)
-}
-
 impl Query {
     pub fn draw(inputs: &mut Inputs) -> Self {
-        match inputs.rng.u8(..14) {
+        match inputs.rng.u8(..15) {
             0..4 => Self::Get(inputs.key()),
             4 => Self::ContainsKey(inputs.key()),
             5 => Self::ExpiresAt(inputs.key()),
@@ -193,7 +203,12 @@ impl Query {
             _ => {
                 let span = if inputs.one_in(2) { Span::ALL } else { inputs.span() };
                 let step = |_| if inputs.one_in(4) { Move::Seek(inputs.key()) } else { Move::Next };
-                Self::Cursor(span, (0..24).map(step).collect())
+                let moves = (0..24).map(step).collect();
+                if inputs.one_in(2) {
+                    Self::Cursor(span, moves)
+                } else {
+                    Self::ReverseCursor(span, moves)
+                }
             }
         }
     }
@@ -214,12 +229,18 @@ impl Query {
             Self::Iterate(scan, walk) => {
                 return walk.over(&mut scan.expected(model, name, now).into_iter());
             }
-            Self::Cursor(span, moves) => {
-                let rows: Vec<_> = model.rows(name, now).filter(|it| span.contains(it.0)).collect();
+            Self::Cursor(span, moves) | Self::ReverseCursor(span, moves) => {
+                let mut rows =
+                    Vec::from_iter(model.rows(name, now).filter(|it| span.contains(it.0)));
+                let mut passed = Ordering::Less;
+                if matches!(self, Self::ReverseCursor(..)) {
+                    rows.reverse();
+                    passed = Ordering::Greater;
+                }
                 let (mut facts, mut position) = (Vec::new(), 0);
                 for step in moves {
                     if let Move::Seek(target) = step {
-                        position = rows.partition_point(|(key, _)| *key < target);
+                        position = rows.partition_point(|&(key, _)| key.cmp(target) == passed);
                     } else {
                         facts.push(rows.get(position).map_or(Fact::Nothing, |&(key, row)| {
                             Fact::Row(key.clone(), row.clone())

@@ -167,7 +167,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Loads sorted rows over whatever is there. Some loads are dropped, or end out of order.
+    /// Loads sorted rows and removes over whatever is there. Some loads are dropped, or end out of order.
     pub fn bulk_load(&mut self) -> Result<()> {
         let (mut names, now) = (vec![self.some_keyspace()?, self.some_keyspace()?], self.now());
         names.dedup();
@@ -177,8 +177,14 @@ impl Driver {
                 (0..self.inputs.rng.u8(..60)).map(|_| self.inputs.key()).collect();
             keys.sort();
             keys.dedup();
+            let removes_in_4 = self.inputs.rng.choice([0, 1, 1, 4]).unwrap();
             for key in keys {
                 let (row, keyspace) = (self.inputs.row(now), &self.keyspaces[name]);
+                if self.inputs.rng.u8(..4) < removes_in_4 {
+                    load.remove(keyspace, &key)?;
+                    writes.push(Write { keyspace: name, change: Change::Remove(key) });
+                    continue;
+                }
                 match row.expires_at {
                     None => load.insert(keyspace, &key, &row.value)?,
                     Some(time) => load.insert_until(keyspace, &key, &row.value, time)?,
