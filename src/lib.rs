@@ -68,8 +68,8 @@ mod interleavings;
 pub use admin::{RepairReport, SuspectRange};
 pub use api::{
     Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keyspace,
-    LookupOutcome, LookupStep, PrefixRange, Readable, ReverseCursor, Row, Snapshot, TableInfo,
-    Transaction, Writable,
+    LookupOutcome, LookupStep, Pending, PrefixRange, Readable, ReverseCursor, Row, Snapshot,
+    TableInfo, Transaction, Writable,
 };
 pub use commit::Durability;
 pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
@@ -82,7 +82,7 @@ pub use store::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
 /// The common types, and the traits that hold the methods of batches, snapshots and transactions.
 pub mod prelude {
     pub use crate::{
-        Batch, Database, Durability, Iter, Keyspace, KeyspaceOptions, Readable, Slice, Snapshot,
-        Transaction, Writable,
+        Batch, Database, Durability, Iter, Keyspace, KeyspaceOptions, Pending, Readable, Slice,
+        Snapshot, Transaction, Writable,
     };
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Writable;
 use super::writable::{HasWrites, WritesTo};
-use crate::commit::Writes;
+use super::{Keyspace, Pending, Writable};
+use crate::commit::{Ordered, Updates, Writes};
 use crate::error::Result;
 use crate::store::Store;
 
@@ -26,17 +26,56 @@ use crate::store::Store;
 #[must_use = "a batch writes nothing until it is committed"]
 pub struct Batch {
     writes: Writes,
+    updates: Updates,
     store: Arc<Store>,
 }
 
 impl Batch {
     pub(super) fn new(store: Arc<Store>) -> Self {
-        Self { writes: Writes::new(store.reader()), store }
+        Self { writes: Writes::new(store.reader()), updates: Updates::default(), store }
+    }
+
+    /// Replaces the value of `key` by what `change` makes of it, as [`Keyspace::update`] does, but at
+    /// the commit and together with the other writes. It never makes the commit conflict.
+    ///
+    /// `change` gets the value that the row has at the commit, after this batch's earlier writes. It
+    /// runs on the committing thread, and runs again if another commit writes the key meanwhile.
+    ///
+    /// ```
+    /// use chastka::prelude::*;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = Database::open(&dir)?;
+    /// let (orders, totals) = (db.keyspace("orders")?, db.keyspace("totals")?);
+    /// for (order, lamps) in [("1", 2), ("2", 3)] {
+    ///     let mut batch = db.batch();
+    ///     batch.insert(&orders, order, [lamps]);
+    ///     batch.update(&totals, "lamps", move |old| Some(vec![old.map_or(0, |old| old[0]) + lamps]));
+    ///     batch.commit()?;
+    /// }
+    /// assert_eq!(totals.get("lamps")?.unwrap(), [5]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn update(
+        &mut self,
+        keyspace: &Keyspace,
+        key: impl AsRef<[u8]>,
+        change: impl FnMut(Option<&[u8]>) -> Option<Vec<u8>> + Send + 'static,
+    ) {
+        self.updates.stand_in_next(&self.writes, Box::new(change));
+        self.remove(keyspace, key);
     }
 
     /// Applies every write, or none.
     pub fn commit(self) -> Result<()> {
-        self.writes.commit(self.store.writer(), |_, _| Ok(()))
+        let Self { writes, mut updates, store } = self;
+        let ordered = updates.order(&writes, store.reader(), || store.writer())?;
+        ordered.map_or(Ok(()), Ordered::await_visible)
+    }
+
+    /// As [`commit`](Self::commit), but returns before the sync. [`Pending`] says what follows.
+    pub fn submit(self) -> Result<Pending> {
+        let Self { writes, mut updates, store } = self;
+        Pending::new(&store, updates.order(&writes, store.reader(), || store.writer())?)
     }
 
     /// The number of writes so far.
@@ -50,7 +89,7 @@ impl Batch {
     }
 
     /// The memory that the writes will take: their keys and values, and 128 bytes each (1 KiB for
-    /// a range). A batch may reach 4 GiB.
+    /// a range). The value of an update is not counted. A batch may reach 4 GiB.
     pub fn size_bytes(&self) -> usize {
         self.writes.batch().footprint_bytes()
     }

@@ -9,7 +9,7 @@ use super::writable::HasWrites;
 use super::{Batch, Cursor, Iter, KeyBounds, Readable, ReverseCursor, Transaction, Writable};
 use crate::entry::{KeyspaceId, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
-use crate::read::{KeyspaceState, LiveRow, Query};
+use crate::read::{KeyspaceState, Query};
 use crate::slice::Slice;
 use crate::store::Store;
 
@@ -245,7 +245,7 @@ impl Keyspace {
             let old = tx.reads().row(self, key.as_ref())?;
             let matches = old.as_ref().map(|old| &*old.value) == expected;
             if matches {
-                self.replace_in(tx, key.as_ref(), old, new);
+                tx.inner.replace(&self.state, key.as_ref(), old, new);
             }
             Ok(matches)
         })
@@ -272,7 +272,7 @@ impl Keyspace {
         Transaction::retry(&self.store, |tx| {
             let old = tx.reads().row(self, key.as_ref())?;
             let new = change(old.as_ref().map(|old| &*old.value));
-            self.replace_in(tx, key.as_ref(), old, new.as_deref());
+            tx.inner.replace(&self.state, key.as_ref(), old, new.as_deref());
             Ok(new.map(Slice::from))
         })
     }
@@ -323,20 +323,6 @@ impl Keyspace {
         let mut batch = WriteBatch::new(self.store.reader().hasher());
         write(&mut batch)?;
         self.store.writer()?.commit(&batch, |_| self.state.check_exists())
-    }
-
-    fn replace_in(
-        &self,
-        tx: &mut Transaction,
-        key: &[u8],
-        old: Option<LiveRow>,
-        new: Option<&[u8]>,
-    ) {
-        let expires_at = old.map_or(Timestamp::NEVER, |old| old.expires_at);
-        match new {
-            Some(value) => tx.writes().set(self, key, value, expires_at),
-            None => tx.remove(self, key),
-        }
     }
 }
 

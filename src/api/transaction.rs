@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::readable::{HasReads, Reads};
 use super::writable::{HasWrites, WritesTo};
-use super::{Readable, Writable};
-use crate::commit;
+use super::{Pending, Readable, Writable};
+use crate::commit::{self, Ordered};
 use crate::error::{Error, Result};
 use crate::store::Store;
 
@@ -32,7 +32,7 @@ use crate::store::Store;
 /// ```
 #[must_use = "a transaction writes nothing until it is committed"]
 pub struct Transaction {
-    inner: commit::Transaction,
+    pub(super) inner: commit::Transaction,
     store: Arc<Store>,
 }
 
@@ -43,7 +43,13 @@ impl Transaction {
 
     /// Applies every write, or none. A transaction that only read never conflicts.
     pub fn commit(self) -> Result<()> {
-        self.inner.commit(self.store.writer())
+        self.inner.order(self.store.writer())?.map_or(Ok(()), Ordered::await_visible)
+    }
+
+    /// As [`commit`](Self::commit), but returns before the sync. A conflict is reported here, and
+    /// [`Pending`] says what follows.
+    pub fn submit(self) -> Result<Pending> {
+        Pending::new(&self.store, self.inner.order(self.store.writer())?)
     }
 
     /// Runs `body` in new transactions until one commits, or until anything but a conflict fails.
@@ -55,7 +61,10 @@ impl Transaction {
             let mut transaction = Self { inner, store: store.clone() };
             body(&mut transaction).map(|output| (transaction.inner, output))
         };
-        commit::Transaction::retry(store.reader(), || store.writer(), fill)
+        let (output, ordered) =
+            commit::Transaction::retry(store.reader(), || store.writer(), fill)?;
+        ordered.map_or(Ok(()), Ordered::await_visible)?;
+        Ok(output)
     }
 }
 

@@ -9,8 +9,8 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
-use super::Writer;
 use super::writes::Writes;
+use super::{Ordered, Writer};
 use crate::cache::Caching;
 use crate::entry::{Cursor, Direction, Layer, RangeSet, Seq};
 use crate::error::{Error, Result};
@@ -24,18 +24,24 @@ const FEW_WRITES: usize = 2048;
 /// If writers outpace this many checks, the next holds them off however long it takes.
 const MAX_UNLOCKED_CHECKS: u32 = 16;
 
-/// Commits `writes`, unless a write after `began` has changed any of `reads`.
-pub fn commit_unless_changed(
-    writer: Result<&Writer>,
+/// Whether it is certain that no write after `since` has changed any of `reads`.
+pub fn is_unchanged(reads: &ReadSet, since: Seq, reader: &Reader) -> bool {
+    let mut validation = Validation { reads, ranges: OnceCell::new(), checked: since };
+    validation.check_through(since, reader).is_ok()
+}
+
+/// Orders `writes`, unless a write after `began` has changed any of `reads`.
+pub fn order_unless_changed<'w>(
+    writer: Result<&'w Writer>,
     writes: &Writes,
     reads: &ReadSet,
     began: Seq,
-) -> Result<()> {
+) -> Result<Option<Ordered<'w>>> {
     let mut validation = Validation { reads, ranges: OnceCell::new(), checked: began };
     let mut unlocked_checks = 0;
     loop {
         let postponed = Cell::new(None);
-        let outcome = writes.commit(writer.clone(), |reader, last| {
+        let outcome = writes.order(writer.clone(), |reader, last| {
             if last == validation.checked {
                 return Ok(());
             }

@@ -1,13 +1,21 @@
 //! Optimistic transactions, and the loop that retries them.
+//!
+//! Under `Sync`, that loop's transactions *read ahead*: they see every commit that is ordered, durable
+//! or not, so the commits on a hot key need not wait for each other's syncs. It is safe because a
+//! commit is durable only if all earlier ones are, and because the loop gives out no result, with or
+//! without a commit, until what was read for it is durable.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::lease::Lease;
-use super::{Writer, Writes, conflict};
-use crate::entry::Seq;
+use super::{Ordered, Writer, Writes, conflict};
+use crate::entry::{Seq, Timestamp};
 use crate::error::{Error, Result};
-use crate::read::{Query, Reader, SnapshotGuard, Tracking, Uncommitted};
-use crate::sync::thread;
+use crate::read::{
+    KeyspaceState, LiveRow, Query, ReadSet, Reader, SnapshotGuard, Tracking, Uncommitted,
+};
+use crate::sync::{Mutex, thread};
 
 /// After this many conflicts, a transaction holds off the writers that it conflicts with.
 const CONFLICTS_BEFORE_A_LEASE: u32 = 3;
@@ -21,11 +29,11 @@ pub struct Transaction {
 
 impl Transaction {
     pub fn begin(reader: &Reader) -> Self {
-        Self {
-            snapshot: reader.snapshot(),
-            tracking: Tracking::default(),
-            writes: Writes::new(reader),
-        }
+        Self::at(reader.snapshot(), reader)
+    }
+
+    fn at(snapshot: SnapshotGuard, reader: &Reader) -> Self {
+        Self { snapshot, tracking: Tracking::default(), writes: Writes::new(reader) }
     }
 
     /// Reads the snapshot under the transaction's own writes.
@@ -44,36 +52,102 @@ impl Transaction {
         &mut self.writes
     }
 
-    /// Fails with [`Error::Conflict`] if a later commit wrote anything that was read.
-    pub fn commit(&self, writer: Result<&Writer>) -> Result<()> {
-        let (reads, began) = (self.tracking.reads().lock(), self.snapshot.moment().seq);
-        conflict::commit_unless_changed(writer, &self.writes, &reads, began)
+    /// Puts `new` in the place of the row `old`, with the same expiry. `None` stands for no row.
+    pub fn replace(
+        &mut self,
+        keyspace: &Arc<KeyspaceState>,
+        key: &[u8],
+        old: Option<LiveRow>,
+        new: Option<&[u8]>,
+    ) {
+        let expires_at = old.map_or(Timestamp::NEVER, |old| old.expires_at);
+        self.writes.add(keyspace, |batch| match new {
+            Some(value) => batch.insert(keyspace.id, key, value, expires_at),
+            None => batch.remove(keyspace.id, key),
+        });
     }
 
-    /// Hands `body` new transactions to fill until one commits, or anything but a conflict fails.
+    /// Fails with [`Error::Conflict`] if a later commit wrote anything that was read.
+    pub fn order<'w>(&self, writer: Result<&'w Writer>) -> Result<Option<Ordered<'w>>> {
+        let outcome = self.try_to_order(writer.clone());
+        if matches!(outcome, Err(Error::Conflict)) {
+            // Until the winner is visible, the caller's next try would only lose to it again.
+            writer?.syncer().publish_unattended()?;
+        }
+        outcome
+    }
+
+    fn try_to_order<'w>(&self, writer: Result<&'w Writer>) -> Result<Option<Ordered<'w>>> {
+        let (reads, began) = (self.tracking.reads().lock(), self.snapshot.moment().seq);
+        conflict::order_unless_changed(writer, &self.writes, &reads, began)
+    }
+
+    /// Hands `body` new transactions to fill until one is ordered, or anything but a conflict fails.
+    /// If there is a commit, the caller must hold the output back until that is visible.
     pub fn retry<'w, T, E: From<Error>>(
         reader: &Reader,
         writer: impl Fn() -> Result<&'w Writer>,
         mut body: impl FnMut(Self) -> Result<(Self, T), E>,
-    ) -> Result<T, E> {
+    ) -> Result<(T, Option<Ordered<'w>>), E> {
         let (mut conflicts, mut lease) = (0, None);
-        loop {
+        let (outcome, read_ahead) = loop {
             let started = (conflicts + 1 >= CONFLICTS_BEFORE_A_LEASE).then(Instant::now);
-            let (transaction, output) = body(Self::begin(reader))?;
-            match transaction.commit(writer()) {
+            let (transaction, read_ahead) = ReadAhead::begin(reader, writer());
+            let (transaction, output) = match body(transaction) {
+                Ok(filled) => filled,
+                Err(error) => break (Err(error), read_ahead),
+            };
+            match transaction.try_to_order(writer()) {
                 Err(Error::Conflict) => conflicts += 1,
-                outcome => return Ok(outcome.map(|()| output)?),
+                Ok(Some(ordered)) => return Ok((output, Some(ordered))),
+                Ok(None) => break (Ok((output, None)), read_ahead),
+                Err(error) => break (Err(error.into()), read_ahead),
             }
-            let pipeline = writer()?.pipeline();
             if let Some(elapsed) = started.map(|started| started.elapsed()) {
-                let read = transaction.tracking.reads().lock().ranges();
+                let (pipeline, read) =
+                    (writer()?.pipeline(), transaction.tracking.reads().lock().ranges());
                 let lease = lease.get_or_insert_with(|| Lease::new(pipeline));
                 lease.renew(read, transaction.writes.batch(), elapsed)?;
             } else {
-                // Until the winner's commit is visible, another try would only lose to it again.
-                pipeline.await_visible(Seq::LATEST)?;
                 (0..1 << conflicts).for_each(|_| thread::yield_now());
             }
+        };
+        drop(lease);
+        read_ahead.map_or(Ok(()), ReadAhead::await_durable)?;
+        outcome
+    }
+}
+
+/// What a transaction may have seen of writes that were not durable.
+struct ReadAhead<'w> {
+    writer: &'w Writer,
+    through: Seq,
+    reads: Arc<Mutex<ReadSet>>,
+}
+
+impl<'w> ReadAhead<'w> {
+    /// Begins a transaction, which reads ahead if there can be commits that await their sync.
+    fn begin(reader: &Reader, writer: Result<&'w Writer>) -> (Transaction, Option<Self>) {
+        let Some(writer) = writer.ok().filter(|it| it.pipeline().publishes_by_syncing()) else {
+            return (Transaction::begin(reader), None);
+        };
+        let transaction = Transaction::at(reader.snapshot_of_applied(), reader);
+        let (through, reads) =
+            (transaction.snapshot.moment().seq, transaction.tracking.reads().clone());
+        (transaction, Some(Self { writer, through, reads }))
+    }
+
+    /// Call this after dropping the transaction. It waits for no commit that has only other keys.
+    fn await_durable(self) -> Result<()> {
+        let Self { writer, through, reads } = self;
+        let visible = writer.reader().view().visible();
+        // An iterator that outlives the transaction may go on to read more.
+        let is_all_read = Arc::strong_count(&reads) == 1;
+        if visible >= through
+            || is_all_read && conflict::is_unchanged(&reads.lock(), visible, writer.reader())
+        {
+            return Ok(());
         }
+        writer.pipeline().await_visible(through)
     }
 }

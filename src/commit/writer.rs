@@ -1,10 +1,12 @@
 //! Commits batches under back-pressure, and creates and deletes keyspaces.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::pipeline::Receipt;
 use super::queue::every_key;
 use super::stall::Throttle;
+use super::syncer::{Submitted, Syncer};
 use super::{Admission, Attempt, Drain, Pipeline, Stalls, WriteSet};
 use crate::compaction::Compressions;
 use crate::entry::{Seq, WriteBatch};
@@ -12,10 +14,32 @@ use crate::error::Result;
 use crate::read::{KeyspaceOptions, KeyspaceState, Listing, Reader};
 use crate::sync::Mutex;
 
+/// A commit that has its place in history. It may be neither durable nor visible yet.
+#[must_use]
+#[derive(Clone, Copy)]
+pub struct Ordered<'w> {
+    writer: &'w Writer,
+    last: Seq,
+}
+
+impl Ordered<'_> {
+    /// Returns once the commit is visible, and so as durable as the database's mode says.
+    #[inline]
+    pub fn await_visible(self) -> Result<()> {
+        self.writer.pipeline.await_ordered(self.last)
+    }
+
+    /// Asks for the commit to be synced, and does not wait.
+    pub fn submit(self) -> Submitted {
+        self.writer.syncer.submit(self.last)
+    }
+}
+
 /// What a database needs in order to take writes.
 pub struct Writer {
     reader: Arc<Reader>,
     pipeline: Arc<Pipeline>,
+    syncer: Arc<Syncer>,
     drain: Arc<dyn Drain>,
     throttle: Throttle,
     /// Kept in step with the catalog, for those who write tables.
@@ -37,6 +61,7 @@ impl Writer {
         let (throttle, changing_catalog) = (Throttle::new(drain.clone()), Mutex::new(()));
         Self {
             reader,
+            syncer: Arc::new(Syncer::new(pipeline.clone())),
             pipeline,
             drain,
             throttle,
@@ -46,20 +71,28 @@ impl Writer {
         }
     }
 
-    /// Commits a batch, if `validate` accepts the history up to the number given.
+    /// Orders a batch as [`Self::order`] does, and returns once it is visible.
     #[inline]
     pub fn commit(&self, batch: &WriteBatch, validate: impl Fn(Seq) -> Result<()>) -> Result<()> {
-        if batch.is_empty() {
-            return Ok(());
-        }
+        self.order(batch, validate)?.await_visible()
+    }
+
+    /// Logs and applies a batch that is not empty, if `validate` accepts the history up to the
+    /// number given.
+    #[inline]
+    pub fn order(
+        &self,
+        batch: &WriteBatch,
+        validate: impl Fn(Seq) -> Result<()>,
+    ) -> Result<Ordered<'_>> {
         let outcome = match self.drain.admit(batch) {
-            Ok(Admission::Ordinary) => self.commit_admitted(batch, &validate, Admission::Ordinary),
-            Ok(admission) => return self.commit_on_full_disk(batch, &validate, admission),
+            Ok(Admission::Ordinary) => self.order_admitted(batch, &validate, Admission::Ordinary),
+            Ok(admission) => return self.order_on_full_disk(batch, &validate, admission),
             Err(error) => Err(error),
         };
         match outcome {
             Err(error) if error.is_disk_full() => match self.drain.admit_on_full_disk(batch) {
-                Some(admission) => self.commit_on_full_disk(batch, &validate, admission),
+                Some(admission) => self.order_on_full_disk(batch, &validate, admission),
                 None => Err(error),
             },
             outcome => outcome,
@@ -67,26 +100,30 @@ impl Writer {
     }
 
     #[cold]
-    fn commit_on_full_disk(
+    fn order_on_full_disk(
         &self,
         batch: &WriteBatch,
         validate: &dyn Fn(Seq) -> Result<()>,
         admission: Admission,
-    ) -> Result<()> {
-        let commit = || self.commit_admitted(batch, &validate, admission);
-        match admission {
-            Admission::Ordinary => commit(),
-            Admission::OnReserve => self.drain.on_reserve(batch, &commit),
+    ) -> Result<Ordered<'_>> {
+        let order = || self.order_admitted(batch, &validate, admission);
+        if admission == Admission::Ordinary {
+            return order();
         }
+        let last = Cell::new(Seq::ZERO);
+        // Space can be freed only under a removal that is visible.
+        let commit = || order().inspect(|ordered| last.set(ordered.last))?.await_visible();
+        self.drain.on_reserve(batch, &commit)?;
+        Ok(Ordered { writer: self, last: last.get() })
     }
 
     #[inline]
-    fn commit_admitted(
+    fn order_admitted(
         &self,
         batch: &WriteBatch,
         validate: &impl Fn(Seq) -> Result<()>,
         admission: Admission,
-    ) -> Result<()> {
+    ) -> Result<Ordered<'_>> {
         let is_large = batch.footprint_bytes() > self.large_batch_bytes;
         if is_large {
             self.throttle.flush_through(self.pipeline.last_frozen())?;
@@ -94,7 +131,7 @@ impl Writer {
         let mut receipt = match self.pipeline.commit(batch, admission, validate)? {
             Attempt::Done(receipt) => receipt,
             Attempt::NoRoom { flush_through } => {
-                self.commit_after_stall(batch, validate, flush_through)?
+                self.order_after_stall(batch, validate, flush_through)?
             }
         };
         // An error here comes after the commit, so the next write reports it.
@@ -102,13 +139,13 @@ impl Writer {
         if receipt.froze || receipt.paced_bytes > 0 {
             self.throttle.pace(&receipt);
         }
-        Ok(())
+        Ok(Ordered { writer: self, last: receipt.last })
     }
 
-    /// Commits a batch that has found no room. If others take the room that it makes, it holds
+    /// Orders a batch that has found no room. If others take the room that it makes, it holds
     /// later writers off until it is through.
     #[cold]
-    fn commit_after_stall(
+    fn order_after_stall(
         &self,
         batch: &WriteBatch,
         validate: &dyn Fn(Seq) -> Result<()>,
@@ -172,6 +209,15 @@ impl Writer {
     /// Makes every commit so far durable.
     pub fn sync(&self) -> Result<()> {
         self.pipeline.sync()
+    }
+
+    /// Stands for a commit that writes nothing, and comes after all so far.
+    pub fn order_nothing(&self) -> Ordered<'_> {
+        Ordered { writer: self, last: self.pipeline.last_applied() }
+    }
+
+    pub fn syncer(&self) -> &Arc<Syncer> {
+        &self.syncer
     }
 
     pub fn logged_bytes(&self) -> u64 {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Writer;
+use super::{Ordered, Writer};
 use crate::entry::{KeyspaceId, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::read::{KeyspaceState, Reader};
@@ -38,21 +38,32 @@ impl Writes {
         }
     }
 
-    /// Commits, if `validate` accepts the history up to the number given. With nothing to write it
-    /// succeeds even if `writer` says that the database is read-only.
-    pub fn commit(
+    /// Fails if a write was refused.
+    pub fn check(&self) -> Result<()> {
+        self.refusal.clone().map_or(Ok(()), Err)
+    }
+
+    /// One of the keyspaces that have been written to.
+    pub(super) fn keyspace(&self, id: KeyspaceId) -> &Arc<KeyspaceState> {
+        &self.keyspaces[&id]
+    }
+
+    /// Orders the commit, if `validate` accepts the history up to the number given. With nothing to
+    /// write it gives `None`, even if `writer` says that the database is read-only.
+    pub fn order<'w>(
         &self,
-        writer: Result<&Writer>,
+        writer: Result<&'w Writer>,
         validate: impl Fn(&Reader, Seq) -> Result<()>,
-    ) -> Result<()> {
-        self.refusal.clone().map_or(Ok(()), Err)?;
+    ) -> Result<Option<Ordered<'w>>> {
+        self.check()?;
         let writer = match writer {
-            Err(Error::ReadOnly) if self.batch.is_empty() => return Ok(()),
+            Ok(_) | Err(Error::ReadOnly) if self.batch.is_empty() => return Ok(None),
             writer => writer?,
         };
-        writer.commit(&self.batch, |last| {
+        let validate = |last| {
             self.keyspaces.values().try_for_each(|keyspace| keyspace.check_exists())?;
             validate(writer.reader(), last)
-        })
+        };
+        writer.order(&self.batch, validate).map(Some)
     }
 }

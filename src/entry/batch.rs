@@ -90,18 +90,23 @@ impl WriteBatch {
         let mut batch = Self::new(hasher);
         let mut decoder = Decoder(encoded);
         while !decoder.is_empty() {
-            let Write { key, change } = Write::decode(&mut decoder)?;
-            match change {
-                Change::Set { kind, value } => {
-                    let (keyspace, user_key) = KeyspaceId::split(key)?;
-                    batch.set(keyspace, user_key, value, kind).ok()?;
-                }
-                Change::RemoveUpTo { end } => {
-                    batch.remove_range(&KeyRange { start: key.into(), end: end.into() }).ok()?;
-                }
-            }
+            batch.push(Write::decode(&mut decoder)?).ok()?;
         }
         (batch.encoded() == encoded).then_some(batch)
+    }
+
+    /// Adds a write of another batch.
+    pub fn push(&mut self, Write { key, change }: Write) -> Result<()> {
+        match change {
+            Change::Set { kind, value } => {
+                let (keyspace, user_key) = KeyspaceId::split(key)
+                    .ok_or_else(|| Error::invalid("a key has no keyspace"))?;
+                self.set(keyspace, user_key, value, kind)
+            }
+            Change::RemoveUpTo { end } => {
+                self.remove_range(&KeyRange { start: key.into(), end: end.into() })
+            }
+        }
     }
 
     /// Adds a value. A refused write leaves the batch as it was.

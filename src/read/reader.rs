@@ -68,6 +68,15 @@ impl Reader {
         self.snapshots.hold(|| self.present())
     }
 
+    /// Holds the last commit that is in a memtable, although it may not be visible yet.
+    pub fn snapshot_of_applied(&self) -> SnapshotGuard {
+        self.snapshots.hold(|| {
+            let present = self.present();
+            let applied = self.view.pin().memtables.first().map(|newest| newest.last_seq());
+            Moment { seq: applied.unwrap_or(Seq::ZERO).max(present.seq), ..present }
+        })
+    }
+
     /// How many snapshots and transactions are held.
     pub fn snapshot_count(&self) -> usize {
         self.snapshots.count()

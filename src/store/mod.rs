@@ -64,6 +64,7 @@ impl WriteSide {
     fn close(&self, reader: &Reader) -> Result<()> {
         self.pipeline.refuse(&Error::Closed);
         reader.close();
+        self.writer.syncer().stop();
         self.threads.lock().join();
         self.upkeep.close()
     }
@@ -98,6 +99,8 @@ impl Store {
         }
         if let Some(side) = store.write_side.as_ref().filter(|_| store.options.background_threads) {
             let started = side.threads.lock().start(store.options.durability);
+            let started =
+                started.and_then(|()| side.writer.syncer().start(store.options.durability));
             started.map_err(|error| Error::io("start a thread for", &store.options.path, error))?;
         }
         Ok(store)

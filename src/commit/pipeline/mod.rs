@@ -3,24 +3,28 @@
 //! # Invariants
 //! - Commits are logged and applied in one order, under one lock that is never held for a sync.
 //! - A commit becomes visible whole, after all earlier ones. Under [`Durability::Sync`] that is
-//!   only once it is durable.
+//!   only once it is durable, and whoever syncs publishes it.
 //! - Each memtable has its own log, and a log is used only after a durable manifest names it.
 //! - A commit that meets a full disk is erased from the log, durably, before the next is appended.
 //!   After any other failed write or sync of the log, nothing is written to it or synced again.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+mod claim;
+mod group;
+mod syncing;
 
-use super::group::SyncGroup;
+use std::sync::Arc;
+
+pub use self::claim::Claim;
+use self::group::SyncGroup;
 use super::logs::Logs;
-use super::queue::{Purpose, Ticket, Wait, WaitQueue, WriteSet};
+use super::queue::WaitQueue;
 use super::{Admission, Durability, MemtableSizes};
 use crate::cache::Cache;
-use crate::entry::{Mark, RangeSet, Seq, WriteBatch};
+use crate::entry::{Mark, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::memtable::MemtableWriter;
 use crate::read::Reader;
-use crate::sync::{Mutex, MutexGuard, lock_briefly_held};
+use crate::sync::{Mutex, lock_briefly_held};
 use crate::wal::{LogWriter, Position};
 
 /// Writers report their progress each time they have filled this much of a memtable.
@@ -38,6 +42,8 @@ pub enum Attempt<T> {
 /// What the writer must do after a commit.
 #[derive(Default)]
 pub struct Receipt {
+    /// The commit's last write.
+    pub last: Seq,
     /// A memtable is ready to be flushed.
     pub froze: bool,
     /// If upkeep is behind, this writer is delayed in proportion to this many bytes.
@@ -109,7 +115,8 @@ impl Pipeline {
         self.state.lock().logs.start(logs);
     }
 
-    /// Commits a batch that is not empty, if `validate` accepts the history up to the number given.
+    /// Orders a batch that is not empty, if `validate` accepts the history up to the number given.
+    /// It waits for no sync, so [`Self::await_ordered`] must follow.
     #[inline]
     pub fn commit(
         &self,
@@ -151,28 +158,11 @@ impl Pipeline {
             receipt.last_memtable_fill = size_bytes as f32 / self.sizes.each_bytes as f32;
         }
 
-        if self.syncs_each_commit {
-            drop(state);
-            self.sync_through(last)?;
-        } else {
+        receipt.last = last;
+        if !self.syncs_each_commit {
             self.reader.view().publish_under_lock(last);
         }
         Ok(Attempt::Done(receipt))
-    }
-
-    /// Makes every commit so far durable.
-    pub fn sync(&self) -> Result<()> {
-        self.sync_through(self.last_applied())
-    }
-
-    /// Returns once every commit that has been applied, up to `last`, is visible.
-    pub fn await_visible(&self, last: Seq) -> Result<()> {
-        if self.reader.view().visible() >= last {
-            return Ok(());
-        }
-        // Without syncs, a commit is published before the lock is released.
-        let last = last.min(self.last_applied());
-        if self.syncs_each_commit { self.sync_through(last) } else { Ok(()) }
     }
 
     /// Ends writes to the active memtable if it holds one up to `last`, so that it can be flushed.
@@ -199,11 +189,6 @@ impl Pipeline {
         assert!(state.active.memtable().is_empty() && state.active.last_seq().plus(1) == seq);
         self.replace_active(&mut state, seq, 0, false);
         self.reader.view().publish(seq);
-    }
-
-    /// Takes the last place in the queue, from which to claim keys.
-    pub fn join_queue(&self) -> Claim<'_> {
-        Claim { pipeline: self, ticket: self.state.lock().queue.join() }
     }
 
     /// Refuses all later commits. The first reason given is the one that they report.
@@ -246,6 +231,8 @@ impl Pipeline {
     /// Lets go of the logs and the memtable. Commits must already be refused.
     pub fn release(&self) {
         let mut state = self.state.lock();
+        // What has been flushed needs no log to be durable.
+        self.group.advance(Seq(self.oldest_unflushed().0 - 1));
         state.logs.close();
         state.active = MemtableWriter::new(state.active.last_seq(), 0);
     }
@@ -256,43 +243,6 @@ impl Pipeline {
             state.refusal = Some(reason.clone());
         }
         state.queue.wake_all();
-    }
-
-    /// Refuses later commits, or, if the log has erased the record, holds them off until that is durable.
-    #[cold]
-    fn settle_failed_append(&self, mut state: MutexGuard<State>, error: &Error) {
-        if state.logs.check_health().is_err() {
-            return Self::refuse_in(&mut state, error);
-        }
-        let claim = Claim { pipeline: self, ticket: state.queue.join() };
-        state.queue.claim_exclusively(claim.ticket);
-        drop(state);
-        // Nothing is ever durable that far, so this always syncs. A failure stops later commits.
-        drop(self.sync_through(Seq::LATEST));
-    }
-
-    /// Returns, with the lock held, once no earlier claim covers a key of `batch`.
-    #[cold]
-    fn queue_behind_claims(state: &mut MutexGuard<State>, batch: &WriteBatch) -> Result<()> {
-        let ticket = state.queue.join();
-        let waited = Self::wait_in_queue(state, ticket, WriteSet::Batch(batch), Purpose::Commit);
-        state.queue.leave(ticket);
-        waited
-    }
-
-    fn wait_in_queue(
-        state: &mut MutexGuard<State>,
-        ticket: Ticket,
-        writes: WriteSet,
-        purpose: Purpose,
-    ) -> Result<()> {
-        loop {
-            state.refusal.clone().map_or(Ok(()), Err)?;
-            match state.queue.wait(ticket, writes, purpose) {
-                Some(Wait { woken, timeout }) => _ = woken.wait_for(state, timeout),
-                None => return Ok(()),
-            }
-        }
     }
 
     /// Starts a memtable with room for `needed_bytes`, and says whether the old one needs a flush.
@@ -322,66 +272,5 @@ impl Pipeline {
         self.reader.view().update(|view| {
             view.memtables.splice(..usize::from(!keep_old), [state.active.memtable().clone()]);
         });
-    }
-
-    fn sync_through(&self, last: Seq) -> Result<()> {
-        self.group.sync_through(last, || {
-            let synced = self.sync_logs();
-            match &synced {
-                Ok(last) if self.syncs_each_commit => self.reader.view().publish(*last),
-                Ok(_) => {}
-                Err(error) => {
-                    self.state.lock().logs.fail(error);
-                    self.refuse(error);
-                }
-            }
-            synced
-        })
-    }
-
-    /// Syncs all that has been logged, and returns the number of its last write.
-    fn sync_logs(&self) -> Result<Seq> {
-        let mut state = self.state.lock();
-        let (files, last) = (state.logs.take_unsynced()?, state.active.last_seq());
-        drop(state);
-        files.iter().try_for_each(|file| file.sync())?;
-        Ok(last)
-    }
-}
-
-/// A place in the pipeline's queue. Dropping it lets go of whatever it has claimed.
-pub struct Claim<'a> {
-    pipeline: &'a Pipeline,
-    ticket: Ticket,
-}
-
-impl Claim<'_> {
-    /// Holds off later writers of `keys`. Returns once no earlier claim covers `writes`, and every
-    /// commit so far is visible.
-    pub fn hold(&mut self, keys: Arc<RangeSet>, writes: WriteSet) -> Result<()> {
-        let mut state = self.pipeline.state.lock();
-        state.queue.claim(self.ticket, keys);
-        Pipeline::wait_in_queue(&mut state, self.ticket, writes, Purpose::Claim)?;
-        drop(state);
-        self.pipeline.await_visible(Seq::LATEST)
-    }
-
-    /// Waits as a commit of `writes` would, and then holds off every other thread.
-    pub fn hold_exclusively(&mut self, writes: WriteSet) -> Result<()> {
-        let mut state = self.pipeline.state.lock();
-        Pipeline::wait_in_queue(&mut state, self.ticket, writes, Purpose::Claim)?;
-        state.queue.claim_exclusively(self.ticket);
-        drop(state);
-        self.pipeline.await_visible(Seq::LATEST)
-    }
-
-    pub fn expire_after(&mut self, duration: Duration) {
-        self.pipeline.state.lock().queue.set_deadline(self.ticket, Instant::now() + duration);
-    }
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        self.pipeline.state.lock().queue.leave(self.ticket);
     }
 }
