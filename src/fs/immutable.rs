@@ -4,7 +4,6 @@
 //! fails is made again by `pread`, which says what is wrong. Nothing here vouches for the bytes:
 //! the caller checks its copy, and uses only that.
 
-use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -13,7 +12,7 @@ use std::sync::Arc;
 use super::descriptors::{self, Slot};
 use super::handle::{Handle, NameHold};
 use super::map::ReadMap;
-use super::{Access, Context, File, FileName, unopened};
+use super::{Access, Context, File, FileName, is_thread_cold, unopened};
 use crate::error::{Error, Result};
 
 /// A finished file. It stays readable after [`Directory::discard`](super::Directory::discard).
@@ -57,6 +56,12 @@ impl ImmutableFile {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether a short read is a copy from memory, and not a system call.
+    #[inline]
+    pub fn is_mapped(&self) -> bool {
+        self.map.is_some()
     }
 
     /// Fills `out` from `offset`. A range past the end of the file is damage.
@@ -134,6 +139,14 @@ impl ImmutableFile {
         }
     }
 
+    /// A hint that `range` is worth more to the page cache than pages that have been read only once.
+    /// Without a map, the system sees that for itself.
+    pub fn keep_cached(&self, range: Range<u64>) {
+        if let Some(ReadMap::Memory(map)) = &self.map {
+            map.keep_cached(range);
+        }
+    }
+
     /// As [`Self::read_ahead`], but nearly free while this thread's reads find their pages cached.
     #[inline]
     pub fn read_ahead_if_cold(&self, range: Range<u64>) {
@@ -152,27 +165,4 @@ fn name_the_limit(error: &io::Error) -> io::Error {
          the limit on open files is {limit}"
     );
     io::Error::new(error.kind(), message)
-}
-
-/// Whether this thread has lately had to go to a disk. Asking is a system call, so it is rare.
-fn is_thread_cold() -> bool {
-    const CALLS_PER_SAMPLE: u32 = 64;
-    #[derive(Clone, Copy)]
-    struct Sample {
-        disk_reads: u64,
-        is_cold: bool,
-        uses_left: u32,
-    }
-    thread_local! {
-        static LAST: Cell<Sample> =
-            const { Cell::new(Sample { disk_reads: u64::MAX, is_cold: true, uses_left: 0 }) };
-    }
-    let mut sample = LAST.get();
-    if sample.uses_left == 0 {
-        let disk_reads = super::real::disk_reads_of_thread();
-        let is_cold = disk_reads != sample.disk_reads;
-        sample = Sample { disk_reads, is_cold, uses_left: CALLS_PER_SAMPLE };
-    }
-    LAST.set(Sample { uses_left: sample.uses_left - 1, ..sample });
-    sample.is_cold
 }

@@ -94,10 +94,24 @@ impl MemoryMap {
 
     /// Asks the disk for `range`, unless the map no longer shows the file.
     pub fn read_ahead(&self, range: Range<u64>) -> bool {
+        self.advise(Advice::WillNeed, range)
+    }
+
+    /// Reads `range` in, and makes its pages count as used twice, which is what Linux keeps.
+    pub fn keep_cached(&self, range: Range<u64>) {
+        self.read_ahead(range.clone());
+        #[cfg(target_os = "linux")]
+        for _ in 0..2 {
+            // Unlike a load, this is noted as a use, and fails without a signal.
+            self.advise(Advice::PopulateRead, range.clone());
+        }
+    }
+
+    fn advise(&self, advice: Advice, range: Range<u64>) -> bool {
         let len = range.end.saturating_sub(range.start) as usize;
         !self.region.is_lost()
             && self.address_of(range.start, len).is_some()
-            && self.raw.advise_range(Advice::WillNeed, range.start as usize, len).is_ok()
+            && self.raw.advise_range(advice, range.start as usize, len).is_ok()
     }
 }
 

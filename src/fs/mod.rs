@@ -7,6 +7,7 @@
 //! name, or the loss of its name, by [`Dir::sync`]. Each sync tracks its caller, so that the crash
 //! tests can leave out one call at a time.
 
+mod cold;
 mod descriptors;
 mod directory;
 mod file;
@@ -29,6 +30,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use cold::is_thread_cold;
 pub use directory::Directory;
 pub use file::OpenFile;
 pub use immutable::ImmutableFile;

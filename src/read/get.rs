@@ -107,6 +107,31 @@ impl View {
         }
     }
 
+    /// For a thread whose reads go to the disk: has the filters of a lookup kept in memory.
+    #[cold]
+    pub fn note_cold_lookup(&self, key: &[u8]) {
+        self.version.tables_over(key).iter().for_each(|table| table.note_cold_probe());
+    }
+
+    /// Asks the disk for what some lookups will read: all the filters' buckets, and then all the rows.
+    #[cold]
+    pub fn fetch<'k>(&self, keys: impl Iterator<Item = (&'k [u8], Fingerprint)>) {
+        let is_on_disk = |&(key, fingerprint): &(&[u8], Fingerprint)| {
+            self.memtables.iter().all(|memtable| memtable.get(key, fingerprint).is_none())
+        };
+        let keys = Vec::from_iter(keys.filter(is_on_disk));
+        for &(key, fingerprint) in &keys {
+            self.note_cold_lookup(key);
+            self.version
+                .tables_over(key)
+                .iter()
+                .for_each(|table| table.fetch_bucket(key, fingerprint));
+        }
+        for &(key, fingerprint) in &keys {
+            self.version.tables_over(key).iter().any(|table| table.fetch_row(key, fingerprint));
+        }
+    }
+
     pub fn lookup(&self, sought: &Sought, observer: &mut impl Observer) -> Result<Lookup> {
         let mut approach = Approach::default();
         self.approach(sought.key, sought.fingerprint, &mut approach);

@@ -7,11 +7,14 @@ use crate::entry::{
 };
 use crate::error::Result;
 use crate::filter::frozen::{Fingerprint, with_cpu_features};
+use crate::fs::is_thread_cold;
 use crate::slice::Slice;
 use crate::sstable::{Sought, Version, Wanted};
 
 /// How many lookups of a `get_many` have their cache misses overlapped.
 const OVERLAPPED_LOOKUPS: usize = 16;
+/// How many have their reads from the disk in flight together. Devices gain little from more.
+const OVERLAPPED_DISK_READS: usize = 64;
 
 /// A transaction's part in its reads.
 #[derive(Clone, Copy)]
@@ -88,30 +91,49 @@ impl<'a> Query<'a> {
         let (at, own) = (query.seq()?, self.own_writes());
         let mut keys = keys.into_iter().fuse();
         let mut values = Vec::with_capacity(keys.size_hint().0.min(1 << 16));
-        let mut group: Vec<(StoredKey, Fingerprint, Approach)> =
-            Vec::with_capacity(OVERLAPPED_LOOKUPS);
+        let (mut group, mut approaches) = (Vec::<(StoredKey, Fingerprint)>::new(), Vec::new());
         let mut counts = ProbeCounts::default();
         loop {
             group.clear();
-            for key in keys.by_ref().take(OVERLAPPED_LOOKUPS) {
+            let mut is_cold = false;
+            for key in keys.by_ref().take(OVERLAPPED_DISK_READS) {
                 check_key(key.as_ref())?;
                 let key = keyspace.key(key.as_ref());
                 let fingerprint = self.reader.hasher().fingerprint(&key);
-                let mut approach = Approach::default();
-                view.approach(&key, fingerprint, &mut approach);
-                group.push((key, fingerprint, approach));
+                group.push((key, fingerprint));
+                is_cold = is_thread_cold();
             }
             if group.is_empty() {
                 self.reader.count_probes(counts);
                 return Ok(values);
             }
-            group.iter().for_each(|(_, fingerprint, approach)| approach.prefetch_row(*fingerprint));
-            for (key, fingerprint, approach) in &group {
-                let sought = Sought { key, fingerprint: *fingerprint, at, wanted: Wanted::Value };
-                let mut found = Version::default();
-                let is_live =
-                    query.find(&view, approach, own.as_ref(), &sought, &mut found, &mut counts)?;
-                values.push(is_live.then_some(found.value));
+            if is_cold {
+                view.fetch(group.iter().map(|(key, fingerprint)| (&key[..], *fingerprint)));
+            }
+            for lookups in group.chunks(OVERLAPPED_LOOKUPS) {
+                approaches.clear();
+                approaches.resize_with(lookups.len(), Approach::default);
+                for ((key, fingerprint), approach) in lookups.iter().zip(&mut approaches) {
+                    view.approach(key, *fingerprint, approach);
+                }
+                let lookups = lookups.iter().zip(&approaches);
+                lookups
+                    .clone()
+                    .for_each(|((_, fingerprint), approach)| approach.prefetch_row(*fingerprint));
+                for ((key, fingerprint), approach) in lookups {
+                    let sought =
+                        Sought { key, fingerprint: *fingerprint, at, wanted: Wanted::Value };
+                    let mut found = Version::default();
+                    let is_live = query.find(
+                        &view,
+                        approach,
+                        own.as_ref(),
+                        &sought,
+                        &mut found,
+                        &mut counts,
+                    )?;
+                    values.push(is_live.then_some(found.value));
+                }
             }
         }
     }
@@ -137,6 +159,9 @@ impl<'a> Query<'a> {
         let view = self.reader.view().pin();
         let mut approach = Approach::default();
         view.approach(&key, fingerprint, &mut approach);
+        if is_thread_cold() {
+            view.note_cold_lookup(&key);
+        }
         let (at, own) = (self.seq()?, self.own_writes());
         let (sought, mut counts) =
             (Sought { key: &key, fingerprint, at, wanted }, ProbeCounts::default());

@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::block::{BlockCursor, SLACK_BYTES};
-use super::frame_reader::{Found, FrameReader, MAX_WINDOW_BYTES, Request};
+use super::frame_reader::{Found, FrameReader, Request};
 use super::index::Partition;
 use super::layout::Layout;
+use super::read_ahead::ReadAhead;
 use super::table::{Item, Table};
 use crate::cache::{Caching, Held};
 use crate::entry::{Direction, Stamp, StoredKey, common_prefix_len};
@@ -15,9 +16,6 @@ use crate::error::{Error, Result};
 use crate::filter::frozen::Ordinal;
 use crate::slice::Bytes;
 
-/// A scan asks the disk for what lies ahead once it has read this much, and then for more each time.
-const FIRST_READ_AHEAD_BYTES: u64 = 32 << 10;
-const MAX_READ_AHEAD_BYTES: u64 = 4 << 20;
 /// A group that crosses pages comes from the disk in one request, up to this size.
 const MAX_FETCHED_GROUP_BYTES: u64 = 64 << 10;
 /// The smallest page that a system has.
@@ -48,9 +46,7 @@ pub struct TableCursor<'a> {
     /// Up to this key, blocks are as long as the current one and bypass the cache.
     uncached_until: Ordinal,
     value_mark: Cell<ValueMark>,
-    /// What has been read since the last jump, and when to ask the disk for more.
-    scanned_bytes: u64,
-    next_read_ahead_bytes: u64,
+    read_ahead: ReadAhead,
 }
 
 impl<'a> TableCursor<'a> {
@@ -67,8 +63,7 @@ impl<'a> TableCursor<'a> {
             group: 0..0,
             uncached_until: 0,
             value_mark: Cell::default(),
-            scanned_bytes: 0,
-            next_read_ahead_bytes: FIRST_READ_AHEAD_BYTES,
+            read_ahead: ReadAhead::default(),
         }
     }
 
@@ -161,9 +156,14 @@ impl<'a> TableCursor<'a> {
         }
         let passed = StoredKey::from_slice(self.key());
         self.load_block_of(ordinal, None)?;
-        self.count_scanned(Direction::Backward);
+        self.read_ahead.pass(self.table, self.group.clone(), Direction::Backward);
         self.enter(ordinal)?;
         Ok(Some(common_prefix_len(&passed, self.key())))
+    }
+
+    /// Makes a scan from here ask the disk for more once it has read this much.
+    pub fn read_ahead_after(&mut self, size_bytes: u64) {
+        self.read_ahead.request_after(size_bytes);
     }
 
     /// The keys of the current block.
@@ -209,13 +209,13 @@ impl<'a> TableCursor<'a> {
         let ordinals = first..first + (first - self.ordinals.start);
         if ordinals.end <= self.uncached_until {
             self.ordinals = 0..0;
-            let read = self.frames.read_block(self.table, self.request_next(first, at))?;
+            let read = self.frames.read_block(self.table, self.request_next(first))?;
             self.group = at..read.frame_end;
             self.open_block(ordinals, read.extent)?;
         } else {
-            self.load_block_of(first, Some(at).filter(|_| !self.group.is_empty()))?;
+            self.load_block_of(first, (!self.group.is_empty()).then(|| self.request_next(first)))?;
         }
-        self.count_scanned(Direction::Forward);
+        self.read_ahead.pass(self.table, self.group.clone(), Direction::Forward);
         Ok(())
     }
 
@@ -224,13 +224,13 @@ impl<'a> TableCursor<'a> {
         if self.ordinals.contains(&ordinal) {
             return Ok(());
         }
-        (self.scanned_bytes, self.next_read_ahead_bytes) = (0, FIRST_READ_AHEAD_BYTES);
+        self.read_ahead = ReadAhead::default();
         self.load_block_of(ordinal, None)
     }
 
-    /// `follows` is where the group starts, if that is known from the one before it.
+    /// `follows` is the request for the group, if its place is known from the one before it.
     #[inline]
-    fn load_block_of(&mut self, ordinal: Ordinal, follows: Option<u64>) -> Result<()> {
+    fn load_block_of(&mut self, ordinal: Ordinal, follows: Option<Request>) -> Result<()> {
         let table = self.table;
         (self.ordinals, self.group, self.uncached_until) = (0..0, 0..0, 0);
         let (ordinals, extent) = match &*self.layout {
@@ -242,7 +242,8 @@ impl<'a> TableCursor<'a> {
                 if let Some(block) = table.tenant().get(item, caching) {
                     (ordinals, self.frames.adopt(block))
                 } else {
-                    let request = self.request(partition, ordinals.start, follows)?;
+                    let request =
+                        follows.map_or_else(|| self.request(partition, ordinals.start), Ok)?;
                     let read = self.frames.read_block(table, request)?;
                     self.group = request.at..read.frame_end;
                     if caching == Caching::Never {
@@ -275,24 +276,17 @@ impl<'a> TableCursor<'a> {
         Ok(())
     }
 
+    /// For the group after the current one, whose first key is `first`.
     #[inline]
-    fn request_next(&self, first: Ordinal, at: u64) -> Request {
-        // The longer a scan has run, the longer it is likely to go on.
-        let expected_bytes = (1024 + self.scanned_bytes).min(MAX_WINDOW_BYTES as u64) as usize;
-        Request { at, expected_bytes, salt: self.table.salts().block(first) }
+    fn request_next(&self, first: Ordinal) -> Request {
+        let Range { start, end } = self.group;
+        let expected_bytes = self.read_ahead.window_bytes(self.table, end - start);
+        Request { at: end, expected_bytes, salt: self.table.salts().block(first) }
     }
 
     #[inline(always)]
-    fn request(
-        &self,
-        partition: &Partition,
-        first: Ordinal,
-        follows: Option<u64>,
-    ) -> Result<Request> {
+    fn request(&self, partition: &Partition, first: Ordinal) -> Result<Request> {
         let (file, salt) = (self.table.file(), self.table.salts().block(first));
-        if let Some(at) = follows {
-            return Ok(self.request_next(first, at));
-        }
         let Range { start, end } = partition.group_extent(file, partition.block_of(first))?;
         let size_bytes = end.saturating_sub(start).min(MAX_FETCHED_GROUP_BYTES);
         if start % PAGE_BYTES + size_bytes > PAGE_BYTES {
@@ -301,27 +295,6 @@ impl<'a> TableCursor<'a> {
         // A long group starts with a large value, which may not be wanted.
         let expected_bytes = if size_bytes > 2 * PAGE_BYTES { 0 } else { size_bytes as usize };
         Ok(Request { at: start, expected_bytes, salt })
-    }
-
-    /// Brings what lies ahead of a scan from the disk, and into the processor's cache.
-    #[inline]
-    fn count_scanned(&mut self, direction: Direction) {
-        let (file, Range { start, end }) = (self.table.file(), self.group.clone());
-        // A large value is read ahead when it is asked for, so it counts as little here.
-        let size_bytes = (end - start).min(FIRST_READ_AHEAD_BYTES / 2);
-        self.scanned_bytes += size_bytes;
-        if direction == Direction::Forward && size_bytes < PAGE_BYTES {
-            let distance = (2 * self.scanned_bytes).min(MAX_WINDOW_BYTES as u64);
-            file.prefetch(end + distance, size_bytes as usize);
-        }
-        if self.scanned_bytes >= self.next_read_ahead_bytes {
-            let ahead_bytes = (2 * self.scanned_bytes).min(MAX_READ_AHEAD_BYTES);
-            self.next_read_ahead_bytes = self.scanned_bytes + ahead_bytes / 4 * 3;
-            file.read_ahead(match direction {
-                Direction::Forward => end..self.table.summary().data_bytes.min(end + ahead_bytes),
-                Direction::Backward => start.saturating_sub(ahead_bytes)..start,
-            });
-        }
     }
 
     #[inline(never)]

@@ -68,9 +68,9 @@ impl Partition {
         self.offsets.extent(file, self.offsets_at(), block)
     }
 
-    /// Requests the blocks of some keys, of which the first is in this partition.
+    /// Requests the blocks of some keys, of which the first is in this partition, and some bytes more.
     #[inline]
-    pub fn prefetch_rows(&self, file: &ImmutableFile, ordinals: Range<Ordinal>) {
+    pub fn prefetch_rows(&self, file: &ImmutableFile, ordinals: Range<Ordinal>, more_bytes: u64) {
         const MAX_BYTES: u64 = 1536;
         let blocks = self.block_of(ordinals.start)..self.block_of(ordinals.end - 1) + 1;
         if self.caching(Caching::IfRoom) != Caching::Never {
@@ -80,10 +80,8 @@ impl Partition {
         let extent = self.offsets.guess(blocks.clone());
         self.offsets.prefetch(file, self.offsets_at(), blocks.start);
         if let Some(extent) = extent.or_else(|| self.group_extent(file, blocks.start).ok()) {
-            file.prefetch(
-                extent.start,
-                extent.end.wrapping_sub(extent.start).min(MAX_BYTES) as usize,
-            );
+            let size_bytes = extent.end.wrapping_sub(extent.start).min(MAX_BYTES) + more_bytes;
+            file.prefetch(extent.start, size_bytes as usize);
         }
     }
 

@@ -96,7 +96,7 @@ impl Table {
         let Some(partition) = hint.0 else { return false };
         let glance = self.glance(cpu, partition, fingerprint);
         let Ok(Glance::Likely([ordinal, _])) = glance else { return false };
-        partition.prefetch_rows(self.file(), ordinal..ordinal + 1);
+        partition.prefetch_rows(self.file(), ordinal..ordinal + 1, 0);
         true
     }
 
@@ -118,7 +118,7 @@ impl Table {
             Glance::Rejected => Ok(Probe::Rejected),
             Glance::Likely(likely @ [ordinal, _]) => {
                 if let Some(partition) = hint.0 {
-                    partition.prefetch_rows(self.file(), ordinal..ordinal + 1);
+                    partition.prefetch_rows(self.file(), ordinal..ordinal + 1, 0);
                 }
                 self.follow(&likely, sought, found)
             }
@@ -127,7 +127,12 @@ impl Table {
     }
 
     #[inline(always)]
-    fn glance(&self, cpu: Cpu, partition: &Partition, fingerprint: Fingerprint) -> Result<Glance> {
+    pub(super) fn glance(
+        &self,
+        cpu: Cpu,
+        partition: &Partition,
+        fingerprint: Fingerprint,
+    ) -> Result<Glance> {
         let directory = &partition.directory;
         let number = directory.shape().bucket_of(fingerprint);
         let (shape, at) =

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::cursor::TableCursor;
+use super::index::Partition;
 use super::layout::Layout;
 use super::seek_index::Page;
 use super::table::Table;
@@ -13,7 +14,33 @@ use crate::entry::{
 };
 use crate::error::{Error, Result};
 use crate::filter::frozen::Ordinal;
+use crate::fs::is_thread_cold;
 use crate::slice::Bytes;
+
+/// What a short scan reads of all runs together, which a seek requests from the disk. Past the
+/// first page, more bytes cost little, but another request costs as much as the first.
+const SHORT_SCAN_BYTES: u64 = 8 << 10;
+/// The part of that which it requests from memory. The rest can be requested in time.
+const PREFETCHED_BYTES: u64 = 2 << 10;
+/// About what the blocks of a stride take.
+const STRIDE_BYTES: u64 = 1 << 10;
+
+/// A run's part of the rows that a scan is likely to read.
+#[derive(Clone, Copy, Default)]
+pub struct Share(u8);
+
+impl Share {
+    const WHOLE: Self = Self(u8::MAX);
+
+    pub fn of(part_bytes: u64, whole_bytes: u64) -> Self {
+        Self((part_bytes as f64 / whole_bytes as f64 * f64::from(u8::MAX)) as u8)
+    }
+
+    #[inline]
+    fn times(self, size_bytes: u64) -> u64 {
+        size_bytes * u64::from(self.0) / 256
+    }
+}
 
 /// How far a seek has come in the current table.
 #[derive(Clone, Copy)]
@@ -30,6 +57,9 @@ pub struct RunCursor<'a> {
     direction: Direction,
     caching: Caching,
     has_range_deletes: bool,
+    share: Share,
+    /// Whether the seek under way asks the disk for what it will read.
+    is_cold: bool,
     table_index: usize,
     aim: Aim,
     is_on_key: bool,
@@ -38,22 +68,30 @@ pub struct RunCursor<'a> {
 
 impl<'a> RunCursor<'a> {
     pub fn new(tables: &'a [Arc<Table>], direction: Direction, caching: Caching) -> Self {
-        let has_range_deletes = tables.iter().any(|table| table.summary().range_deletes > 0);
-        Self { has_range_deletes, ..Self::without_range_deletes(tables, direction, caching) }
+        Self::in_merge(tables, direction, caching, Share::WHOLE, Self::finds_range_deletes(tables))
     }
 
-    /// As [`Self::new`] for tables that are known to have none, without a visit to each.
+    /// It visits each table.
+    pub fn finds_range_deletes(tables: &[Arc<Table>]) -> bool {
+        tables.iter().any(|table| table.summary().range_deletes > 0)
+    }
+
+    /// As [`Self::new`], for one of several runs.
     #[inline]
-    pub fn without_range_deletes(
+    pub fn in_merge(
         tables: &'a [Arc<Table>],
         direction: Direction,
         caching: Caching,
+        share: Share,
+        has_range_deletes: bool,
     ) -> Self {
         Self {
             tables,
             direction,
             caching,
-            has_range_deletes: false,
+            has_range_deletes,
+            share,
+            is_cold: false,
             table_index: 0,
             aim: Aim::NearEnd,
             is_on_key: false,
@@ -103,17 +141,30 @@ impl<'a> RunCursor<'a> {
         let ends_before = |table: &Arc<Table>| !is_below(boundary, &table.summary().range.end);
         let starts_before = |table: &Arc<Table>| is_below(&table.summary().range.start, boundary);
         self.table_index = match self.direction {
+            // A scan's first seek is to the near end of its range.
+            Direction::Forward if !self.tables.first().is_some_and(ends_before) => 0,
+            Direction::Backward if self.tables.last().is_some_and(starts_before) => {
+                self.tables.len() - 1
+            }
             Direction::Forward => self.tables.partition_point(ends_before),
             Direction::Backward => self.tables.partition_point(starts_before).wrapping_sub(1),
         };
         (self.aim, self.is_on_key) = (Aim::NearEnd, false);
         let Some(table) = self.tables.get(self.table_index) else { return Ok(()) };
         table.count_seek();
+        self.is_cold = is_thread_cold();
         if starts_before(table) && !ends_before(table) && table.summary().keys > 0 {
             self.aim = match self.open(table)?.layout() {
                 Layout::Blocks(_) => {
                     let page = table.seek_directory()?.page_over(boundary);
-                    page.inspect(|page| page.prefetch(table)).map_or(Aim::From(0), Aim::Page)
+                    if let Some(page) = &page {
+                        page.prefetch(table);
+                        if self.is_cold {
+                            page.fetch(table);
+                            table.note_cold_seek();
+                        }
+                    }
+                    page.map_or(Aim::From(0), Aim::Page)
                 }
                 Layout::Format1(index) => Aim::From(index.count_below(table, boundary)?),
             };
@@ -129,10 +180,28 @@ impl<'a> RunCursor<'a> {
             if let Layout::Blocks(index) = self.rows().layout()
                 && let Some(partition) = index.partition_of(stride.start)
             {
-                partition.prefetch_rows(table.file(), stride);
+                if self.is_cold {
+                    self.fetch_around(partition, stride.start);
+                }
+                let is_forward = self.direction == Direction::Forward;
+                let more_bytes = if is_forward { self.share.times(PREFETCHED_BYTES) } else { 0 };
+                partition.prefetch_rows(table.file(), stride, more_bytes);
             }
         }
         Ok(())
+    }
+
+    /// Asks the disk for the stride that starts at `first`, and for this run's part of a short scan.
+    #[cold]
+    fn fetch_around(&self, partition: &Partition, first: Ordinal) {
+        let file = self.table().file();
+        let Ok(group) = partition.group_extent(file, partition.block_of(first)) else { return };
+        let more_bytes = STRIDE_BYTES / 2 + self.share.times(SHORT_SCAN_BYTES);
+        let end = group.start.saturating_add(STRIDE_BYTES);
+        file.read_ahead(match self.direction {
+            Direction::Forward => group.start..end.saturating_add(more_bytes),
+            Direction::Backward => group.start.saturating_sub(more_bytes)..end,
+        });
     }
 
     fn land_at(&mut self, boundary: &[u8]) -> Result<()> {
@@ -143,6 +212,10 @@ impl<'a> RunCursor<'a> {
             (true, Direction::Backward) => rows.previous()?.is_some(),
             (false, Direction::Backward) => return self.enter_at_near_end(),
         };
+        if self.is_cold {
+            let fetched_bytes = STRIDE_BYTES + self.share.times(SHORT_SCAN_BYTES);
+            self.rows_mut().read_ahead_after(fetched_bytes);
+        }
         if self.is_on_key { Ok(()) } else { self.enter_next_table() }
     }
 

@@ -19,6 +19,7 @@ use crate::codec::{Decoder, Encode};
 use crate::entry::{Kind, Seq, Stamp, common_prefix_len};
 use crate::error::Result;
 use crate::filter::frozen::Ordinal;
+use crate::prefetch::prefetch_bytes;
 
 const STRIDES_PER_PAGE: usize = 32;
 
@@ -36,6 +37,11 @@ impl Page {
     #[inline]
     pub fn prefetch(&self, table: &Table) {
         table.file().prefetch(self.at, self.len as usize);
+    }
+
+    /// Asks the disk for it.
+    pub fn fetch(&self, table: &Table) {
+        table.file().read_ahead(self.at..self.at + u64::from(self.len));
     }
 
     /// The keys of the stride in which to start looking. Every key before them is less than `key`.
@@ -88,7 +94,10 @@ impl SeekDirectory {
     /// `key` must lie in the table's range.
     #[inline]
     pub fn page_over(&self, key: &[u8]) -> Option<Page> {
-        self.pages.get(self.separators.count_up_to(key)).copied()
+        let near = self.separators.narrow(key);
+        let pages = &self.pages[near.start.min(self.pages.len())..];
+        prefetch_bytes(pages.as_ptr().cast(), near.len() * size_of::<Page>());
+        self.pages.get(self.separators.count_up_to_among(key, near)).copied()
     }
 }
 

@@ -7,6 +7,7 @@ use super::compression::{Codec, Dictionary, Undecodable};
 use super::footer::{Footer, Section, Tag, decode_layers};
 use super::frame::Salts;
 use super::layout::Layout;
+use super::residency::Residency;
 use super::seek_index::SeekDirectory;
 use super::seeks::SeekCounter;
 use super::summary::Summary;
@@ -85,6 +86,7 @@ pub struct Table {
     range_deletes: OnceLock<RangeDeletes>,
     tenant: Tenant,
     seeks: SeekCounter,
+    residency: Residency,
 }
 
 impl Table {
@@ -107,6 +109,7 @@ impl Table {
             range_deletes: OnceLock::new(),
             tenant: Tenant::new(cache),
             seeks: SeekCounter::default(),
+            residency: Residency::default(),
         }
     }
 
@@ -195,6 +198,10 @@ impl Table {
     #[inline]
     pub(super) fn count_seek(&self) {
         self.seeks.count();
+    }
+
+    pub(super) fn residency(&self) -> &Residency {
+        &self.residency
     }
 
     /// The layout, if getting it costs nothing and cannot fail.

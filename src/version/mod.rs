@@ -8,71 +8,20 @@ mod edit;
 mod locator;
 mod manifest;
 mod manifest_file;
+mod run;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use edit::{Edit, Resize};
 pub use manifest::{Manifest, TableListing};
+pub use run::Run;
 
 use self::locator::TableLocator;
-use crate::cache::Caching;
-use crate::entry::{Direction, KeyRange, is_below};
-use crate::sstable::{RunCursor, Table};
+use crate::sstable::Table;
 
 /// Tables in order of age, oldest first.
 pub type Level = Vec<Arc<Table>>;
-
-/// Tables that are sorted by key and do not overlap.
-pub struct Run {
-    pub tables: Vec<Arc<Table>>,
-    has_range_deletes: bool,
-}
-
-impl Run {
-    /// Layers tables, given oldest first, into as few runs as their overlaps allow, newest first.
-    /// The last run holds exactly the tables that overlap nothing older.
-    pub fn layer<'a>(tables: impl IntoIterator<Item = &'a Arc<Table>>) -> Vec<Self> {
-        let mut runs: Vec<Self> = Vec::new();
-        for table in tables {
-            let range = &table.summary().range;
-            let beneath = runs.iter().rposition(|run| !run.overlapping(range).is_empty());
-            let index = beneath.map_or(0, |beneath| beneath + 1);
-            if index == runs.len() {
-                runs.push(Self { tables: Vec::new(), has_range_deletes: false });
-            }
-            let Self { tables, has_range_deletes } = &mut runs[index];
-            *has_range_deletes |= table.summary().range_deletes > 0;
-            tables.insert(
-                tables.partition_point(|other| other.summary().range.start < range.start),
-                table.clone(),
-            );
-        }
-        runs.reverse();
-        runs
-    }
-
-    /// A cursor over the tables that overlap `range`, if any do.
-    #[inline]
-    pub fn cursor(
-        &self,
-        range: &KeyRange,
-        direction: Direction,
-        caching: Caching,
-    ) -> Option<RunCursor<'_>> {
-        let tables = self.overlapping(range);
-        let new =
-            if self.has_range_deletes { RunCursor::new } else { RunCursor::without_range_deletes };
-        (!tables.is_empty()).then(|| new(tables, direction, caching))
-    }
-
-    #[inline]
-    fn overlapping(&self, range: &KeyRange) -> &[Arc<Table>] {
-        let ends_before = |table: &Arc<Table>| !is_below(&range.start, &table.summary().range.end);
-        let rest = &self.tables[self.tables.partition_point(ends_before)..];
-        &rest[..rest.partition_point(|table| is_below(&table.summary().range.start, &range.end))]
-    }
-}
 
 pub struct Version {
     levels: Vec<Level>,
