@@ -1,7 +1,7 @@
 //! The settings of an open database, and how its memory is shared out.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Instant, SystemTime};
 
 use crate::cache::Cache;
@@ -18,6 +18,13 @@ const SHARES: usize = MEMTABLES + 1;
 const DEFAULT_MEMTABLE_BYTES: usize = 64 << 20;
 const MIN_SIZE_BYTES: usize = 4 << 10;
 pub const MAX_SIZE_BYTES: usize = 1 << 30;
+const MAX_COMPACTION_THREADS: usize = 256;
+
+/// Half of the cores, which leaves the rest to the program and the flush. More than eight merges
+/// would seldom find both the stacks and the memory.
+static DEFAULT_COMPACTION_THREADS: LazyLock<usize> = LazyLock::new(|| {
+    std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8))
+});
 
 #[derive(Clone)]
 pub struct Options {
@@ -34,6 +41,8 @@ pub struct Options {
     pub read_only: bool,
     pub mapped: bool,
     pub background_threads: bool,
+    /// `None` to follow the number of cores.
+    pub compaction_threads: Option<usize>,
     pub hash_seed: Option<u64>,
     pub time_source: TimeSource,
     /// `None` if every leap of `time_source` is to be believed.
@@ -54,6 +63,7 @@ impl Options {
             read_only: false,
             mapped: true,
             background_threads: true,
+            compaction_threads: None,
             hash_seed: None,
             time_source: Arc::new(SystemTime::now),
             monotonic_source: Some(Arc::new(Instant::now)),
@@ -73,7 +83,14 @@ impl Options {
                 )));
             }
         }
-        Ok(())
+        match self.compaction_threads {
+            Some(threads) if !(1..=MAX_COMPACTION_THREADS).contains(&threads) => {
+                Err(Error::invalid(format!(
+                    "there can be 1 to {MAX_COMPACTION_THREADS} compaction threads, and not {threads}"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn memtable_bytes(&self) -> usize {
@@ -101,10 +118,19 @@ impl Options {
 
     pub fn table_factory(&self, directory: Arc<Directory>, hash_seed: u64) -> TableFactory {
         let table_bytes = self.table_bytes.unwrap_or(self.memtable_bytes()).min(MAX_SIZE_BYTES);
-        let limits = Limits::new(table_bytes, self.memtable_bytes(), self.share_bytes());
+        let limits =
+            Limits::new(table_bytes, self.memtable_bytes(), self.share_bytes(), self.merges());
         let cache = Cache::new(self.memory_budget_bytes, SHARES * self.memtable_bytes());
         let compressions = Arc::new(Compressions::new(self.compression));
         TableFactory { directory, hash_seed, cache, compressions, limits }
+    }
+
+    /// How many merges may run at once. A run that must repeat does not depend on the machine.
+    fn merges(&self) -> usize {
+        let follows_cores =
+            self.background_threads && self.file_system.is_none() && !self.read_only;
+        let by_default = || if follows_cores { *DEFAULT_COMPACTION_THREADS } else { 1 };
+        self.compaction_threads.unwrap_or_else(by_default)
     }
 
     /// The part of the budget that one memtable may take.

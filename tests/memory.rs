@@ -82,6 +82,7 @@ fn check_budget(budget_bytes: usize, data_bytes: usize, keyspaces: usize, value_
     let _alone = alone();
     let dir = tempfile::tempdir().unwrap();
     let builder = Database::builder(dir.path().join("db")).memory_budget(budget_bytes);
+    let builder = builder.compaction_threads(8);
     let rows = data_bytes / (24 + value_bytes);
     let (mut random, mut row) = (fastrand::Rng::with_seed(1), vec![0; 24 + value_bytes]);
     assert_within_budget(&format!("{rows} rows in {keyspaces} keyspaces"), budget_bytes, || {

@@ -138,6 +138,23 @@ impl Builder {
         self
     }
 
+    /// How many threads compact, besides the one that flushes: 1 to 256. The default is half of the
+    /// cores, from 1 to 8. No more merges than this run at once, and only as many as fit in a quarter
+    /// of the memory budget.
+    ///
+    /// On a [simulated](Self::simulated) disk the default is 1. With more, and no background threads,
+    /// merges overlap all the same, in an order drawn from the seed.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let db = chastka::Database::builder(&dir).compaction_threads(4).open()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn compaction_threads(mut self, threads: usize) -> Self {
+        self.options.compaction_threads = Some(threads);
+        self
+    }
+
     /// Opens on a simulated disk, with that disk's seed as the hash seed and no background threads.
     pub fn simulated(mut self, disk: &sim::Disk) -> Self {
         self.options.file_system = Some(disk.file_system());

@@ -7,6 +7,8 @@ pub const STACK_DEPTH: usize = 8;
 
 /// A route and a share of an unfinished output filter.
 pub const JOB_BYTES_PER_KEY: usize = 9;
+/// The filter's part of that, which a merge needs only once its rows are written.
+const FILTER_BYTES_PER_KEY: usize = 5;
 /// A stack can outgrow its limit by this factor before its turn comes.
 const OVERSHOOT: usize = 3;
 
@@ -49,10 +51,18 @@ pub struct Limits {
     pub table: Bulk,
     pub job: Bulk,
     pub buffers: Buffers,
+    /// How many merges may run at once, and the memory that they share.
+    pub merges: usize,
+    pub memory_bytes: usize,
 }
 
 impl Limits {
-    pub fn new(table_bytes: usize, memtable_bytes: usize, job_memory_bytes: usize) -> Self {
+    pub fn new(
+        table_bytes: usize,
+        memtable_bytes: usize,
+        job_memory_bytes: usize,
+        merges: usize,
+    ) -> Self {
         let job_keys = (job_memory_bytes / JOB_BYTES_PER_KEY / OVERSHOOT).max(4096) as u64;
         let table_keys = (job_keys / STACK_DEPTH as u64).min(u64::from(MAX_KEYS) / 2);
         let job_bytes = STACK_DEPTH as u64 * table_bytes.max(memtable_bytes) as u64;
@@ -67,6 +77,15 @@ impl Limits {
             },
             table: Bulk { size_bytes: table_bytes as u64, keys: table_keys },
             job: Bulk { size_bytes: job_bytes, keys: job_keys },
+            merges,
+            memory_bytes: job_memory_bytes,
         }
+    }
+
+    /// What its buffers add to the peak memory of a merge of `keys`. The samples are freed before the
+    /// filters are made.
+    pub fn buffer_bytes_beside(self, keys: usize) -> usize {
+        let Buffers { write_bytes, sample_bytes, .. } = self.buffers;
+        write_bytes + (2 * sample_bytes).saturating_sub(keys * FILTER_BYTES_PER_KEY)
     }
 }

@@ -35,6 +35,14 @@ pub struct Merged {
 }
 
 impl MergeJob {
+    /// What it needs besides the buffers of the table that it is writing.
+    pub fn memory_bytes(&self) -> usize {
+        let input_keys: usize = self.inputs.iter().map(|table| table.summary().keys as usize).sum();
+        // A value is held as it was stored, as it is, and as it will be stored.
+        let value_bytes = self.inputs.iter().map(|table| table.summary().mean_row_bytes()).max();
+        input_keys * JOB_BYTES_PER_KEY + 3 * value_bytes.unwrap_or(0)
+    }
+
     /// `proceed` is asked before each key, and its error abandons the job.
     pub fn run(
         &self,
@@ -61,11 +69,7 @@ impl MergeJob {
         let mut keys = Merge::new(cursors.collect(), Direction::Forward);
         keys.seek(&[])?;
         let mut routes = Routes::new(&self.inputs);
-        let input_keys: usize = self.inputs.iter().map(|table| table.summary().keys as usize).sum();
-        // A value is held as it was stored, as it is, and as it will be stored.
-        let value_bytes = self.inputs.iter().map(|table| table.summary().mean_row_bytes()).max();
-        let _reserved =
-            factory.cache.reserve(input_keys * JOB_BYTES_PER_KEY + 3 * value_bytes.unwrap_or(0));
+        let _reserved = factory.cache.reserve(self.memory_bytes());
         let mut fingerprints = 0;
         while keys.key().is_some() {
             proceed()?;

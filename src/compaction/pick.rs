@@ -10,7 +10,7 @@ use crate::entry::{Layer, RangeSet};
 use crate::error::Result;
 use crate::read::Horizon;
 use crate::sstable::Table;
-use crate::version::{Edit, Resize, Run, Version};
+use crate::version::{Edit, Resize, Run};
 
 /// A stack at this pressure goes before anything that could add to it.
 const URGENT: f64 = 1.5;
@@ -30,18 +30,21 @@ pub enum Job {
     Merge(MergeJob),
 }
 
-/// The job that is due, if any.
+/// The job that is due and can start beside the running merges, if any.
 pub fn pick(stacks: &Stacks, horizon: &Horizon) -> Result<Option<Job>> {
-    let resized = || resize(stacks).map(|resize| Edit { resize: Some(resize), ..Edit::default() });
     let dropped = drop_covered(stacks, horizon, RangeSet::default())?;
-    if let Some(edit) =
-        dropped.or_else(|| trivial_move(stacks.version, stacks.limits)).or_else(resized)
-    {
+    if let Some(edit) = dropped.or_else(|| trivial_move(stacks)) {
         return Ok(Some(Job::Rearrange(edit)));
     }
-    let due = fullest(stacks).or_else(|| stacks.levels.iter().flatten().find(is_due_by_seeks));
-    let merge = due.map(|stack| compact_stack(stacks, stack)).or_else(|| join_small_stacks(stacks));
-    Ok(merge.map(Job::Merge))
+    if let resize @ Some(_) = resize(stacks) {
+        // It renumbers the levels that running merges write to.
+        let edit = stacks.running.is_empty().then(|| Edit { resize, ..Edit::default() });
+        return Ok(edit.map(Job::Rearrange));
+    }
+    let due = fullest_first(stacks).chain(stacks.levels.iter().flatten().filter(is_due_by_seeks));
+    let merge = stacks.first_to_start(due, |stack| compact_stack(stacks, stack));
+    let joined = || join_small_stacks(stacks).filter(|job| stacks.can_start(job));
+    Ok(merge.or_else(joined).map(Job::Merge))
 }
 
 /// Drops, unread, the tables that newer range deletes wholly cover for every reader. `deleted` is
@@ -56,7 +59,7 @@ pub fn drop_covered(
         let mut ranges = Vec::new();
         for table in &run.tables {
             if deleted.covers(&table.summary().range) {
-                removed.insert(table.id());
+                removed.extend((!stacks.is_being_merged(table)).then(|| table.id()));
                 continue;
             } else if stacks.set_aside.contains(table) {
                 continue;
@@ -81,10 +84,14 @@ pub fn is_small(table: &Table, limits: Limits) -> bool {
 }
 
 /// Moves large tables that overlap nothing older straight to the last level.
-fn trivial_move(version: &Version, limits: Limits) -> Option<Edit> {
-    let level = version.last_level();
+fn trivial_move(stacks: &Stacks) -> Option<Edit> {
+    let (version, level) = (stacks.version, stacks.version.last_level());
     let settled: HashSet<_> = version.levels()[level].iter().map(|table| table.id()).collect();
-    let can_move = |table: &&Arc<Table>| !settled.contains(&table.id()) && !is_small(table, limits);
+    let can_move = |table: &&Arc<Table>| {
+        !settled.contains(&table.id())
+            && !is_small(table, stacks.limits)
+            && !stacks.is_amid_a_merge(table)
+    };
     let added: Vec<_> = version.runs().last()?.tables.iter().filter(can_move).cloned().collect();
     (!added.is_empty()).then(|| Edit::replace(&added, &added, level))
 }
@@ -131,21 +138,18 @@ fn above_oversized(stack: &Stack, limits: Limits) -> Option<&[Arc<Table>]> {
     tops.find(|top| Run::layer(*top).len() > 1)
 }
 
-fn fullest<'s>(stacks: &'s Stacks) -> Option<&'s Stack> {
+/// The stacks that are due by their own size or their level's, in the order in which to merge them.
+fn fullest_first<'s>(stacks: &'s Stacks) -> impl Iterator<Item = &'s Stack> {
     let pressure = |stack: &Stack| pressure(stacks, stack);
-    let lowest_first = || stacks.levels.iter().rev().flatten();
-    let urgent = lowest_first().find(|stack| pressure(stack) >= URGENT);
-    let due = || {
-        lowest_first()
-            .filter(|stack| pressure(stack) >= 1.0)
-            .max_by(|a, b| pressure(a).total_cmp(&pressure(b)))
-    };
-    let in_crowded_level = || {
-        let level = (1..stacks.version.last_level())
-            .find(|&level| stacks.levels[level].len() > Stacks::capacity(level))?;
-        stacks.levels[level].iter().max_by_key(|stack| stack.bulk.size_bytes)
-    };
-    urgent.or_else(due).or_else(in_crowded_level)
+    let lowest_first = stacks.levels.iter().rev().flatten().filter(|it| pressure(it) >= 1.0);
+    let (urgent, mut due): (Vec<_>, Vec<_>) = lowest_first.partition(|it| pressure(it) >= URGENT);
+    due.sort_by(|a, b| pressure(a).total_cmp(&pressure(b)));
+    let in_crowded_levels = (1..stacks.version.last_level()).filter_map(|level| {
+        let idle = stacks.levels[level].iter().filter(|stack| !stacks.is_busy(stack));
+        let is_crowded = idle.clone().count() > Stacks::capacity(level);
+        idle.max_by_key(|stack| stack.bulk.size_bytes).filter(|_| is_crowded)
+    });
+    urgent.into_iter().chain(due.into_iter().rev()).chain(in_crowded_levels)
 }
 
 /// Whether scans have lost a few times as long to the stack's depth as its merge would take.

@@ -22,21 +22,29 @@ pub struct RangeCompaction {
 }
 
 impl RangeCompaction {
-    /// `None` when nothing is left to do.
+    /// A job that can start beside the running merges, if there is one.
     pub fn next_job(&self, stacks: &Stacks) -> Option<MergeJob> {
-        let stack = stacks.levels.iter().flatten().find(|stack| {
-            let mut included = stack.tables.iter().filter(|table| self.includes(table));
-            if stacks.is_last(stack) {
-                Run::layer(included.clone()).len() > 1
-                    || included.any(|table| self.may_shrink(table))
-            } else {
-                included.next().is_some()
-            }
-        })?;
+        let has_work = |stack: &&Stack| self.has_work_in(stacks, stack);
+        // Lower levels wait for all that is still to land on them.
+        let level = stacks.levels.iter().flatten().find(has_work)?.level;
         let all_included = |targets: &[&Stack], _| {
             targets.iter().all(|target| self.ranges.overlaps(&target.range))
         };
-        Some(stacks.push_down(stack, all_included))
+        let due = stacks.levels[level].iter().filter(has_work);
+        stacks.first_to_start(due, |stack| stacks.push_down(stack, all_included))
+    }
+
+    pub fn is_done(&self, stacks: &Stacks) -> bool {
+        !stacks.levels.iter().flatten().any(|stack| self.has_work_in(stacks, stack))
+    }
+
+    fn has_work_in(&self, stacks: &Stacks, stack: &Stack) -> bool {
+        let mut included = stack.tables.iter().filter(|table| self.includes(table));
+        if stacks.is_last(stack) {
+            Run::layer(included.clone()).len() > 1 || included.any(|table| self.may_shrink(table))
+        } else {
+            included.next().is_some()
+        }
     }
 
     fn includes(&self, table: &Arc<Table>) -> bool {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::limits::{Bulk, Limits, STACK_DEPTH};
 use super::merge::MergeJob;
 use super::outputs::Placement;
+use super::scope::Scope;
 use super::set_aside::SetAside;
 use crate::entry::KeyRange;
 use crate::sstable::{Origin, Table};
@@ -81,6 +82,8 @@ pub struct Stacks<'v> {
     pub version: &'v Version,
     pub limits: Limits,
     pub set_aside: &'v SetAside,
+    /// The merges that a new job must not disturb.
+    pub running: &'v [Scope],
     /// A push takes no more tables once it has this much.
     push_limit: Bulk,
     pub levels: Vec<Vec<Stack>>,
@@ -93,7 +96,11 @@ impl<'v> Stacks<'v> {
             Stack::in_level(level, &Vec::from_iter(usable.cloned()))
         };
         let levels = version.levels().iter().enumerate().map(stacks_of).collect();
-        Self { version, limits, set_aside, push_limit: limits.job, levels }
+        Self { version, limits, set_aside, running: &[], push_limit: limits.job, levels }
+    }
+
+    pub fn beside(self, running: &'v [Scope]) -> Self {
+        Self { running, ..self }
     }
 
     /// Keeps each push to about `size_bytes`, for a caller that waits for it.

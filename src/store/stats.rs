@@ -27,6 +27,8 @@ pub struct Stats {
     pub compactions: u64,
     /// The time that those merges took.
     pub compaction_time: Duration,
+    /// The most merges that have run side by side.
+    pub most_compactions_at_once: u64,
     /// How often a writer was delayed because flushes or compactions were behind.
     pub stalls: u64,
     /// Those delays together.
@@ -149,6 +151,7 @@ impl Stats {
         self.flushes = work.flushes;
         self.written.flush_bytes = work.flush_bytes;
         self.compactions = work.merges;
+        self.most_compactions_at_once = work.most_merges_at_once as u64;
         self.compaction_time = work.merge_time;
         self.written.compaction_bytes = work.merge_bytes;
         self.filter.fingerprints_merged = work.fingerprints_merged;

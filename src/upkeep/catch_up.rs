@@ -8,8 +8,9 @@
 use std::cell::Cell;
 
 use super::Jobs;
-use super::compactor::{Compactor, OnClose};
+use super::compactor::Compactor;
 use super::reclaim;
+use super::running::OnClose;
 use crate::compaction::{self, Job, MergeJob, Stacks, overdue};
 use crate::entry::RangeSet;
 use crate::error::Result;

@@ -1,11 +1,13 @@
 //! Remembers, while the database is open, which tables compaction could not read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::compaction::SetAside;
 use crate::error::Error;
 use crate::fs::FileId;
+use crate::sstable::Table;
 use crate::version::Version;
 
 /// A table that the disk failed to read is tried again after this long. Wrong bytes stay wrong.
@@ -26,17 +28,30 @@ pub struct Damage {
 impl Damage {
     /// Says whether `error` shows damage to a table of `version` that was not known.
     pub fn record(&mut self, error: &Error, version: &Version) -> bool {
+        let known = self.by_table.len();
+        self.record_among(error, version.tables()) && self.by_table.len() > known
+    }
+
+    /// Says whether `error` shows damage to one of `tables`, known or not.
+    pub fn record_among<'t>(
+        &mut self,
+        error: &Error,
+        tables: impl IntoIterator<Item = &'t Arc<Table>>,
+    ) -> bool {
         let (path, may_pass) = match error {
             Error::Corruption { path, .. } | Error::MissingFeature { path, .. } => (path, false),
             Error::Io { action: "read", path, .. } => (path, true),
             _ => return false,
         };
-        let Some(table) = version.tables().find(|table| table.path() == path) else { return false };
+        let Some(table) = tables.into_iter().find(|it| it.path() == path) else { return false };
         if may_pass && self.had_read_error.insert(table.id()) {
             return false;
         }
         let retry_at = may_pass.then(|| Instant::now() + UNREADABLE_FOR);
-        self.by_table.insert(table.id(), Finding { error: error.clone(), retry_at }).is_none()
+        if self.by_table.insert(table.id(), Finding { error: error.clone(), retry_at }).is_none() {
+            tracing::error!(%error, "a damaged table is set aside; its rows cannot be compacted");
+        }
+        true
     }
 
     /// Gives every table another chance.

@@ -5,16 +5,17 @@
 //!   log as they were, so any later caller can try again.
 //! - A bulk load is installed while every memtable is empty and no other thread can commit, so its
 //!   rows lie above every earlier write.
-//! - While a removal has the reserve's room, no other thread commits or puts the reserve back.
+//! - The reserve is spent and put back only while no flush runs, and by the same caller.
 
 use std::sync::Arc;
 
 use super::Jobs;
-use super::compactor::{Compactor, OnClose};
+use super::compactor::Compactor;
+use super::running::OnClose;
 use super::signal::Signals;
-use crate::commit::{Admission, Attempt, Pipeline, WriteSet};
-use crate::compaction::{self, Job, NewTables, SetAside, Stacks};
-use crate::entry::{Change, Mark, RangeSet, Seq, WriteBatch};
+use crate::commit::{Attempt, Pipeline, WriteSet};
+use crate::compaction::{self, Job, NewTables};
+use crate::entry::{RangeSet, Seq};
 use crate::error::{Error, Result};
 use crate::read::Reader;
 use crate::sync::{AtomicBool, FairMutex, Ordering};
@@ -27,13 +28,8 @@ pub struct Flusher {
     signals: Arc<Signals>,
     /// Bulk loads wait for each other here, where they hold no writer off.
     ingesting: FairMutex<()>,
-    /// Held while a removal has the reserve's room, and to put the reserve in place for other writes.
-    admitting: FairMutex<()>,
     flushing: FairMutex<()>,
-    /// Whether the logs are started and the reserve is in place.
-    admits_any_write: AtomicBool,
-    /// Whether a commit has met a full disk since a removal last found room.
-    was_found_full: AtomicBool,
+    is_ready: AtomicBool,
 }
 
 impl Flusher {
@@ -51,10 +47,8 @@ impl Flusher {
             compactor,
             signals,
             ingesting: FairMutex::new(()),
-            admitting: FairMutex::new(()),
             flushing: FairMutex::new(()),
-            admits_any_write: AtomicBool::new(false),
-            was_found_full: AtomicBool::new(false),
+            is_ready: AtomicBool::new(false),
         }
     }
 
@@ -71,7 +65,7 @@ impl Flusher {
         // Holding flushes back stops the writers too.
         self.compactor.make_room_in_level_0()?;
         self.jobs.supervise("a flush", || self.making_room(|| self.jobs.flush_oldest()))?;
-        self.signals.compaction.raise();
+        self.signals.raise_compaction();
         Ok(true)
     }
 
@@ -111,48 +105,14 @@ impl Flusher {
         self.jobs.supervise("a bulk load", || self.jobs.ingest(tables))
     }
 
-    /// Gets the logs and the disk ready for `batch`.
-    #[inline]
-    pub fn admit(&self, batch: &WriteBatch) -> Result<Admission> {
-        // A removal may fit in the log although the disk is full, and must still free its space.
-        let must_look = !self.admits_any_write.load(Ordering::Acquire)
-            || self.was_found_full.load(Ordering::Acquire) && only_removes_ranges(batch);
-        if must_look { self.prepare_for(batch) } else { Ok(Admission::Ordinary) }
-    }
-
-    /// As [`Self::admit`], for a batch that has just met a full disk. `None` if it would fail again.
-    pub fn admit_on_full_disk(&self, batch: &WriteBatch) -> Option<Admission> {
-        self.was_found_full.store(true, Ordering::Release);
-        if only_removes_ranges(batch) {
-            return Some(Admission::OnReserve);
-        }
-        // An earlier removal may be unflushed, or may have had to wait for a snapshot.
-        self.has_removed_tables().then_some(())?;
-        self.on_reserve(batch, &|| Ok(())).and_then(|()| self.admit(batch)).ok()
-    }
-
-    /// Lends the reserve's room to the `commit` of `batch`, and then to freeing what has been removed.
-    pub fn on_reserve(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()> {
-        let _admitting = self.admitting.lock();
-        let mut claim = self.pipeline.join_queue();
-        claim.hold_exclusively(WriteSet::Batch(batch))?;
-        let started = self.preparing(|| self.spend_reserve().and_then(|()| self.jobs.start_logs()));
-        let committed = started.and_then(|()| commit());
-        let freed = if committed.is_ok() { self.free_removed() } else { Ok(()) };
-        if let Err(error) = freed.and(self.jobs.installer().restore_reserve()) {
-            tracing::warn!(%error, "a removal has not freed all of its space");
-        }
-        committed
-    }
-
     /// Runs `work` while no flush runs.
     pub fn paused<T>(&self, work: impl FnOnce() -> T) -> T {
         let _flushing = self.flushing.lock();
         work()
     }
 
-    /// Runs a step of a flush, for a caller that holds `flushing`. If the disk is full, it spends the
-    /// reserve on dropping the tables that the memtables' range deletes cover, and tries again.
+    /// Runs a step of a flush, for a caller that holds `flushing`. If the disk is full, it borrows the
+    /// reserve to drop the tables that the memtables' range deletes cover, and tries again.
     fn making_room(&self, step: impl Fn() -> Result<()>) -> Result<()> {
         let outcome = step();
         let is_full = |error: &Error| error.is_disk_full() && !self.jobs.is_final(error);
@@ -163,14 +123,18 @@ impl Flusher {
         if removed.ranges().is_empty() {
             return outcome;
         }
-        self.spend_reserve()?;
-        self.drop_tables_under(&removed)?;
-        step()
+        let is_lent_already = self.jobs.installer().is_reserve_spent();
+        let dropped = self.spend_reserve().and_then(|()| self.drop_tables_under(&removed));
+        let outcome = dropped.and_then(|()| step());
+        if !is_lent_already && let Err(error) = self.restore_reserve() {
+            tracing::warn!(%error, "there is no reserve for removals on a full disk");
+        }
+        outcome
     }
 
-    /// Drops the tables that lie wholly under range deletes. The caller holds `flushing`, so that
+    /// Drops the tables that lie wholly under range deletes. The caller keeps flushes paused, so that
     /// the unflushed ones, `removed`, stay above every table.
-    fn drop_tables_under(&self, removed: &RangeSet) -> Result<()> {
+    pub fn drop_tables_under(&self, removed: &RangeSet) -> Result<()> {
         // Without the deletes, the tables that stay would show what the dropped ones hid.
         self.pipeline.sync()?;
         while self.compactor.run(OnClose::Finish, |stacks| {
@@ -180,56 +144,30 @@ impl Flusher {
         Ok(())
     }
 
-    fn spend_reserve(&self) -> Result<()> {
-        self.admits_any_write.store(false, Ordering::Release);
+    /// Whether the logs are started and the reserve is in place.
+    #[inline]
+    pub fn is_ready_for_any_write(&self) -> bool {
+        self.is_ready.load(Ordering::Acquire)
+    }
+
+    /// The caller keeps flushes paused.
+    pub fn get_ready_for_any_write(&self) -> Result<()> {
+        self.restore_reserve()?;
+        self.jobs.start_logs()?;
+        self.is_ready.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    /// Background merges wait until [`Self::restore_reserve`]. The caller keeps flushes paused.
+    pub fn spend_reserve(&self) -> Result<()> {
+        self.is_ready.store(false, Ordering::Release);
         self.jobs.installer().spend_reserve()
     }
 
-    /// Whether some table lies wholly under range deletes. It waits for no job.
-    fn has_removed_tables(&self) -> bool {
-        let (version, none) = (self.reader.view().version(), SetAside::default());
-        let stacks = Stacks::new(&version, self.jobs.limits(), &none);
-        let (horizon, removed) = (self.reader.horizon(), self.jobs.unflushed_removals());
-        matches!(compaction::drop_covered(&stacks, &horizon, removed), Ok(Some(_)))
+    /// Merges go on even if this fails. The caller keeps flushes paused.
+    pub fn restore_reserve(&self) -> Result<()> {
+        let restored = self.jobs.installer().restore_reserve();
+        self.signals.raise_compaction();
+        restored
     }
-
-    fn free_removed(&self) -> Result<()> {
-        let flushing = self.flushing.lock();
-        let removed = self.jobs.unflushed_removals();
-        self.drop_tables_under(&removed)?;
-        drop(flushing);
-        self.flush_all()?;
-        self.compactor.compact_ranges(removed)
-    }
-
-    /// As [`Self::admit`], but it looks at the disk whatever was found before.
-    #[cold]
-    fn prepare_for(&self, batch: &WriteBatch) -> Result<Admission> {
-        let (_admitting, installer) = (self.admitting.lock(), self.jobs.installer());
-        self.preparing(|| {
-            if only_removes_ranges(batch) {
-                if self.pipeline.has_only_replayed_writes() || !installer.has_room_for_removal() {
-                    return Ok(Admission::OnReserve);
-                }
-                self.was_found_full.store(false, Ordering::Release);
-            }
-            installer.restore_reserve()?;
-            self.jobs.start_logs()?;
-            self.admits_any_write.store(true, Ordering::Release);
-            Ok(Admission::Ordinary)
-        })
-    }
-
-    fn preparing<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _flushing = self.flushing.lock();
-        self.reader.check_open()?;
-        self.jobs.supervise("starting the logs", work)
-    }
-}
-
-/// Whether a batch has a range delete, and stores no value.
-fn only_removes_ranges(batch: &WriteBatch) -> bool {
-    let changes = || batch.writes_from(Mark::default()).map(|(write, _)| write.change);
-    changes().any(|change| matches!(change, Change::RemoveUpTo { .. }))
-        && !changes().any(|change| matches!(change, Change::Set { value: [_, ..], .. }))
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::Installer;
 use crate::commit::{MEMTABLES, Pipeline};
-use crate::compaction::{self, Job, Limits, MergeJob, NewTables, TableFactory};
+use crate::compaction::{self, Limits, MergeJob, NewTables, TableFactory};
 use crate::entry::{RangeSet, Seq};
 use crate::error::{Error, Result};
 use crate::fs::{FileId, FileName};
@@ -25,6 +25,7 @@ pub struct WorkCounts {
     /// Written by flushes and bulk loads.
     pub flush_bytes: u64,
     pub merges: u64,
+    pub most_merges_at_once: usize,
     pub merge_bytes: u64,
     pub merge_time: Duration,
     pub fingerprints_merged: u64,
@@ -70,6 +71,16 @@ impl Jobs {
 
     pub fn counts(&self) -> WorkCounts {
         *self.counts.lock()
+    }
+
+    pub fn count_running_merges(&self, running: usize) {
+        let most = &mut self.counts.lock().most_merges_at_once;
+        *most = running.max(*most);
+    }
+
+    /// The seed from which a simulated run draws its choices. `None` on a real disk.
+    pub fn simulation_seed(&self) -> Option<u64> {
+        self.factory.directory.is_simulated().then_some(self.factory.hash_seed)
     }
 
     /// Whether a job's failure must stop all writes. After any other, nothing has changed, and the
@@ -161,12 +172,9 @@ impl Jobs {
         Ok(())
     }
 
-    /// `proceed` is asked now and then, and its error abandons the job.
-    pub fn compact(&self, job: &Job, proceed: impl Fn() -> Result<()>) -> Result<()> {
-        match job {
-            Job::Rearrange(edit) => self.installer.install(edit, &[]).map(drop),
-            Job::Merge(job) => self.merge(job, proceed),
-        }
+    /// Changes only the manifest.
+    pub fn rearrange(&self, edit: &Edit) -> Result<()> {
+        self.installer.install(edit, &[]).map(drop)
     }
 
     /// Commits a bulk load's tables as the next write. The caller holds an exclusive claim on
@@ -187,7 +195,12 @@ impl Jobs {
         Ok(())
     }
 
-    fn merge(&self, job: &MergeJob, proceed: impl Fn() -> Result<()>) -> Result<()> {
+    /// Writes a merge's outputs. `proceed` is asked now and then, and its error abandons the job.
+    pub fn write_merge(
+        &self,
+        job: &MergeJob,
+        proceed: impl Fn() -> Result<()>,
+    ) -> Result<NewTables> {
         let started = Instant::now();
         let merged = job.run(&self.factory, &self.reader.horizon(), proceed)?;
         let (size_bytes, level) = (merged.tables.size_bytes(), job.output_level);
@@ -198,9 +211,14 @@ impl Jobs {
         counts.fingerprints_merged += merged.fingerprints;
         counts.filter_time += merged.filter_time;
         drop(counts);
-        let tables = merged.tables.keep();
-        self.installer.install(&Edit::replace(&job.inputs, &tables, level), &tables)?;
         tracing::debug!(inputs = job.inputs.len(), level, size_bytes, elapsed = ?started.elapsed(), "merged tables");
-        Ok(())
+        Ok(merged.tables)
+    }
+
+    /// Puts a merge's outputs in the place of its inputs.
+    pub fn install_merge(&self, job: MergeJob, outputs: NewTables) -> Result<()> {
+        let tables = outputs.keep();
+        let edit = Edit::replace(&job.inputs, &tables, job.output_level);
+        self.installer.install(&edit, &tables).map(drop)
     }
 }

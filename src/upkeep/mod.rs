@@ -1,21 +1,24 @@
 //! Upkeep: flushes, merges and reclaiming space, and the threads that run them.
 //!
 //! [`Upkeep`] is made of a `Flusher` and a `Compactor`, which each choose their jobs under their own
-//! lock. [`Jobs`] does one piece of work, and the [`Installer`] puts its result into the manifest and
+//! lock, and an `Admitter` for commits. [`Jobs`] does one piece of work, and the [`Installer`] puts its result into the manifest and
 //! the reader's view. Every job can be run by any thread, so a database works without background
 //! threads and a test can replay a seed.
 //!
 //! Locks are taken in this order: ingesting or admitting, a claim on the pipeline, flushing,
-//! compacting, the manifest, the reserve, the pipeline's state.
+//! choosing a compaction, the manifest, the reserve, the pipeline's state.
 
+mod admission;
 mod catch_up;
 mod compactor;
 mod damage;
 mod flusher;
 mod install;
+mod interleaving;
 mod jobs;
 mod reclaim;
 mod reserve;
+mod running;
 mod scheduler;
 mod signal;
 mod threads;

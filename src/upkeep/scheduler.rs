@@ -7,9 +7,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::admission::Admitter;
 use super::catch_up::CatchUp;
 use super::compactor::Compactor;
 use super::flusher::Flusher;
+use super::interleaving::Interleaving;
 use super::reclaim::{Activity, Reclaimer, Urgency};
 use super::signal::Signals;
 use super::{Installer, Jobs, WorkCounts};
@@ -24,7 +26,8 @@ pub struct Upkeep {
     reader: Arc<Reader>,
     pipeline: Arc<Pipeline>,
     jobs: Arc<Jobs>,
-    flusher: Flusher,
+    admitter: Admitter,
+    flusher: Arc<Flusher>,
     compactor: Arc<Compactor>,
     signals: Arc<Signals>,
     has_threads: bool,
@@ -38,18 +41,31 @@ impl Upkeep {
         jobs: Jobs,
         has_threads: bool,
     ) -> Self {
-        let (jobs, signals) = (Arc::new(jobs), Arc::new(Signals::default()));
-        let reclaimer = Reclaimer::new(pipeline.memtable_bytes());
-        let compactor =
-            Arc::new(Compactor::new(reader.clone(), jobs.clone(), signals.clone(), reclaimer));
-        let flusher = Flusher::new(
+        let (merges, jobs) = (jobs.limits().merges, Arc::new(jobs));
+        let signals = Arc::new(Signals::new(if has_threads { merges } else { 0 }));
+        let seed = jobs.simulation_seed().filter(|_| !has_threads && merges > 1);
+        let compactor = Arc::new(Compactor::new(
+            reader.clone(),
+            jobs.clone(),
+            signals.clone(),
+            Reclaimer::new(pipeline.memtable_bytes()),
+            seed.map(Interleaving::new),
+        ));
+        let flusher = Arc::new(Flusher::new(
             reader.clone(),
             pipeline.clone(),
             jobs.clone(),
             compactor.clone(),
             signals.clone(),
+        ));
+        let admitter = Admitter::new(
+            reader.clone(),
+            pipeline.clone(),
+            jobs.clone(),
+            flusher.clone(),
+            compactor.clone(),
         );
-        Self { reader, pipeline, jobs, flusher, compactor, signals, has_threads }
+        Self { reader, pipeline, jobs, admitter, flusher, compactor, signals, has_threads }
     }
 
     pub fn installer(&self) -> &Installer {
@@ -160,6 +176,11 @@ impl Upkeep {
         Ok(())
     }
 
+    fn do_background_work(&self) -> Result<()> {
+        while self.flusher.step(Seq::LATEST)? {}
+        self.compactor.do_background_work()
+    }
+
     /// Only a failure that would have stopped writes is an error: the next run can do this too.
     fn catch_up_before_close(&self) -> Result<()> {
         let (counts, now) = (self.counts(), self.reader.now());
@@ -184,15 +205,15 @@ impl Upkeep {
 
 impl Drain for Upkeep {
     fn admit(&self, batch: &WriteBatch) -> Result<Admission> {
-        self.flusher.admit(batch)
+        self.admitter.admit(batch)
     }
 
     fn admit_on_full_disk(&self, batch: &WriteBatch) -> Option<Admission> {
-        self.flusher.admit_on_full_disk(batch)
+        self.admitter.admit_on_full_disk(batch)
     }
 
     fn on_reserve(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()> {
-        self.flusher.on_reserve(batch, commit)
+        self.admitter.on_reserve(batch, commit)
     }
 
     /// Wakes the background threads, or does their work if there are none. Work that fails stays
@@ -200,9 +221,9 @@ impl Drain for Upkeep {
     fn start_due_work(&self) {
         if self.has_threads {
             self.signals.flush.raise();
-            self.signals.compaction.raise();
+            self.signals.raise_compaction();
         } else {
-            drop(self.run_due_work());
+            drop(self.do_background_work());
         }
     }
 

@@ -33,18 +33,28 @@ impl Signal {
 }
 
 /// What the scheduler and the background threads tell each other.
-#[derive(Default)]
 pub struct Signals {
     pub flush: Signal,
-    pub compaction: Signal,
+    /// One for each thread that compacts.
+    pub compaction: Vec<Signal>,
     pub sync: Signal,
     /// Tells delayed writers that a job has ended.
     pub progress: Signal,
 }
 
 impl Signals {
+    pub fn new(compaction_threads: usize) -> Self {
+        let (flush, sync, progress) = Default::default();
+        let compaction = (0..compaction_threads).map(|_| Signal::default()).collect();
+        Self { flush, compaction, sync, progress }
+    }
+
+    pub fn raise_compaction(&self) {
+        self.compaction.iter().for_each(Signal::raise);
+    }
+
     pub fn raise_all(&self) {
         let Self { flush, compaction, sync, progress } = self;
-        [flush, compaction, sync, progress].into_iter().for_each(Signal::raise);
+        [flush, sync, progress].into_iter().chain(compaction).for_each(Signal::raise);
     }
 }

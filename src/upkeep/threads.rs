@@ -1,4 +1,4 @@
-//! The background threads: one flushes, one compacts, and under `Interval` one syncs the log.
+//! The background threads: one flushes, some compact, and under `Interval` one syncs the log.
 
 use std::io;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::read::Reader;
 use crate::sync::thread::{self, JoinHandle};
 
-/// How often the compaction thread looks for work that no flush announces.
+/// How often the first compaction thread looks for work that no flush announces.
 const TICK: Duration = Duration::from_millis(500);
 /// A database is idle if it logs less than this in a tick.
 const IDLE_BYTES: u64 = 64 << 10;
@@ -39,9 +39,12 @@ impl Threads {
         self.spawn("chastka-flush", |worker| {
             worker.persist(Worker::flush_loop, &worker.upkeep.signals().flush)
         })?;
-        self.spawn("chastka-compact", |worker| {
-            worker.persist(Worker::compaction_loop, &worker.upkeep.signals().compaction)
-        })?;
+        for index in 0..self.worker.upkeep.signals().compaction.len() {
+            let work = if index == 0 { Worker::reclaiming_loop } else { Worker::compaction_loop };
+            self.spawn("chastka-compact", move |worker| {
+                worker.persist(work, &worker.upkeep.signals().compaction[index])
+            })?;
+        }
         if let Durability::Interval(period) = durability {
             self.spawn("chastka-sync", move |worker| worker.sync_loop(period))?;
         }
@@ -78,12 +81,12 @@ struct Worker {
 impl Worker {
     /// Starts `work` again after each failure, until the database is closed or writes are stopped
     /// for good. `woken` is the thread's own signal.
-    fn persist(&self, work: fn(&Self) -> Result<()>, woken: &Signal) -> Result<()> {
+    fn persist(&self, work: fn(&Self, &Signal) -> Result<()>, woken: &Signal) -> Result<()> {
         let mut rest = Duration::ZERO;
         loop {
             let started = Instant::now();
             // The error has been reported.
-            drop(work(self));
+            drop(work(self, woken));
             let is_new_trouble = started.elapsed() > 6 * LONGEST_REST;
             rest = if is_new_trouble { Duration::ZERO } else { 2 * rest }
                 .clamp(SHORTEST_REST, LONGEST_REST);
@@ -96,29 +99,34 @@ impl Worker {
         }
     }
 
-    fn flush_loop(&self) -> Result<()> {
+    fn flush_loop(&self, woken: &Signal) -> Result<()> {
         loop {
             self.reader.check_open()?;
             if !self.upkeep.flusher().step(Seq::LATEST)? {
-                self.upkeep.signals().flush.wait_for(Duration::MAX);
+                woken.wait_for(Duration::MAX);
             }
         }
     }
 
-    fn compaction_loop(&self) -> Result<()> {
-        let woken = &self.upkeep.signals().compaction;
-        // The room that the reserve has given up is for the removal that needs it.
-        let may_merge = || !self.upkeep.installer().is_reserve_spent();
+    fn compaction_loop(&self, woken: &Signal) -> Result<()> {
+        loop {
+            self.run_compactions()?;
+            woken.wait_for(Duration::MAX);
+        }
+    }
+
+    /// Compacts, and also looks for work at every tick.
+    fn reclaiming_loop(&self, woken: &Signal) -> Result<()> {
         // The first tick is longer, to leave the disk to the application as it starts.
         let (mut next_tick, mut logged_bytes, mut seeks) = (Instant::now() + 3 * TICK, 0, 0);
         loop {
-            self.reader.check_open()?;
-            while may_merge() && self.upkeep.compactor().step()? {}
+            self.run_compactions()?;
             while !woken.wait_for(next_tick.saturating_duration_since(Instant::now())) {
                 let before = std::mem::replace(&mut logged_bytes, self.pipeline.logged_bytes());
                 let is_idle = logged_bytes - before < IDLE_BYTES;
                 let activity = if is_idle { Activity::Idle } else { Activity::Busy };
-                let reclaimed = may_merge() && self.upkeep.reclaim(activity, Urgency::Routine)?;
+                let reclaimed =
+                    self.may_merge() && self.upkeep.reclaim(activity, Urgency::Routine)?;
                 next_tick = Instant::now() + TICK;
                 // Scans that seek in a deep stack make its merge due.
                 let version = self.reader.view().version();
@@ -128,6 +136,17 @@ impl Worker {
                 }
             }
         }
+    }
+
+    fn run_compactions(&self) -> Result<()> {
+        self.reader.check_open()?;
+        while self.may_merge() && self.upkeep.compactor().try_step()? {}
+        Ok(())
+    }
+
+    /// The room that the reserve has given up is for the removal that needs it.
+    fn may_merge(&self) -> bool {
+        !self.upkeep.installer().is_reserve_spent()
     }
 
     fn sync_loop(&self, period: Duration) -> Result<()> {

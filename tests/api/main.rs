@@ -21,6 +21,7 @@ mod sandboxes;
 mod scans;
 mod shapes;
 mod short_runs;
+mod side_by_side;
 mod support;
 mod surroundings;
 mod transactions;

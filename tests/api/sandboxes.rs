@@ -106,7 +106,7 @@ fn kill_at_any_call_that_a_service_may_not_make() {
     #[rustfmt::skip]
     let everywhere = [
         SYS_read, SYS_write, SYS_pread64, SYS_pwrite64, SYS_openat, SYS_close, SYS_fcntl, SYS_flock,
-        SYS_fstat, SYS_newfstatat, SYS_statx, SYS_fstatfs, SYS_getdents64, SYS_readlinkat,
+        SYS_lseek, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_fstatfs, SYS_getdents64, SYS_readlinkat,
         SYS_mkdirat, SYS_linkat, SYS_unlinkat, SYS_renameat2, SYS_fchmod, SYS_fchown,
         SYS_fsync, SYS_fdatasync, SYS_sync_file_range,
         SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise,

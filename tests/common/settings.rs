@@ -50,6 +50,7 @@ impl Default for Clock {
 pub struct Settings {
     pub durability: Durability,
     pub background_threads: bool,
+    pub compaction_threads: usize,
     pub compression: Compression,
     pub memory_budget_bytes: usize,
     pub memtable_bytes: usize,
@@ -61,11 +62,17 @@ impl Settings {
         Self {
             durability,
             background_threads: false,
+            compaction_threads: 1,
             compression: Compression::Lz4,
             memory_budget_bytes: 4 * 4096,
             memtable_bytes: 4096,
             table_bytes: 4096,
         }
+    }
+
+    /// The smallest memtables and tables, with the threads and the memory for several merges at once.
+    pub fn side_by_side(durability: Durability) -> Self {
+        Self { compaction_threads: 4, memory_budget_bytes: 16 << 20, ..Self::smallest(durability) }
     }
 
     /// Draws anew all that may change between two opens without changing what is promised.
@@ -74,7 +81,15 @@ impl Settings {
         let (memtable_bytes, table_bytes) = (size(), size());
         let compression = *rng.choice(COMPRESSIONS).unwrap();
         let memory_budget_bytes = if rng.bool() { 4 * memtable_bytes } else { 256 << 20 };
-        Self { compression, memory_budget_bytes, memtable_bytes, table_bytes, ..self }
+        let compaction_threads = rng.choice([1, 2, 4]).unwrap();
+        Self {
+            compaction_threads,
+            compression,
+            memory_budget_bytes,
+            memtable_bytes,
+            table_bytes,
+            ..self
+        }
     }
 
     pub fn builder(&self, disk: &Disk, directory: impl AsRef<Path>, clock: &Clock) -> Builder {
@@ -82,6 +97,7 @@ impl Settings {
         Database::builder(directory.as_ref())
             .simulated(disk)
             .background_threads(self.background_threads)
+            .compaction_threads(self.compaction_threads)
             .durability(self.durability)
             .compression(self.compression)
             .memory_budget(self.memory_budget_bytes)

@@ -123,6 +123,19 @@ fn a_removal_frees_a_full_disk_wherever_the_rows_lie() {
     }
 }
 
+/// Background merges wait for as long as the reserve is gone.
+#[test]
+fn a_flush_that_borrows_the_reserve_puts_it_back_with_no_further_write() {
+    let disk = full_disk(3000, true);
+    disk.set_capacity(usize::MAX);
+    let db = builder(&disk).open().unwrap();
+    remove_junk(&db, false).unwrap();
+    disk.set_capacity(disk.used_bytes());
+    db.flush().unwrap();
+    assert!(disk.read("/db/chastka.reserve").is_ok());
+    assert_eq!((rows_in(&db, "kept"), rows_in(&db, "junk")), (KEPT_ROWS, 0));
+}
+
 #[test]
 fn a_removal_on_a_full_disk_is_whole_or_absent_after_a_crash_at_any_step() {
     for (junk_rows, is_closed) in [(150, false), (700, false), (700, true)] {

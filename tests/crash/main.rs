@@ -11,5 +11,6 @@ mod full_disk;
 mod mapped_appends;
 mod power_loss;
 mod real;
+mod side_by_side;
 mod syncs;
 mod writers;

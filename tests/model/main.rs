@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod empty_ranges;
+mod side_by_side;
 
 use chastka::sim::Disk;
 use chastka::{Durability, Result, Stats};

@@ -47,6 +47,8 @@ impl Engine for Chastka {
             Compression::Zstd => chastka::Compression::Zstd,
         };
         let mut builder = Database::builder(dir).durability(durability).compression(compression);
+        // With the thread that flushes, that is as many as the peers have.
+        builder = builder.compaction_threads(1);
         if let Some(bytes) = settings.budget_bytes {
             builder = builder.memory_budget(bytes).memtable_size(MEMTABLE_BYTES);
         }

@@ -1,0 +1,122 @@
+//! Decides whether a commit may go ahead, and lets a removal through on a full disk.
+//!
+//! Invariant: while a removal has the reserve's room, no other thread commits or puts the reserve back.
+
+use std::sync::Arc;
+
+use super::Jobs;
+use super::compactor::Compactor;
+use super::flusher::Flusher;
+use crate::commit::{Admission, Pipeline, WriteSet};
+use crate::compaction::{self, SetAside, Stacks};
+use crate::entry::{Change, Mark, WriteBatch};
+use crate::error::Result;
+use crate::read::Reader;
+use crate::sync::{AtomicBool, FairMutex, Ordering};
+
+pub struct Admitter {
+    reader: Arc<Reader>,
+    pipeline: Arc<Pipeline>,
+    jobs: Arc<Jobs>,
+    flusher: Arc<Flusher>,
+    compactor: Arc<Compactor>,
+    /// Held while a removal has the reserve's room, and to put the reserve in place for other writes.
+    admitting: FairMutex<()>,
+    /// Whether a commit has met a full disk since a removal last found room.
+    was_found_full: AtomicBool,
+}
+
+impl Admitter {
+    pub fn new(
+        reader: Arc<Reader>,
+        pipeline: Arc<Pipeline>,
+        jobs: Arc<Jobs>,
+        flusher: Arc<Flusher>,
+        compactor: Arc<Compactor>,
+    ) -> Self {
+        let (admitting, was_found_full) = (FairMutex::new(()), AtomicBool::new(false));
+        Self { reader, pipeline, jobs, flusher, compactor, admitting, was_found_full }
+    }
+
+    /// Gets the logs and the disk ready for `batch`.
+    #[inline]
+    pub fn admit(&self, batch: &WriteBatch) -> Result<Admission> {
+        // A removal may fit in the log although the disk is full, and must still free its space.
+        let must_look = !self.flusher.is_ready_for_any_write()
+            || self.was_found_full.load(Ordering::Acquire) && only_removes_ranges(batch);
+        if must_look { self.prepare_for(batch) } else { Ok(Admission::Ordinary) }
+    }
+
+    /// As [`Self::admit`], for a batch that has just met a full disk. `None` if it would fail again.
+    pub fn admit_on_full_disk(&self, batch: &WriteBatch) -> Option<Admission> {
+        self.was_found_full.store(true, Ordering::Release);
+        if only_removes_ranges(batch) {
+            return Some(Admission::OnReserve);
+        }
+        // An earlier removal may be unflushed, or may have had to wait for a snapshot.
+        self.has_removed_tables().then_some(())?;
+        self.on_reserve(batch, &|| Ok(())).and_then(|()| self.admit(batch)).ok()
+    }
+
+    /// Lends the reserve's room to the `commit` of `batch`, and then to freeing what has been removed.
+    pub fn on_reserve(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()> {
+        let _admitting = self.admitting.lock();
+        let mut claim = self.pipeline.join_queue();
+        claim.hold_exclusively(WriteSet::Batch(batch))?;
+        let started =
+            self.preparing(|| self.flusher.spend_reserve().and_then(|()| self.jobs.start_logs()));
+        let committed = started.and_then(|()| commit());
+        let freed = if committed.is_ok() { self.free_removed() } else { Ok(()) };
+        let restored = self.flusher.paused(|| self.flusher.restore_reserve());
+        if let Err(error) = freed.and(restored) {
+            tracing::warn!(%error, "a removal has not freed all of its space");
+        }
+        committed
+    }
+
+    /// Whether some table lies wholly under range deletes. It waits for no job.
+    fn has_removed_tables(&self) -> bool {
+        let (version, none) = (self.reader.view().version(), SetAside::default());
+        let stacks = Stacks::new(&version, self.jobs.limits(), &none);
+        let (horizon, removed) = (self.reader.horizon(), self.jobs.unflushed_removals());
+        matches!(compaction::drop_covered(&stacks, &horizon, removed), Ok(Some(_)))
+    }
+
+    fn free_removed(&self) -> Result<()> {
+        let removed = self.flusher.paused(|| {
+            let removed = self.jobs.unflushed_removals();
+            self.flusher.drop_tables_under(&removed).map(|()| removed)
+        })?;
+        self.flusher.flush_all()?;
+        self.compactor.compact_ranges(removed)
+    }
+
+    /// As [`Self::admit`], but it looks at the disk whatever was found before.
+    #[cold]
+    fn prepare_for(&self, batch: &WriteBatch) -> Result<Admission> {
+        let (_admitting, installer) = (self.admitting.lock(), self.jobs.installer());
+        self.preparing(|| {
+            if only_removes_ranges(batch) {
+                if self.pipeline.has_only_replayed_writes() || !installer.has_room_for_removal() {
+                    return Ok(Admission::OnReserve);
+                }
+                self.was_found_full.store(false, Ordering::Release);
+            }
+            self.flusher.get_ready_for_any_write().map(|()| Admission::Ordinary)
+        })
+    }
+
+    fn preparing<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.flusher.paused(|| {
+            self.reader.check_open()?;
+            self.jobs.supervise("starting the logs", work)
+        })
+    }
+}
+
+/// Whether a batch has a range delete, and stores no value.
+fn only_removes_ranges(batch: &WriteBatch) -> bool {
+    let changes = || batch.writes_from(Mark::default()).map(|(write, _)| write.change);
+    changes().any(|change| matches!(change, Change::RemoveUpTo { .. }))
+        && !changes().any(|change| matches!(change, Change::Set { value: [_, ..], .. }))
+}
