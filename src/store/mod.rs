@@ -98,7 +98,7 @@ impl Store {
             side.upkeep.catch_up_after_exit();
         }
         if let Some(side) = store.write_side.as_ref().filter(|_| store.options.background_threads) {
-            let started = side.threads.lock().start(store.options.durability);
+            let started = side.threads.lock().start();
             let started =
                 started.and_then(|()| side.writer.syncer().start(store.options.durability));
             started.map_err(|error| Error::io("start a thread for", &store.options.path, error))?;

@@ -37,16 +37,15 @@ pub struct Signals {
     pub flush: Signal,
     /// One for each thread that compacts.
     pub compaction: Vec<Signal>,
-    pub sync: Signal,
     /// Tells delayed writers that a job has ended.
     pub progress: Signal,
 }
 
 impl Signals {
     pub fn new(compaction_threads: usize) -> Self {
-        let (flush, sync, progress) = Default::default();
+        let (flush, progress) = Default::default();
         let compaction = (0..compaction_threads).map(|_| Signal::default()).collect();
-        Self { flush, compaction, sync, progress }
+        Self { flush, compaction, progress }
     }
 
     pub fn raise_compaction(&self) {
@@ -54,7 +53,7 @@ impl Signals {
     }
 
     pub fn raise_all(&self) {
-        let Self { flush, compaction, sync, progress } = self;
-        [flush, sync, progress].into_iter().chain(compaction).for_each(Signal::raise);
+        let Self { flush, compaction, progress } = self;
+        [flush, progress].into_iter().chain(compaction).for_each(Signal::raise);
     }
 }

@@ -1,4 +1,4 @@
-//! The background threads: one flushes, some compact, and under `Interval` one syncs the log.
+//! The background threads: one flushes, and the others compact.
 
 use std::io;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::Upkeep;
 use super::reclaim::{Activity, Urgency};
 use super::signal::Signal;
-use crate::commit::{Durability, Pipeline};
+use crate::commit::Pipeline;
 use crate::entry::Seq;
 use crate::error::Result;
 use crate::read::Reader;
@@ -20,7 +20,6 @@ const IDLE_BYTES: u64 = 64 << 10;
 /// After a failure a thread rests for the first of these, and twice as long after each further one.
 const SHORTEST_REST: Duration = Duration::from_millis(10);
 const LONGEST_REST: Duration = Duration::from_secs(10);
-const SHORTEST_SYNC_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The running threads. They end once the reader is closed.
 pub struct Threads {
@@ -35,7 +34,7 @@ impl Threads {
     }
 
     /// After an error, [`Self::join`] still ends those that did start.
-    pub fn start(&mut self, durability: Durability) -> io::Result<()> {
+    pub fn start(&mut self) -> io::Result<()> {
         self.spawn("chastka-flush", |worker| {
             worker.persist(Worker::flush_loop, &worker.upkeep.signals().flush)
         })?;
@@ -44,9 +43,6 @@ impl Threads {
             self.spawn("chastka-compact", move |worker| {
                 worker.persist(work, &worker.upkeep.signals().compaction[index])
             })?;
-        }
-        if let Durability::Interval(period) = durability {
-            self.spawn("chastka-sync", move |worker| worker.sync_loop(period))?;
         }
         Ok(())
     }
@@ -147,18 +143,5 @@ impl Worker {
     /// The room that the reserve has given up is for the removal that needs it.
     fn may_merge(&self) -> bool {
         !self.upkeep.installer().is_reserve_spent()
-    }
-
-    fn sync_loop(&self, period: Duration) -> Result<()> {
-        let (period, mut spent) = (period.max(SHORTEST_SYNC_INTERVAL), Duration::ZERO);
-        loop {
-            self.upkeep.signals().sync.wait_for(period.saturating_sub(spent));
-            self.reader.check_open()?;
-            let started = Instant::now();
-            self.pipeline
-                .sync()
-                .inspect_err(|error| tracing::error!(%error, "the periodic sync failed"))?;
-            spent = started.elapsed();
-        }
     }
 }
