@@ -135,7 +135,7 @@ mod tests {
         builder.clone().open()?.keyspace("rows")?;
         let store = lock(&disk, "/db".as_ref())?;
         let buffers = Buffers { write_bytes: 4096, sample_bytes: 0, packed_value_bytes: 0 };
-        let form = Form { compression: Compression::None, is_final: true };
+        let form = Form { compression: Compression::None, is_final: true, prefix: None };
         let mut writer = TableWriter::create(&store, crate::fs::FileId(100), form, buffers)?;
         let stamp = Stamp { seq: Seq::ZERO, kind: Kind::LASTING };
         keys.iter().try_for_each(|key| writer.add(key, stamp, b"value"))?;
@@ -144,7 +144,13 @@ mod tests {
         let filters = Vec::from_iter(table.wanted_filters().map(|wanted| {
             frozen::Builder::default().build(&fingerprints, wanted.shape.width(), wanted.salt)
         }));
-        table.seal(&store, &mut filters.into_iter(), Seq::ZERO, Origin::TOP)?;
+        table.seal(
+            &store,
+            &mut filters.into_iter(),
+            &mut std::iter::empty(),
+            Seq::ZERO,
+            Origin::TOP,
+        )?;
         store.directory.unlock();
         list_tables(&disk, "/db")?;
         builder.open()

@@ -72,7 +72,7 @@ pub use api::{
     TableInfo, Transaction, Writable,
 };
 pub use commit::Durability;
-pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Prefix};
 pub use error::{Error, Result};
 pub use read::{KeyspaceOptions, MAX_KEYSPACE_NAME_BYTES};
 pub use slice::Slice;
@@ -82,7 +82,7 @@ pub use store::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
 /// The common types, and the traits that hold the methods of batches, snapshots and transactions.
 pub mod prelude {
     pub use crate::{
-        Batch, Database, Durability, Iter, Keyspace, KeyspaceOptions, Pending, Readable, Slice,
-        Snapshot, Transaction, Writable,
+        Batch, Database, Durability, Iter, Keyspace, KeyspaceOptions, Pending, Prefix, Readable,
+        Slice, Snapshot, Transaction, Writable,
     };
 }

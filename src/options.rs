@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime};
 
 use crate::cache::Cache;
 use crate::commit::{Durability, MEMTABLES, MemtableSizes};
-use crate::compaction::{Compressions, Limits, TableFactory};
+use crate::compaction::{KeyspaceSettings, Limits, TableFactory};
 use crate::error::{Error, Result};
 use crate::fs::{Directory, FileSystem};
 use crate::read::{MonotonicSource, TimeSource};
@@ -121,8 +121,8 @@ impl Options {
         let limits =
             Limits::new(table_bytes, self.memtable_bytes(), self.share_bytes(), self.merges());
         let cache = Cache::new(self.memory_budget_bytes, SHARES * self.memtable_bytes());
-        let compressions = Arc::new(Compressions::new(self.compression));
-        TableFactory { directory, hash_seed, cache, compressions, limits }
+        let settings = Arc::new(KeyspaceSettings::new(self.compression));
+        TableFactory { directory, hash_seed, cache, settings, limits }
     }
 
     /// How many merges may run at once. A run that must repeat does not depend on the machine.

@@ -6,6 +6,7 @@ use super::staging::Staging;
 use crate::compaction::{self, TableFactory};
 use crate::entry::Seq;
 use crate::error::Result;
+use crate::filter::frozen::Fingerprints;
 use crate::fs::{Directory, FileName};
 use crate::read::Horizon;
 use crate::sstable::Table;
@@ -31,8 +32,9 @@ pub fn checkpoint(store: &Store, target: &Path) -> Result<()> {
     let factory = TableFactory { directory: directory.clone(), ..source.clone() };
     let mut version = Version::new(view.version.levels().to_vec());
     for memtable in view.memtables.iter().rev() {
+        let fresh = Fingerprints::new(store.reader().hasher());
         let tables =
-            compaction::flush(&factory, memtable, visible, &version, &Horizon::timeless())?;
+            compaction::flush(&factory, memtable, visible, &version, &Horizon::timeless(), fresh)?;
         version = version.with_newest(&tables.keep());
     }
     // A bulk load is in the view a moment before its number is visible.

@@ -14,7 +14,7 @@ use crate::entry::{
     KeyspaceId, Kind, Seq, Stamp, StoredKey, Timestamp, check_key, check_value, is_below,
 };
 use crate::error::{Error, Result};
-use crate::filter::frozen::{Fingerprint, KeyHasher};
+use crate::filter::frozen::{Fingerprints, KeyHasher};
 use crate::read::KeyspaceState;
 use crate::store::Store;
 
@@ -89,7 +89,7 @@ struct Tables {
     outputs: Outputs,
     hasher: KeyHasher,
     /// Those of the keys whose table has no filter yet.
-    fingerprints: Vec<Fingerprint>,
+    fingerprints: Fingerprints,
 }
 
 impl Tables {
@@ -132,7 +132,11 @@ impl Loader {
         let placement = Placement::above(store.reader().view().version().tables(), Seq::ZERO);
         let outputs = Outputs::new(store.factory(), placement, Vec::new(), 0);
         Self {
-            tables: Tables { outputs, hasher: store.reader().hasher(), fingerprints: Vec::new() },
+            tables: Tables {
+                outputs,
+                hasher: store.reader().hasher(),
+                fingerprints: Fingerprints::new(store.reader().hasher()),
+            },
             buffer: Buffer::default(),
             buffer_bytes: store.options().memtable_bytes() / BUFFERS_PER_MEMTABLE,
             keyspaces: BTreeMap::new(),

@@ -8,7 +8,7 @@ use super::queue::every_key;
 use super::stall::Throttle;
 use super::syncer::{Submitted, Syncer};
 use super::{Admission, Attempt, Drain, Pipeline, Stalls, WriteSet};
-use crate::compaction::Compressions;
+use crate::compaction::KeyspaceSettings;
 use crate::entry::{Seq, WriteBatch};
 use crate::error::Result;
 use crate::read::{KeyspaceOptions, KeyspaceState, Listing, Reader};
@@ -43,7 +43,7 @@ pub struct Writer {
     drain: Arc<dyn Drain>,
     throttle: Throttle,
     /// Kept in step with the catalog, for those who write tables.
-    compressions: Arc<Compressions>,
+    settings: Arc<KeyspaceSettings>,
     /// A batch larger than this is flushed at once, and one at a time.
     large_batch_bytes: usize,
     /// Held from reading the catalog until a change to it has been committed and published.
@@ -55,7 +55,7 @@ impl Writer {
         reader: Arc<Reader>,
         pipeline: Arc<Pipeline>,
         drain: Arc<dyn Drain>,
-        compressions: Arc<Compressions>,
+        settings: Arc<KeyspaceSettings>,
         large_batch_bytes: usize,
     ) -> Self {
         let (throttle, changing_catalog) = (Throttle::new(drain.clone()), Mutex::new(()));
@@ -65,7 +65,7 @@ impl Writer {
             pipeline,
             drain,
             throttle,
-            compressions,
+            settings,
             large_batch_bytes,
             changing_catalog,
         }
@@ -174,17 +174,17 @@ impl Writer {
     ) -> Result<Arc<KeyspaceState>> {
         let _changing = self.changing_catalog.lock();
         let listing = match self.reader.keyspace(name) {
-            Some(stored) if stored.satisfies(options) => return Ok(stored.keyspace),
+            Some(stored) if stored.satisfies(options)? => return Ok(stored.keyspace),
             Some(stored) => Listing { options: options.or(&stored.options), ..stored },
             None => {
                 let id = self.reader.with_catalog(|catalog| catalog.next_id());
-                Listing { keyspace: KeyspaceState::new(id, name), options: options.clone() }
+                Listing::new(id, name, options.clone())
             }
         };
         let mut batch = WriteBatch::new(self.reader.hasher());
         self.reader.with_catalog(|catalog| catalog.write(&listing, &mut batch))?;
         self.commit(&batch, |_| Ok(()))?;
-        self.compressions.set(listing.keyspace.id, listing.options.chosen_compression());
+        self.settings.set(&listing);
         self.reader.with_catalog(|catalog| catalog.insert(listing.clone()));
         Ok(listing.keyspace)
     }
@@ -201,7 +201,7 @@ impl Writer {
             Ok(())
         })
         .inspect_err(|_| keyspace.set_deleted(false))?;
-        self.compressions.set(keyspace.id, None);
+        self.settings.remove(keyspace.id);
         self.reader.with_catalog(|catalog| catalog.remove(name));
         Ok(())
     }

@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 
 use super::limits::Limits;
 use crate::cache::Cache;
-use crate::entry::{KeyspaceId, Seq};
+use crate::entry::{KeyspaceId, Prefix, Seq};
 use crate::fs::Directory;
 use crate::read::{Catalog, Listing, View};
 use crate::sstable::{Compression, Summary, TableStore};
@@ -15,10 +15,10 @@ use crate::sstable::{Compression, Summary, TableStore};
 #[derive(Clone)]
 pub struct TableFactory {
     pub directory: Arc<Directory>,
-    /// Only recorded. Nothing in this module hashes.
+    /// Only recorded. No hasher is made in this module.
     pub hash_seed: u64,
     pub cache: Arc<Cache>,
-    pub compressions: Arc<Compressions>,
+    pub settings: Arc<KeyspaceSettings>,
     pub limits: Limits,
 }
 
@@ -28,34 +28,44 @@ impl TableFactory {
         TableStore { directory: directory.clone(), hash_seed: *hash_seed, cache: cache.clone() }
     }
 
-    /// Takes the keyspaces' compressions from the catalog in `view`, before a database is open.
+    /// Takes the keyspaces' settings from the catalog in `view`, before a database is open.
     pub fn follow_catalog_in(&self, view: &View) {
-        // Rows are as safe in any compression. Damage is for whoever needs the catalog to report.
+        // Rows are as safe under any settings. Damage is for whoever needs the catalog to report.
         if let Ok(catalog) = Catalog::read(view, Seq::LATEST, self.directory.path()) {
-            self.compressions.follow(&catalog);
+            self.settings.follow(&catalog);
         }
     }
 }
 
-/// How each keyspace's rows are compressed.
-pub struct Compressions {
+/// How each keyspace's rows are compressed and filtered.
+pub struct KeyspaceSettings {
     /// The builder's choice, if it made one.
     default: Option<Compression>,
     chosen: RwLock<HashMap<KeyspaceId, Compression>>,
+    /// A keyspace's rule is here before its first row is written, and until it is deleted.
+    prefixes: RwLock<HashMap<KeyspaceId, Prefix>>,
 }
 
-impl Compressions {
+impl KeyspaceSettings {
     pub fn new(default: Option<Compression>) -> Self {
-        Self { default, chosen: RwLock::default() }
+        Self { default, chosen: RwLock::default(), prefixes: RwLock::default() }
     }
 
-    pub fn of(&self, keyspace: KeyspaceId) -> Compression {
+    pub fn compression_of(&self, keyspace: KeyspaceId) -> Compression {
         self.chosen.read().get(&keyspace).copied().or(self.default).unwrap_or_default()
+    }
+
+    pub fn prefix_of(&self, keyspace: KeyspaceId) -> Option<Prefix> {
+        self.prefixes.read().get(&keyspace).copied()
+    }
+
+    pub fn has_prefixes(&self) -> bool {
+        !self.prefixes.read().is_empty()
     }
 
     /// Whether some rows of a table may not be stored as the user has asked. The library's own default
     /// asks for nothing, so a program that sets none does not undo another's choice.
-    pub fn may_differ_from(&self, table: &Summary) -> bool {
+    pub fn compression_may_differ_from(&self, table: &Summary) -> bool {
         let chosen = self.chosen.read();
         let whole = KeyspaceId::split(&table.range.start).map(|(id, _)| id);
         let whole = whole.filter(|id| table.range.end <= id.prefix_range(&[]).end);
@@ -73,16 +83,19 @@ impl Compressions {
     }
 
     pub fn follow(&self, catalog: &Catalog) {
-        for Listing { keyspace, options } in catalog.listings() {
-            self.set(keyspace.id, options.chosen_compression());
-        }
+        catalog.listings().for_each(|listing| self.set(listing));
     }
 
-    /// `None` goes back to the default.
-    pub fn set(&self, keyspace: KeyspaceId, compression: Option<Compression>) {
-        match compression {
-            Some(compression) => self.chosen.write().insert(keyspace, compression),
-            None => self.chosen.write().remove(&keyspace),
+    pub fn set(&self, Listing { keyspace, options }: &Listing) {
+        match options.chosen_compression() {
+            Some(compression) => self.chosen.write().insert(keyspace.id, compression),
+            None => self.chosen.write().remove(&keyspace.id),
         };
+        self.prefixes.write().extend(keyspace.prefix.map(|rule| (keyspace.id, rule)));
+    }
+
+    pub fn remove(&self, keyspace: KeyspaceId) {
+        self.chosen.write().remove(&keyspace);
+        self.prefixes.write().remove(&keyspace);
     }
 }

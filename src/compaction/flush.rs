@@ -1,21 +1,25 @@
 //! Writes a memtable as tables, with filters built from the fingerprints that its writes computed.
+//! Each prefix is hashed here, once for each table that has it.
 
 use super::factory::TableFactory;
 use super::outputs::{NewTables, Outputs, Placement};
 use super::survive::Survival;
 use crate::entry::{Direction, KeyRange, Merge, Seq};
 use crate::error::Result;
+use crate::filter::frozen::Fingerprints;
 use crate::memtable::{MemCursor, Memtable};
 use crate::read::Horizon;
 use crate::version::Version;
 
 /// Writes the memtable's writes up to `through` as tables that will lie above `version`.
+/// `fingerprints` starts empty, and brings the only hasher that this module sees.
 pub fn flush(
     factory: &TableFactory,
     memtable: &Memtable,
     through: Seq,
     version: &Version,
     horizon: &Horizon,
+    mut fingerprints: Fingerprints,
 ) -> Result<NewTables> {
     let placement = Placement {
         // Level 0 is one stack.
@@ -30,7 +34,6 @@ pub fn flush(
     let mut keys =
         Merge::new(vec![MemCursor::new(memtable, Direction::Forward, through)], Direction::Forward);
     keys.seek(&[])?;
-    let mut fingerprints = Vec::new();
     while keys.key().is_some() {
         survival.sift_key(&mut keys, |source, survivor| {
             if survivor.is_newest {

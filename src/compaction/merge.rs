@@ -1,8 +1,8 @@
 //! Runs one merge of tables.
 //!
 //! While the keys are merged, each input gets a route: where each of its keys went, if anywhere.
-//! The output filters are then made by streaming the inputs' filters through those routes. No key
-//! is hashed.
+//! The output filters are then made by streaming the inputs' filters through those routes. Prefixes
+//! have routes of their own. No key or prefix is hashed.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::factory::TableFactory;
 use super::limits::JOB_BYTES_PER_KEY;
 use super::outputs::{NewTables, Outputs, Placement};
+use super::prefix_routes::PrefixRoutes;
 use super::survive::Survival;
 use crate::cache::Caching;
 use crate::entry::{Cursor, Direction, Layer, Merge, Seq, is_below};
@@ -37,7 +38,8 @@ pub struct Merged {
 impl MergeJob {
     /// What it needs besides the buffers of the table that it is writing.
     pub fn memory_bytes(&self) -> usize {
-        let input_keys: usize = self.inputs.iter().map(|table| table.summary().keys as usize).sum();
+        let input_keys: usize =
+            self.inputs.iter().map(|table| table.summary().filter_entries() as usize).sum();
         // A value is held as it was stored, as it is, and as it will be stored.
         let value_bytes = self.inputs.iter().map(|table| table.summary().mean_row_bytes()).max();
         input_keys * JOB_BYTES_PER_KEY + 3 * value_bytes.unwrap_or(0)
@@ -69,10 +71,14 @@ impl MergeJob {
         let mut keys = Merge::new(cursors.collect(), Direction::Forward);
         keys.seek(&[])?;
         let mut routes = Routes::new(&self.inputs);
+        let mut prefix_routes = PrefixRoutes::new(&self.inputs, &factory.settings);
         let _reserved = factory.cache.reserve(self.memory_bytes());
         let mut fingerprints = 0;
-        while keys.key().is_some() {
+        while let Some(key) = keys.key() {
             proceed()?;
+            if let Some(routes) = &mut prefix_routes {
+                routes.meet(key, keys.current().table(), keys.current().ordinal());
+            }
             survival.sift_key(&mut keys, |source, survivor| {
                 if !survivor.is_newest {
                     return outputs.add_survivor(source, survivor);
@@ -84,6 +90,12 @@ impl MergeJob {
                 outputs.add_survivor(source, survivor)?;
                 routes.of(source.table()).set(source.ordinal(), outputs.destination());
                 fingerprints += 1;
+                if let Some(routes) = &mut prefix_routes
+                    && let Some(to) = outputs.take_prefix_destination()
+                {
+                    routes.send(to);
+                    fingerprints += 1;
+                }
                 Ok(())
             })?;
         }
@@ -92,8 +104,12 @@ impl MergeJob {
 
         let started = Instant::now();
         let filters = routes.merge_filters(outputs.filter_merge())?;
+        let prefix_filters = match prefix_routes {
+            Some(routes) => routes.merge_filters(&outputs.wanted_prefixes())?,
+            None => Vec::new(),
+        };
         let filter_time = started.elapsed();
-        outputs.seal(filters)?;
+        outputs.seal(filters, prefix_filters)?;
         Ok(Merged { tables: outputs.finish(), fingerprints, filter_time })
     }
 }

@@ -10,6 +10,7 @@ mod merge;
 mod outputs;
 pub mod overdue;
 mod pick;
+mod prefix_routes;
 mod range;
 mod rewrite;
 mod scope;
@@ -20,7 +21,7 @@ mod survive;
 #[cfg(all(test, not(feature = "shuttle")))]
 mod tests;
 
-pub use factory::{Compressions, TableFactory};
+pub use factory::{KeyspaceSettings, TableFactory};
 pub use flush::flush;
 pub use limits::{Limits, STACK_DEPTH};
 pub use merge::MergeJob;

@@ -7,10 +7,10 @@ use super::survive::Survivor;
 use crate::cache::Reservation;
 use crate::entry::{Cursor, KeyRange, KeyspaceId, Layer, RangeSet, Seq, Stamp, is_below};
 use crate::error::Result;
-use crate::filter::frozen::{self, Destination, Filter, FilterMerge, Fingerprint};
+use crate::filter::frozen::{Destination, Filter, FilterMerge, Fingerprints};
 use crate::fs::{Directory, FileId, FileName};
 use crate::slice::Slice;
-use crate::sstable::{Form, Origin, Table, TableWriter, UnsealedTable};
+use crate::sstable::{Form, Origin, Table, TableWriter, UnsealedTable, WantedPrefixes};
 
 /// Where a job's outputs will stand in the tree.
 #[derive(Clone, Debug)]
@@ -75,6 +75,7 @@ pub struct Outputs {
     isolate_catalog: bool,
     unsealed: Vec<UnsealedTable>,
     unsealed_partitions: usize,
+    unsealed_prefix_filters: usize,
     sealed: NewTables,
     _buffers: Reservation,
 }
@@ -98,6 +99,7 @@ impl Outputs {
             isolate_catalog: expected_bytes >= 4 << 20,
             unsealed: Vec::new(),
             unsealed_partitions: 0,
+            unsealed_prefix_filters: 0,
             _buffers: factory.cache.reserve(buffers.write_bytes + 2 * buffers.sample_bytes),
             sealed: NewTables {
                 directory: factory.directory.clone(),
@@ -131,6 +133,14 @@ impl Outputs {
         self.writer.as_ref().map_or(Destination::DROPPED, open)
     }
 
+    /// As [`Self::destination`], for that key's prefix, if it is the first of its table to have it.
+    #[inline]
+    pub fn take_prefix_destination(&mut self) -> Option<Destination> {
+        let writer = self.writer.as_mut()?;
+        writer.take_begun_prefix()?;
+        Some(writer.prefix_destination(self.unsealed_prefix_filters))
+    }
+
     /// The last key that was added, unless its table has been closed since.
     #[inline]
     pub fn last_key(&self) -> &[u8] {
@@ -153,8 +163,20 @@ impl Outputs {
         merge
     }
 
-    /// Completes the closed tables, with one filter for each of their partitions.
-    pub fn seal(&mut self, filters: Vec<Filter>) -> Result<()> {
+    /// The filters of prefixes that the closed tables lack.
+    pub fn wanted_prefixes(&self) -> Vec<WantedPrefixes> {
+        self.unsealed.iter().flat_map(UnsealedTable::wanted_prefixes).collect()
+    }
+
+    /// Completes the closed tables, with one filter for each of their partitions, and an answer to
+    /// each of [`Self::wanted_prefixes`].
+    pub fn seal(
+        &mut self,
+        filters: Vec<Filter>,
+        prefix_filters: Vec<Option<Filter>>,
+    ) -> Result<()> {
+        assert_eq!(prefix_filters.len(), std::mem::take(&mut self.unsealed_prefix_filters));
+        let mut prefix_filters = prefix_filters.into_iter();
         assert_eq!(filters.len(), std::mem::take(&mut self.unsealed_partitions));
         let Placement { beneath, origin, oldest_write, .. } = &self.placement;
         let (store, mut filters) = (self.factory.store(), filters.into_iter());
@@ -164,6 +186,7 @@ impl Outputs {
             self.sealed.tables.push(Arc::new(table.seal(
                 &store,
                 &mut filters,
+                &mut prefix_filters,
                 *oldest_write,
                 origin,
             )?));
@@ -171,22 +194,22 @@ impl Outputs {
         Ok(())
     }
 
-    /// Completes the closed tables from their keys' fingerprints, taken off the front of the list.
+    /// Completes the closed tables from `fingerprints`. Call it after each key, since it also adds
+    /// the prefix that the key began.
     #[inline]
-    pub fn seal_from(&mut self, fingerprints: &mut Vec<Fingerprint>) -> Result<()> {
+    pub fn seal_from(&mut self, fingerprints: &mut Fingerprints) -> Result<()> {
+        if let Some(prefix) = self.writer.as_mut().and_then(TableWriter::take_begun_prefix) {
+            fingerprints.push_prefix(prefix);
+        }
         if self.unsealed.is_empty() { Ok(()) } else { self.build_and_seal(fingerprints) }
     }
 
     #[cold]
-    fn build_and_seal(&mut self, fingerprints: &mut Vec<Fingerprint>) -> Result<()> {
-        let (mut builder, mut filters, mut taken) = (frozen::Builder::default(), Vec::new(), 0);
-        for wanted in self.unsealed.iter().flat_map(UnsealedTable::wanted_filters) {
-            let of_partition = &fingerprints[taken..][..wanted.shape.keys()];
-            filters.push(builder.build(of_partition, wanted.shape.width(), wanted.salt));
-            taken += of_partition.len();
-        }
-        fingerprints.drain(..taken);
-        self.seal(filters)
+    fn build_and_seal(&mut self, fingerprints: &mut Fingerprints) -> Result<()> {
+        let wanted = self.unsealed.iter().flat_map(UnsealedTable::wanted_filters);
+        let filters = fingerprints.take_key_filters(wanted);
+        let wanted = self.wanted_prefixes().into_iter().map(|wanted| wanted.filter);
+        self.seal(filters, fingerprints.take_prefix_filters(wanted).into_iter().map(Some).collect())
     }
 
     /// Every table must have been closed and sealed.
@@ -216,7 +239,9 @@ impl Outputs {
         let Placement { beneath, origin, .. } = &self.placement;
         // Rows with nothing beneath them reach the last level by a move, as they are.
         let is_final = *origin <= Origin::above_last_level(0) || !beneath.overlaps(&rest);
-        let form = Form { compression: self.factory.compressions.of(id), is_final };
+        let settings = &self.factory.settings;
+        let (compression, prefix) = (settings.compression_of(id), settings.prefix_of(id));
+        let form = Form { compression, is_final, prefix };
         if self.writer.is_none() {
             self.writer = Some(self.create(form)?);
         }
@@ -241,7 +266,7 @@ impl Outputs {
         let limit = self.factory.limits.table;
         let reaches = |quarters: u64| {
             4 * writer.data_bytes() >= quarters * limit.size_bytes
-                || 4 * u64::from(writer.keys()) >= quarters * limit.keys
+                || 4 * writer.filter_entries() >= quarters * limit.keys
         };
         if keyspace != self.keyspace
             && (reaches(1) || self.isolate_catalog && self.keyspace == Some(KeyspaceId::CATALOG))
@@ -271,10 +296,13 @@ impl Outputs {
         let writer = match self.writer.take() {
             Some(writer) => writer,
             None if layers.is_empty() => return Ok(()),
-            None => self.create(Form { compression: Default::default(), is_final: true })?,
+            None => {
+                self.create(Form { compression: Default::default(), is_final: true, prefix: None })?
+            }
         };
         let table = writer.finish(&layers)?;
         self.unsealed_partitions += table.wanted_filters().len();
+        self.unsealed_prefix_filters += table.wanted_prefixes().count();
         self.unsealed.push(table);
         Ok(())
     }

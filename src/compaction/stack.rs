@@ -22,7 +22,7 @@ const KEYS_PER_RANGE_DELETE: u64 = 32;
 
 pub fn bulk_of(table: &Table) -> Bulk {
     let summary = table.summary();
-    let keys = u64::from(summary.keys) + KEYS_PER_RANGE_DELETE * summary.range_deletes;
+    let keys = summary.filter_entries() + KEYS_PER_RANGE_DELETE * summary.range_deletes;
     Bulk { size_bytes: table.size_bytes(), keys }
 }
 

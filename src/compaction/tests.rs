@@ -12,16 +12,17 @@ use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileName};
 use crate::sim::Disk;
 use crate::sstable::{RunCursor, TableStore};
-use crate::{Database, Keyspace, Readable};
+use crate::{Database, Keyspace, KeyspaceOptions, Prefix, Readable};
 
 const SEED: u64 = 5;
 const HASHER: KeyHasher = KeyHasher::new(SEED);
 const KEYS: usize = 600;
 
-fn open(disk: &Disk) -> (Database, Keyspace) {
+fn open(disk: &Disk, prefix: Option<Prefix>) -> (Database, Keyspace) {
+    let options = prefix.into_iter().fold(KeyspaceOptions::new(), KeyspaceOptions::prefix);
     let builder = Database::builder("/db").simulated(disk).hash_seed(SEED);
     let db = builder.memtable_size(4 << 10).table_size(4 << 10).open().unwrap();
-    (db.clone(), db.keyspace("rows").unwrap())
+    (db.clone(), db.create_keyspace("rows", options).unwrap())
 }
 
 /// Keys of the first keyspace, in pairs that share a fingerprint. A birthday search finds them.
@@ -55,7 +56,7 @@ fn check_filters(disk: &Disk) -> usize {
     for name in store.directory.list().unwrap() {
         let FileName::Table(id) = name else { continue };
         let table = [Arc::new(store.open_unlisted(id).unwrap())];
-        // This builds each partition's filter afresh, and compares the bytes.
+        // This builds each partition's filters afresh, of keys and of prefixes, and compares the bytes.
         table[0].verify().unwrap();
         let (mut keys, mut seen) =
             (RunCursor::new(&table, Direction::Forward, Caching::Never), HashSet::new());
@@ -88,6 +89,12 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
+/// Few prefixes with many keys, and prefixes that are whole keys and so collide as those do.
+fn prefix() -> impl Strategy<Value = Option<Prefix>> {
+    let rules = [1, 4, 8].map(Prefix::Bytes).into_iter().chain([Prefix::Until(b'r')]);
+    prop::sample::select(Vec::from_iter(rules.map(Some).chain([None])))
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 24,
@@ -97,9 +104,9 @@ proptest! {
     })]
 
     #[test]
-    fn merged_filters_equal_fresh_ones(steps in prop::collection::vec(step(), 1500)) {
+    fn merged_filters_equal_fresh_ones(steps in prop::collection::vec(step(), 1500), prefix in prefix()) {
         let disk = Disk::new(SEED);
-        let (db, rows) = open(&disk);
+        let (db, rows) = open(&disk, prefix);
         let mut model = BTreeMap::new();
         let mut snapshots = [(); 2].map(|()| (db.snapshot(), model.clone()));
         let (mut checked_merges, mut collisions) = (0, 0);
@@ -138,7 +145,7 @@ proptest! {
 
 #[test]
 fn a_key_that_shares_a_fingerprint_with_a_stored_one_is_still_absent() {
-    let (db, rows) = open(&Disk::new(SEED));
+    let (db, rows) = open(&Disk::new(SEED), None);
     let pairs = colliding_keys().as_chunks::<2>().0;
     let mut batch = db.batch();
     for key in pairs.iter().map(|[stored, _]| &stored[..]).chain([&[][..], &[0xff; 5]]) {
@@ -154,7 +161,7 @@ fn a_key_that_shares_a_fingerprint_with_a_stored_one_is_still_absent() {
 fn a_write_hashes_its_key_once_and_flush_and_compaction_never_do() {
     const WRITES: usize = 5000;
     let keys: Vec<_> = (0..KEYS).map(key).collect();
-    let (db, rows) = open(&Disk::new(SEED));
+    let (db, rows) = open(&Disk::new(SEED), None);
     let before = KeyHasher::calls_on_this_thread();
     for (time, key) in keys.iter().cycle().take(WRITES).enumerate() {
         if time % 7 == 0 { rows.remove(key) } else { rows.insert(key, [0; 30]) }.unwrap();
@@ -163,4 +170,18 @@ fn a_write_hashes_its_key_once_and_flush_and_compaction_never_do() {
     db.compact().unwrap();
     assert_eq!(KeyHasher::calls_on_this_thread() - before, WRITES as u64);
     assert!(db.stats().filter.fingerprints_merged >= WRITES as u64 / 2);
+}
+
+#[test]
+fn compaction_hashes_no_prefix() {
+    let (db, rows) = open(&Disk::new(SEED), Some(Prefix::Bytes(1)));
+    (0..KEYS).for_each(|index| rows.insert(key(index), [0; 30]).unwrap());
+    db.flush().unwrap();
+    let (hashed, merged) =
+        (KeyHasher::calls_on_this_thread(), db.stats().filter.fingerprints_merged);
+    db.compact().unwrap();
+    assert_eq!(KeyHasher::calls_on_this_thread(), hashed);
+    let prefixes = HashSet::<u8>::from_iter((0..KEYS).map(|index| key(index)[0])).len();
+    assert!(db.stats().filter.fingerprints_merged - merged >= (KEYS + prefixes) as u64);
+    db.verify().unwrap();
 }

@@ -13,6 +13,7 @@ mod batch;
 mod cursor;
 mod key;
 mod merge;
+mod prefix;
 mod range_delete;
 mod range_delete_index;
 pub mod work;
@@ -26,6 +27,7 @@ pub use key::{
     common_prefix_len, end_of_prefix, is_below, key_after, separator, word_at,
 };
 pub use merge::{Merge, Rank};
+pub use prefix::Prefix;
 pub use range_delete::{Layer, RangeDelete, Reach};
 pub use range_delete_index::RangeDeleteIndex;
 

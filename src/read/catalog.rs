@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{KeyspaceOptions, Scan, View};
-use crate::entry::{Cursor, Direction, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
+use crate::entry::{Cursor, Direction, KeyspaceId, Moment, Prefix, Seq, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
 use crate::sync::{AtomicBool, Ordering};
 
@@ -19,14 +19,11 @@ const NEXT_ID_KEY: &[u8] = &[0xff];
 pub struct KeyspaceState {
     pub id: KeyspaceId,
     pub name: String,
+    pub prefix: Option<Prefix>,
     deleted: AtomicBool,
 }
 
 impl KeyspaceState {
-    pub fn new(id: KeyspaceId, name: &str) -> Arc<Self> {
-        Arc::new(Self { id, name: name.to_owned(), deleted: AtomicBool::new(false) })
-    }
-
     /// Adds the writes that delete the keyspace's name and rows to `batch`.
     pub fn write_deletion(&self, batch: &mut WriteBatch) -> Result<()> {
         batch.remove(KeyspaceId::CATALOG, self.name.as_bytes())?;
@@ -55,20 +52,36 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Whether `options` would change nothing.
-    pub fn satisfies(&self, options: &KeyspaceOptions) -> bool {
-        options.or(&self.options) == self.options
+    pub fn new(id: KeyspaceId, name: &str, options: KeyspaceOptions) -> Self {
+        let (name, prefix, deleted) =
+            (name.to_owned(), options.chosen_prefix(), AtomicBool::new(false));
+        Self { keyspace: Arc::new(KeyspaceState { id, name, prefix, deleted }), options }
+    }
+
+    /// Whether `options` would change nothing. Fails if they would change what is fixed.
+    pub fn satisfies(&self, options: &KeyspaceOptions) -> Result<bool> {
+        let KeyspaceState { name, prefix, .. } = &*self.keyspace;
+        if let Some(asked) = options.chosen_prefix().filter(|asked| Some(asked) != prefix.as_ref())
+        {
+            let stored = prefix.map_or("no prefix".to_owned(), |it| format!("the prefix {it:?}"));
+            return Err(Error::invalid(format!(
+                "the keyspace {name:?} was created with {stored}, which cannot change to {asked:?}"
+            )));
+        }
+        Ok(options.or(&self.options) == self.options)
     }
 }
 
 pub struct Catalog {
     by_name: BTreeMap<String, Listing>,
+    prefixes: BTreeMap<KeyspaceId, Prefix>,
     next_id: KeyspaceId,
 }
 
 impl Catalog {
     pub fn read(view: &View, at: Seq, directory: &Path) -> Result<Self> {
-        let mut catalog = Self { by_name: BTreeMap::new(), next_id: KeyspaceId(1) };
+        let mut catalog =
+            Self { by_name: BTreeMap::new(), prefixes: BTreeMap::new(), next_id: KeyspaceId(1) };
         let range = KeyspaceId::CATALOG.prefix_range(&[]);
         let mut rows = Scan::new(
             view,
@@ -85,8 +98,7 @@ impl Catalog {
                 .and_then(|(id, options)| Some((id, KeyspaceOptions::decode(options)?)));
             match (listed, name.map(str::from_utf8)) {
                 (Some((id, options)), Some(Ok(name))) => {
-                    let listing = Listing { keyspace: KeyspaceState::new(id, name), options };
-                    catalog.by_name.insert(name.to_owned(), listing);
+                    catalog.insert(Listing::new(id, name, options));
                 }
                 (Some((id, _)), _) if name == Some(NEXT_ID_KEY) => catalog.next_id = id,
                 _ => {
@@ -117,6 +129,10 @@ impl Catalog {
         self.by_name.get(name)
     }
 
+    pub fn prefix_of(&self, keyspace: KeyspaceId) -> Option<Prefix> {
+        self.prefixes.get(&keyspace).copied()
+    }
+
     /// The least id that no keyspace has ever had.
     pub fn next_id(&self) -> KeyspaceId {
         self.next_id
@@ -144,11 +160,14 @@ impl Catalog {
 
     pub fn insert(&mut self, listing: Listing) {
         self.next_id = self.next_id_after(listing.keyspace.id);
+        self.prefixes.extend(listing.keyspace.prefix.map(|rule| (listing.keyspace.id, rule)));
         self.by_name.insert(listing.keyspace.name.clone(), listing);
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.by_name.remove(name);
+        if let Some(listing) = self.by_name.remove(name) {
+            self.prefixes.remove(&listing.keyspace.id);
+        }
     }
 
     fn next_id_after(&self, id: KeyspaceId) -> KeyspaceId {

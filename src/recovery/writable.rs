@@ -16,6 +16,7 @@ use super::{Recovered, open_logs, open_tables, read_manifest};
 use crate::compaction::{self, NewTables, TableFactory};
 use crate::entry::Seq;
 use crate::error::{Error, Result};
+use crate::filter::frozen::{Fingerprints, KeyHasher};
 use crate::fs::{Directory, FileName};
 use crate::memtable::MemtableWriter;
 use crate::options::Options;
@@ -92,8 +93,15 @@ fn flush_logs(
     let flushed =
         replay(&mut open_logs(directory, old)?, old.flushed, memtable_bytes, |memtable| {
             factory.follow_catalog_in(&View::new(vec![memtable.clone()], version.clone()));
-            let tables =
-                compaction::flush(factory, &memtable, Seq::LATEST, &version, &Horizon::timeless())?;
+            let fresh = Fingerprints::new(KeyHasher::new(old.hash_seed));
+            let tables = compaction::flush(
+                factory,
+                &memtable,
+                Seq::LATEST,
+                &version,
+                &Horizon::timeless(),
+                fresh,
+            )?;
             version = Arc::new(version.with_newest(tables.tables()));
             replayed.push(tables);
             Ok(())

@@ -128,6 +128,12 @@ impl Salts {
         self.mix(3, first)
     }
 
+    /// For the filter of prefixes of the partition whose first key is `first`.
+    #[inline]
+    pub fn prefixes(self, first: Ordinal) -> u32 {
+        self.mix(0, first)
+    }
+
     /// For a large value of that block, counted from zero.
     pub fn value(self, first: Ordinal, number: usize) -> u32 {
         self.mix(4u32.wrapping_add(number as u32), first)

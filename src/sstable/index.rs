@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::frame::Salts;
 use super::offsets::Offsets;
+use super::prefixes::PrefixFilter;
 use super::sorted_keys::SortedKeys;
 use super::summary::Summary;
 use crate::cache::Caching;
@@ -125,8 +126,7 @@ impl Partition {
     }
 
     fn decode(decoder: &mut Decoder, first: Ordinal, file_bytes: u64) -> Option<Self> {
-        let (keys, bits) = (decoder.narrow()?, decoder.u8()?);
-        let width = [Width::Narrow, Width::Wide].into_iter().find(|&width| width as u8 == bits)?;
+        let shape = decode_shape(decoder.narrow()?, decoder)?;
         let partition = Self {
             first,
             block_shift: decoder.u8().filter(|&shift| shift <= MAX_BLOCK_SHIFT)?,
@@ -134,41 +134,59 @@ impl Partition {
             filter_at: decoder.below(file_bytes)?,
             crc: decoder.u32()?,
             offsets: Offsets::decode(decoder)?,
-            directory: Directory::new(
-                Shape::new(keys, width)?,
-                std::iter::from_fn(|| decoder.narrow()),
-            )?,
+            directory: Directory::new(shape, std::iter::from_fn(|| decoder.narrow()))?,
         };
         (partition.end_at() <= file_bytes).then_some(partition)
     }
+}
+
+/// Reads the width of a filter that has this many entries.
+pub fn decode_shape(entries: usize, decoder: &mut Decoder) -> Option<Shape> {
+    let bits = decoder.u8()?;
+    let width = [Width::Narrow, Width::Wide].into_iter().find(|&width| width as u8 == bits)?;
+    Shape::new(entries, width)
 }
 
 pub struct Index {
     /// That of each partition but the first.
     separators: SortedKeys,
     partitions: Box<[Partition]>,
+    /// Those of the partitions up to the last that has one.
+    prefix_filters: Box<[Option<PrefixFilter>]>,
 }
 
 impl Index {
     pub fn decode(bytes: &[u8], summary: &Summary, file_bytes: u64) -> Option<Self> {
         let (mut decoder, mut separators) = (Decoder(bytes), SortedKeys::new(&summary.range));
-        let (mut partitions, mut keys) = (Vec::new(), 0);
+        let (mut partitions, mut prefix_filters, mut keys) = (Vec::new(), Vec::new(), 0);
         while keys < summary.keys {
             let separator = decoder.bytes()?;
             if keys > 0 {
                 separators.push(separator);
             }
             let partition = Partition::decode(&mut decoder, keys, file_bytes)?;
+            if let Some(filter) = PrefixFilter::decode(&mut decoder, &partition, file_bytes)? {
+                prefix_filters.resize(partitions.len(), None);
+                prefix_filters.push(Some(filter));
+            }
             keys = partition.ordinals().end;
             partitions.push(partition);
         }
         separators.shrink_to_fit();
-        (keys == summary.keys && decoder.is_empty())
-            .then(|| Self { separators, partitions: partitions.into() })
+        let prefixes: usize = prefix_filters.iter().flatten().map(PrefixFilter::prefixes).sum();
+        (keys == summary.keys && prefixes == summary.prefixes as usize && decoder.is_empty()).then(
+            || Self {
+                separators,
+                partitions: partitions.into(),
+                prefix_filters: prefix_filters.into(),
+            },
+        )
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.separators.heap_bytes() + size_of_val(&*self.partitions)
+        self.separators.heap_bytes()
+            + size_of_val(&*self.partitions)
+            + size_of_val(&*self.prefix_filters)
     }
 
     pub fn partitions(&self) -> &[Partition] {
@@ -178,7 +196,19 @@ impl Index {
     /// The only partition that could hold `key`, which must lie in the table's range.
     #[inline]
     pub fn partition_over(&self, key: &[u8]) -> Option<&Partition> {
-        self.partitions.get(self.separators.count_up_to(key))
+        self.partitions.get(self.number_over(key))
+    }
+
+    /// That partition's place among all.
+    #[inline]
+    pub fn number_over(&self, key: &[u8]) -> usize {
+        self.separators.count_up_to(key)
+    }
+
+    /// A partition with its filter of prefixes, if it has one.
+    #[inline]
+    pub fn prefix_filter(&self, number: usize) -> Option<(&Partition, &PrefixFilter)> {
+        Some((self.partitions.get(number)?, self.prefix_filters.get(number)?.as_ref()?))
     }
 
     #[inline]

@@ -6,6 +6,7 @@
 
 use super::compression::{Codec, Compression, Effort};
 use super::index::MAX_BLOCK_SHIFT;
+use crate::entry::Prefix;
 use crate::filter::frozen::{Ordinal, PARTITION_KEYS, Shape, Width};
 
 /// A block has from this many bytes to twice as many, before compression. A get copies and checks a
@@ -30,6 +31,8 @@ pub struct Form {
     /// Whether they are expected to stay, as in the last level. That is worth slower compression,
     /// and allows a narrower filter.
     pub is_final: bool,
+    /// The rule for a filter of their prefixes, if they get one.
+    pub prefix: Option<Prefix>,
 }
 
 impl Form {
@@ -57,12 +60,17 @@ pub struct Plan {
     /// Whether its rows were shrinking when it began.
     is_compressing: bool,
     has_slow_block: bool,
+    /// The rows at which prefixes begin.
+    pub prefix_rows: Vec<u16>,
 }
 
 impl Plan {
     pub fn shape(&self) -> Shape {
-        let width = if self.form.is_final { Width::Narrow } else { Width::Wide };
-        Shape::new(self.keys, width).expect("a partition is cut when it is full")
+        Shape::new(self.keys, self.width()).expect("a partition is cut when it is full")
+    }
+
+    pub fn width(&self) -> Width {
+        if self.form.is_final { Width::Narrow } else { Width::Wide }
     }
 
     /// Whether decoding a row costs more than finding it in the cache. With LZ4 that takes rows so
@@ -96,6 +104,8 @@ struct Tally {
 #[derive(Default)]
 pub struct Partitioner {
     plans: Vec<Plan>,
+    /// How many of them have a prefix that begins there.
+    plans_with_prefixes: usize,
     /// The open partition's keys. The next cut can come only at a multiple of `block_keys`.
     keys: usize,
     block_keys: usize,
@@ -114,6 +124,22 @@ impl Partitioner {
     #[inline]
     pub fn place(&self) -> (usize, usize) {
         (self.plans.len() - 1, self.keys - 1)
+    }
+
+    /// Notes that the last key begins a prefix.
+    #[inline]
+    pub fn note_prefix(&mut self) {
+        if let Some(plan) = self.plans.last_mut() {
+            self.plans_with_prefixes += usize::from(plan.prefix_rows.is_empty());
+            plan.prefix_rows.push((self.keys - 1) as u16);
+        }
+    }
+
+    /// As [`Self::place`], for the last prefix, among prefixes and the partitions that have any.
+    #[inline]
+    pub fn prefix_place(&self) -> (usize, usize) {
+        let prefixes = self.plans.last().map_or(0, |plan| plan.prefix_rows.len());
+        (self.plans_with_prefixes - 1, prefixes - 1)
     }
 
     /// Says what ends before the next key. The open block has `block_bytes`.
@@ -151,6 +177,7 @@ impl Partitioner {
             block_shift,
             is_compressing,
             has_slow_block: false,
+            prefix_rows: Vec::new(),
         });
     }
 
@@ -172,6 +199,7 @@ impl Partitioner {
     fn close(&mut self) {
         if let Some(plan) = self.plans.last_mut() {
             plan.keys = self.keys;
+            plan.prefix_rows.shrink_to_fit();
             if self.is_decided {
                 plan.block_shift = self.block_keys.ilog2() as u8;
             }

@@ -56,6 +56,8 @@ pub struct Summary {
     pub is_final: bool,
     /// The settings that its rows were written under: one bit for each, by its code. Zero in format 1.
     pub compressions: u8,
+    /// The entries in its filters of prefixes.
+    pub prefixes: u32,
 }
 
 impl Summary {
@@ -80,7 +82,14 @@ impl Summary {
             filter_bytes: 0,
             is_final: true,
             compressions: 0,
+            prefixes: 0,
         }
+    }
+
+    /// Keys and prefixes together. A job needs about as much memory for either.
+    #[inline]
+    pub fn filter_entries(&self) -> u64 {
+        u64::from(self.keys) + u64::from(self.prefixes)
     }
 
     /// The bytes of a key and its versions, on average, before compression.
@@ -119,6 +128,7 @@ impl Summary {
             self.filter_bytes,
             self.is_final.into(),
             self.compressions.into(),
+            self.prefixes.into(),
         ];
         numbers.into_iter().for_each(|number| out.put_varint(number));
     }
@@ -145,6 +155,7 @@ impl Summary {
             filter_bytes: 0,
             is_final: false,
             compressions: 0,
+            prefixes: 0,
         };
         if encoding == Format::V1 {
             return Some(in_every_format);
@@ -156,6 +167,7 @@ impl Summary {
             filter_bytes: decoder.below(MAX_COUNT)?,
             is_final: decoder.below(2)? == 1,
             compressions: decoder.narrow()?,
+            prefixes: decoder.narrow().filter(|&prefixes| prefixes <= in_every_format.keys)?,
             ..in_every_format
         })
     }

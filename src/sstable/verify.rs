@@ -7,6 +7,7 @@ use super::frame::{Content, Header};
 use super::frame_reader::FrameReader;
 use super::index::Index;
 use super::layout::Layout;
+use super::prefixes::PrefixCheck;
 use super::table::Table;
 use crate::cache::Caching;
 use crate::entry::{common_prefix_len, is_below};
@@ -34,7 +35,7 @@ impl Table {
                 // A merge streams the filter, and would carry along an entry that no lookup meets.
                 let mut leads_to_all = filter.entries().count() == self.summary().keys as usize;
                 for ordinal in 0..self.summary().keys {
-                    let fingerprint = hasher.fingerprint(rows.read(ordinal)?);
+                    let fingerprint = hasher.fingerprint(rows.read(ordinal)?.0);
                     leads_to_all &= filter.ordinals_of(fingerprint).any(|found| found == ordinal);
                 }
                 leads_to_all.then_some(()).ok_or_else(|| {
@@ -54,11 +55,14 @@ impl Table {
         file.read_ahead(self.summary().data_bytes..self.size_bytes());
         let (mut builder, mut fingerprints) = (Builder::default(), Vec::new());
         let mut by_offsets = TableCursor::open(self, Caching::Never)?;
-        for partition in index.partitions() {
+        for (number, partition) in index.partitions().iter().enumerate() {
             let filter = partition.read_filter(file, self.salts())?;
+            let mut prefixes =
+                index.prefix_filter(number).map(|(_, it)| PrefixCheck::new(it, hasher));
             fingerprints.clear();
             for ordinal in partition.ordinals() {
-                let key = rows.read(ordinal)?;
+                let (key, shared) = rows.read(ordinal)?;
+                prefixes.iter_mut().for_each(|prefixes| prefixes.add(ordinal, key, shared));
                 fingerprints.push(hasher.fingerprint(key));
                 // What holds for both ends of a block holds for the keys between.
                 let block = partition.ordinals_of(partition.block_of(ordinal));
@@ -86,6 +90,7 @@ impl Table {
             if builder.build(&fingerprints, width, salt) != filter {
                 return Err(partition.damage(file, "the filter does not match the keys"));
             }
+            prefixes.map_or(Ok(()), |prefixes| prefixes.finish(self, &mut builder))?;
         }
         Ok(())
     }
@@ -113,8 +118,8 @@ struct CheckedRows<'a> {
 }
 
 impl CheckedRows<'_> {
-    /// Returns the key.
-    fn read(&mut self, ordinal: Ordinal) -> Result<&[u8]> {
+    /// Returns the key, and how many bytes it shares with the one before.
+    fn read(&mut self, ordinal: Ordinal) -> Result<(&[u8], usize)> {
         let rows = &mut self.cursor;
         let shared = if ordinal == 0 { rows.go_to(0).map(|()| None)? } else { rows.next()? };
         let (key, last) = (rows.key(), self.last.as_deref());
@@ -128,7 +133,7 @@ impl CheckedRows<'_> {
         loop {
             rows.value()?;
             if !rows.step_older()? {
-                return Ok(rows.key());
+                return Ok((rows.key(), shared.unwrap_or(0)));
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Writes a table in two steps: its rows first, and its filters once those can be built.
 
+use std::sync::Arc;
+
 use super::appender::Appender;
 use super::block::{BlockBuilder, Stored};
 use super::footer::{Footer, Section, Tag, encode_layers};
@@ -8,15 +10,16 @@ use super::frame_writer::{FrameWriter, NewFrame, WrittenFrames};
 use super::index::Partition;
 use super::offsets::Offsets;
 use super::partitioner::{CROWDED_BLOCK_BYTES, Cut, Form, Partitioner, Plan};
+use super::prefixes::PrefixFilter;
 use super::seek_index::SeekIndexBuilder;
 use super::summary::{Origin, Summary};
 use super::table::{Table, TableStore};
 use crate::codec::checksum;
 use crate::entry::{
-    KeyRange, Layer, Seq, Stamp, Timestamp, common_prefix_len, key_after, separator,
+    KeyRange, Layer, Prefix, Seq, Stamp, Timestamp, common_prefix_len, key_after, separator,
 };
 use crate::error::Result;
-use crate::filter::frozen::{Destination, Filter, Ordinal, Shape};
+use crate::filter::frozen::{Destination, Filter, Ordinal, Shape, WantedFilter};
 use crate::fs::{FileId, FileName, InodePin};
 use crate::slice::Slice;
 
@@ -44,9 +47,9 @@ pub struct TableWriter {
     salts: Salts,
     write_bytes: usize,
     summary: Summary,
-    /// That of the open partition, and that of the next key.
-    form: Option<Form>,
-    next_form: Form,
+    /// That of the open partition, and that of the next key if it must start another.
+    form: Form,
+    next_form: Option<Form>,
     partitioner: Partitioner,
     block: BlockBuilder,
     block_first: Ordinal,
@@ -55,6 +58,8 @@ pub struct TableWriter {
     seek_index: SeekIndexBuilder,
     first_key: Slice,
     last_key: Vec<u8>,
+    /// The length of the last key's prefix, if no key before it has that. Otherwise zero.
+    begun_prefix_len: usize,
 }
 
 impl TableWriter {
@@ -67,8 +72,8 @@ impl TableWriter {
             salts,
             write_bytes: buffers.write_bytes,
             summary: Summary::empty(id),
-            form: None,
-            next_form: form,
+            form,
+            next_form: Some(form),
             partitioner: Partitioner::default(),
             block: BlockBuilder::default(),
             block_first: 0,
@@ -77,12 +82,13 @@ impl TableWriter {
             seek_index: SeekIndexBuilder::default(),
             first_key: Slice::default(),
             last_key: Vec::new(),
+            begun_prefix_len: 0,
         })
     }
 
     #[inline]
-    pub fn keys(&self) -> u32 {
-        self.summary.keys
+    pub fn filter_entries(&self) -> u64 {
+        self.summary.filter_entries()
     }
 
     #[inline]
@@ -102,9 +108,23 @@ impl TableWriter {
         Destination::new(partitions_before + partition, row)
     }
 
+    /// The prefix that the last key began, if it did. Only the first call after that key has it.
+    #[inline]
+    pub fn take_begun_prefix(&mut self) -> Option<&[u8]> {
+        let len = std::mem::take(&mut self.begun_prefix_len);
+        (len > 0).then(|| &self.last_key[..len])
+    }
+
+    /// Where that prefix went, if the job's earlier tables want `filters_before` filters of prefixes.
+    #[inline]
+    pub fn prefix_destination(&self, filters_before: usize) -> Destination {
+        let (filter, entry) = self.partitioner.prefix_place();
+        Destination::new(filters_before + filter, entry)
+    }
+
     /// Applies to the keys that follow.
     pub fn set_form(&mut self, form: Form) {
-        self.next_form = form;
+        self.next_form = Some(form).filter(|&form| form != self.form || self.summary.keys == 0);
     }
 
     /// Adds a key with its newest version. The key must be above the last one.
@@ -113,13 +133,18 @@ impl TableWriter {
         let shared = common_prefix_len(&self.last_key, key);
         let block_bytes = self.block.size_bytes() + self.values_apart * LARGE_VALUE_BYTES;
         let block_bytes = block_bytes.saturating_sub(shared.saturating_sub(COUNTED_PREFIX_BYTES));
-        match self.partitioner.cut_before_key(block_bytes, self.form != Some(self.next_form)) {
+        match self.partitioner.cut_before_key(block_bytes, self.next_form.is_some()) {
             Cut::Nothing => {}
             cut => self.cut(cut, key, shared)?,
         }
         self.last_key.truncate(shared);
         self.last_key.extend_from_slice(&key[shared..]);
         self.summary.keys += 1;
+        if let Some(prefix) = self.form.prefix.and_then(|rule| rule.begun_by(key, shared)) {
+            self.partitioner.note_prefix();
+            self.summary.prefixes += 1;
+            self.begun_prefix_len = prefix.len();
+        }
         self.summary.key_bytes += key.len() as u64;
         let value = self.store(stamp, value, value.len() < LARGE_VALUE_BYTES)?;
         self.block.add(key, shared, stamp, value);
@@ -157,11 +182,12 @@ impl TableWriter {
         out.append(&directory)?;
 
         let mut edges = &group_edges[..];
-        let place = |plan: Plan| {
+        let place = |mut plan: Plan| {
             let mut corrections = Vec::new();
             let offsets = Offsets::build(&edges[..=plan.blocks()], &mut corrections);
             edges = &edges[plan.blocks()..];
-            PlacedPartition { plan, offsets, corrections }
+            let prefix_rows = std::mem::take(&mut plan.prefix_rows).into();
+            PlacedPartition { plan, offsets, corrections, prefix_rows }
         };
         Ok(UnsealedTable {
             partitions: self.partitioner.finish().into_iter().map(place).collect(),
@@ -203,10 +229,10 @@ impl TableWriter {
             if first == 0 {
                 self.first_key = key.into();
             }
-            self.partitioner.start(separator, first, self.next_form, self.frames.is_compressing());
-            self.form = Some(self.next_form);
-            self.summary.is_final &= self.next_form.is_final;
-            self.summary.compressions |= 1 << self.next_form.compression.code();
+            self.form = self.next_form.take().unwrap_or(self.form);
+            self.partitioner.start(separator, first, self.form, self.frames.is_compressing());
+            self.summary.is_final &= self.form.is_final;
+            self.summary.compressions |= 1 << self.form.compression.code();
         }
         if cut >= Cut::Stride {
             self.seek_index.add_stride(separator, first, cut == Cut::Partition);
@@ -227,8 +253,7 @@ impl TableWriter {
     }
 
     fn frame(&self, content: Content, salt: u32) -> NewFrame {
-        let form = self.form.unwrap_or(self.next_form);
-        NewFrame { content, salt, codec: form.codec(), effort: form.effort() }
+        NewFrame { content, salt, codec: self.form.codec(), effort: self.form.effort() }
     }
 }
 
@@ -236,13 +261,13 @@ struct PlacedPartition {
     plan: Plan,
     offsets: Offsets,
     corrections: Vec<u8>,
+    prefix_rows: Arc<[u16]>,
 }
 
-/// What the filter of one partition must be like.
-#[derive(Clone, Copy)]
-pub struct WantedFilter {
-    pub shape: Shape,
-    pub salt: u32,
+/// What one partition's filter of prefixes must be like.
+pub struct WantedPrefixes {
+    pub rule: Prefix,
+    pub filter: WantedFilter,
 }
 
 /// A table that lacks only its filters. It holds no descriptor, since a job may have very many.
@@ -265,14 +290,29 @@ impl UnsealedTable {
         self.partitions.iter().map(|PlacedPartition { plan, .. }| WantedFilter {
             shape: plan.shape(),
             salt: self.salts.partition(plan.first),
+            rows: None,
         })
     }
 
-    /// Appends the filters and the footer, and syncs the file, though not yet its name.
+    /// One for each partition in which a prefix begins.
+    pub fn wanted_prefixes(&self) -> impl Iterator<Item = WantedPrefixes> {
+        self.partitions.iter().filter_map(|PlacedPartition { plan, prefix_rows, .. }| {
+            let shape = Shape::new(prefix_rows.len(), plan.width())?;
+            let (salt, rows) = (self.salts.prefixes(plan.first), Some(prefix_rows.clone()));
+            Some(WantedPrefixes {
+                rule: plan.form.prefix?,
+                filter: WantedFilter { shape, salt, rows },
+            })
+        })
+    }
+
+    /// Appends the filters and the footer, and syncs the file, though not yet its name. A partition
+    /// whose filter of prefixes is `None` is stored as if its keyspace had no prefix.
     pub fn seal(
         self,
         store: &TableStore,
         filters: &mut impl Iterator<Item = Filter>,
+        prefix_filters: &mut impl Iterator<Item = Option<Filter>>,
         oldest_write: Seq,
         origin: Origin,
     ) -> Result<Table> {
@@ -281,7 +321,8 @@ impl UnsealedTable {
         let file = store.directory.reopen_for_writing(FileName::Table(footer.summary.id))?;
         drop(closed);
         let (mut out, mut index) = (Appender::new(file, write_bytes, written_bytes), Vec::new());
-        for PlacedPartition { plan, offsets, corrections } in partitions {
+        let mut stored_prefixes = Vec::new();
+        for PlacedPartition { plan, offsets, corrections, prefix_rows } in partitions {
             let filter = filters.next().expect("each partition has a filter");
             let partition = Partition {
                 first: plan.first,
@@ -296,6 +337,26 @@ impl UnsealedTable {
             footer.summary.filter_bytes += filter.bytes().len() as u64;
             out.append(filter.bytes())?;
             out.append(&corrections)?;
+
+            let filter = (!prefix_rows.is_empty())
+                .then(|| prefix_filters.next().expect("each wanted filter has an answer"));
+            let is_lost = matches!(filter, Some(None));
+            let stored = plan.form.prefix.filter(|_| !is_lost).map(|rule| {
+                let (filter, at) = (filter.flatten(), out.position());
+                PrefixFilter::store(
+                    rule,
+                    plan.first,
+                    filter.as_ref(),
+                    salts,
+                    &mut stored_prefixes,
+                    at,
+                )
+            });
+            PrefixFilter::encode(stored.as_ref(), &mut index);
+            footer.summary.prefixes -= if is_lost { prefix_rows.len() as u32 } else { 0 };
+            footer.summary.filter_bytes += stored_prefixes.len() as u64;
+            out.append(&stored_prefixes)?;
+            stored_prefixes.clear();
         }
         footer.sections.push(Section::new(Tag::PARTITIONS, out.position(), &index, salts));
         out.append(&index)?;

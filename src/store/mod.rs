@@ -54,7 +54,7 @@ impl WriteSide {
             reader.clone(),
             pipeline.clone(),
             upkeep.clone(),
-            factory.compressions.clone(),
+            factory.settings.clone(),
             options.share_bytes(),
         );
         let threads = Mutex::new(Threads::new(reader.clone(), pipeline.clone(), upkeep.clone()));
@@ -84,7 +84,7 @@ impl Store {
         let Recovered { factory, manifest, view, last_seq, unflushed, added_tables } =
             recovery::recover(&options)?;
         let catalog = Catalog::read(&view, last_seq, factory.directory.path())?;
-        factory.compressions.follow(&catalog);
+        factory.settings.follow(&catalog);
         let (hasher, clock) = (
             KeyHasher::new(manifest.hash_seed),
             Clock::new(options.time_source.clone(), options.monotonic_source.clone()),
@@ -135,8 +135,9 @@ impl Store {
     pub fn keyspace(&self, name: &str, options: &KeyspaceOptions) -> Result<Arc<KeyspaceState>> {
         self.reader.check_open()?;
         Catalog::check_name(name)?;
+        options.check()?;
         match self.reader.keyspace(name).filter(|stored| stored.keyspace.check_exists().is_ok()) {
-            Some(stored) if stored.satisfies(options) => Ok(stored.keyspace),
+            Some(stored) if stored.satisfies(options)? => Ok(stored.keyspace),
             None if self.write_side.is_none() => {
                 Err(Error::NoSuchKeyspace { name: name.to_owned() })
             }

@@ -11,6 +11,7 @@ use crate::commit::{MEMTABLES, Pipeline};
 use crate::compaction::{self, Limits, MergeJob, NewTables, TableFactory};
 use crate::entry::{RangeSet, Seq};
 use crate::error::{Error, Result};
+use crate::filter::frozen::Fingerprints;
 use crate::fs::{FileId, FileName};
 use crate::read::Reader;
 use crate::sstable::Table;
@@ -66,7 +67,7 @@ impl Jobs {
 
     /// Whether a table may not be in the compression that has been chosen for its rows.
     pub fn should_recompress(&self, table: &Table) -> bool {
-        self.factory.compressions.may_differ_from(table.summary())
+        self.factory.settings.compression_may_differ_from(table.summary())
     }
 
     pub fn counts(&self) -> WorkCounts {
@@ -152,6 +153,7 @@ impl Jobs {
             Seq::LATEST,
             &view.version(),
             &self.reader.horizon(),
+            Fingerprints::new(self.reader.hasher()),
         )?;
         drop(memtable);
         let size_bytes = tables.size_bytes();

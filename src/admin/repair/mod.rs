@@ -20,11 +20,11 @@ use super::staging::Staging;
 use crate::compaction::{self, TableFactory};
 use crate::entry::{Cursor, Direction, KeyRange, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
-use crate::filter::frozen::KeyHasher;
+use crate::filter::frozen::{Fingerprints, KeyHasher};
 use crate::fs::{Directory, FileId};
 use crate::memtable::Memtable;
 use crate::options::Options;
-use crate::read::{Catalog, Horizon, KeyspaceOptions, KeyspaceState, Listing, Scan, View};
+use crate::read::{Catalog, Horizon, KeyspaceOptions, Listing, Scan, View};
 use crate::recovery::Refill;
 use crate::sstable::TableStore;
 use crate::version::{Level, Version};
@@ -88,8 +88,15 @@ impl Top {
     fn flush(&mut self, memtable: Arc<Memtable>) -> Result<()> {
         let Self { factory, version } = self;
         factory.follow_catalog_in(&View::new(vec![memtable.clone()], version.clone()));
-        let tables =
-            compaction::flush(factory, &memtable, Seq::LATEST, version, &Horizon::timeless())?;
+        let fresh = Fingerprints::new(KeyHasher::new(factory.hash_seed));
+        let tables = compaction::flush(
+            factory,
+            &memtable,
+            Seq::LATEST,
+            version,
+            &Horizon::timeless(),
+            fresh,
+        )?;
         *version = Arc::new(version.with_newest(&tables.keep()));
         Ok(())
     }
@@ -203,8 +210,7 @@ fn name_the_nameless(
             name.push('+');
         }
         let mut batch = WriteBatch::new(hasher);
-        let listing =
-            Listing { keyspace: KeyspaceState::new(id, &name), options: KeyspaceOptions::new() };
+        let listing = Listing::new(id, &name, KeyspaceOptions::new());
         catalog.write(&listing, &mut batch)?;
         tree.commit(&batch)?;
         catalog.insert(listing);

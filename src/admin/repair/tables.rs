@@ -7,7 +7,7 @@ use super::report::Findings;
 use crate::compaction::{Outputs, Placement, TableFactory};
 use crate::entry::{KeyRange, Layer, RangeDelete, RangeSet, Seq, Stamp, key_after};
 use crate::error::{Error, Result};
-use crate::filter::frozen::KeyHasher;
+use crate::filter::frozen::{Fingerprints, KeyHasher};
 use crate::slice::Slice;
 use crate::sstable::{Salvage, SalvagedRow, Table, TableStore};
 
@@ -71,7 +71,8 @@ pub fn rewrite(
     };
     let mut outputs = Outputs::new(factory, placement, vec![layer], 0);
 
-    let (hasher, mut fingerprints) = (KeyHasher::new(factory.hash_seed), Vec::new());
+    let hasher = KeyHasher::new(factory.hash_seed);
+    let mut fingerprints = Fingerprints::new(hasher);
     let mut holes = Holes { table: remains.range(), ranges: Vec::new(), is_open: false };
     let mut previous: Option<Slice> = None;
     salvage.for_each(|row| {

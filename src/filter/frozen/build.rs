@@ -1,5 +1,7 @@
 //! Makes a partition's filter from its entries.
 
+use std::sync::Arc;
+
 use super::bucket::Bucket;
 use super::fingerprint::Fingerprint;
 use super::shape::{BUCKET_BITS, Directory, PARTITION_KEYS, Shape, Width};
@@ -79,6 +81,17 @@ impl Filter {
     }
 }
 
+/// What a filter that is yet to be built must be like.
+#[derive(Clone)]
+pub struct WantedFilter {
+    /// Its dimensions, at the greatest width that it may have.
+    pub shape: Shape,
+    /// Goes into its checksums.
+    pub salt: u32,
+    /// The row of each entry, ascending. `None` if every row has one.
+    pub rows: Option<Arc<[u16]>>,
+}
+
 /// Builds filters, keeping its scratch space between them.
 #[derive(Default)]
 pub struct Builder {
@@ -94,21 +107,28 @@ impl Builder {
     /// Unless there are from 1 to [`PARTITION_KEYS`] fingerprints.
     pub fn build(&mut self, fingerprints: &[Fingerprint], width: Width, salt: u32) -> Filter {
         let shape = Shape::new(fingerprints.len(), width).expect("the keys fit one partition");
-        self.build_shaped(fingerprints.iter().copied(), shape, salt)
+        self.build_wanted(fingerprints.iter().copied(), &WantedFilter { shape, salt, rows: None })
     }
 
-    pub(super) fn build_shaped(
+    /// The filter with these entries, in the order of their rows.
+    ///
+    /// # Panics
+    ///
+    /// Unless there are as many as `wanted` says.
+    pub fn build_wanted(
         &mut self,
         fingerprints: impl Iterator<Item = Fingerprint>,
-        shape: Shape,
-        salt: u32,
+        wanted: &WantedFilter,
     ) -> Filter {
+        let WantedFilter { shape, salt, ref rows } = *wanted;
         // An item is what is kept of a fingerprint, in the top bits of a word, and its row.
         let (items, kept) = (&mut self.items, !(u64::MAX >> shape.width() as u32));
         items.clear();
-        items.extend(
-            fingerprints.enumerate().map(|(row, whole)| whole.to_hash() & kept | row as u64),
-        );
+        let item = |(whole, row): (Fingerprint, u16)| whole.to_hash() & kept | u64::from(row);
+        match rows {
+            Some(rows) => items.extend(fingerprints.zip(rows.iter().copied()).map(item)),
+            None => items.extend(fingerprints.zip(0..shape.keys() as u16).map(item)),
+        }
         self.sorter.sort(items, u64::BITS);
         let bucket_of = |item: u64| (item >> (64 - shape.quotient_bits())) as usize >> BUCKET_BITS;
         let mut edges = [0; (PARTITION_KEYS >> BUCKET_BITS) + 1];

@@ -9,9 +9,9 @@
 
 use std::ops::Range;
 
-use super::build::{Builder, Filter};
+use super::build::{Builder, Filter, WantedFilter};
 use super::fingerprint::{Fingerprint, Located, Ordinal};
-use super::route::{Destination, Route};
+use super::route::{Destination, Hop, Route};
 use super::shape::{LOCATOR_BITS, PARTITION_KEYS, Shape, Width};
 use crate::filter::cpu::with_cpu_features;
 use crate::prefetch::prefetch_bytes;
@@ -27,8 +27,7 @@ const SINK: usize = 0;
 pub struct MergeError(&'static str);
 
 struct Output {
-    shape: Shape,
-    salt: u32,
+    wanted: WantedFilter,
     filter: Option<Filter>,
 }
 
@@ -61,7 +60,12 @@ impl Default for FilterMerge {
 impl FilterMerge {
     /// Declares the next output partition. It ends up no wider than any input that feeds it.
     pub fn add_output(&mut self, shape: Shape, salt: u32) {
-        self.outputs.push(Output { shape, salt, filter: None });
+        self.add_wanted(WantedFilter { shape, salt, rows: None });
+    }
+
+    /// As [`Self::add_output`], for a filter that may have entries for only some rows.
+    pub fn add_wanted(&mut self, wanted: WantedFilter) {
+        self.outputs.push(Output { wanted, filter: None });
         self.pages.push(SINK);
     }
 
@@ -72,11 +76,49 @@ impl FilterMerge {
         route: &Route,
         first: Ordinal,
     ) -> Result<(), MergeError> {
-        let shape = input.directory().shape();
+        self.stream_part(input, route, first..first + input.directory().shape().keys() as Ordinal)
+    }
+
+    /// Streams the filter of the input partition that has `keys` through ascending `hops`. With no
+    /// filter, the outputs get blank entries, and are of no use.
+    pub fn stream_hops(
+        &mut self,
+        input: Option<&Filter>,
+        keys: Range<Ordinal>,
+        hops: &[Hop],
+    ) -> Result<(), MergeError> {
+        let rows = keys.len() as Ordinal;
+        // A route has one destination for each entry, so an entry with several is streamed again.
+        for round in 0.. {
+            let by_entry = hops.chunk_by(|a, b| a.from == b.from);
+            let due = by_entry.filter_map(|hops| hops.get(round));
+            if due.clone().next().is_none() {
+                break;
+            }
+            let mut route = Route::new(rows);
+            due.clone().for_each(|hop| route.set(hop.from - keys.start, hop.to));
+            let blank = |hop: &Hop| Located {
+                fingerprint: Fingerprint::default(),
+                ordinal: hop.from - keys.start,
+            };
+            match input {
+                Some(input) => self.stream_part(input, &route, 0..rows)?,
+                None => self.stream_entries(due.map(blank), &route, rows)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn stream_part(
+        &mut self,
+        input: &Filter,
+        route: &Route,
+        ordinals: Range<Ordinal>,
+    ) -> Result<(), MergeError> {
         self.route(
             route,
-            first..first + shape.keys() as Ordinal,
-            shape.width(),
+            ordinals,
+            input.directory().shape().width(),
             #[inline(always)]
             |router| {
                 input.for_each(
@@ -101,7 +143,7 @@ impl FilterMerge {
 
     /// The filter of each output, byte for byte as [`Builder::build`] would make it from its keys.
     pub fn finish(self) -> Result<Vec<Filter>, MergeError> {
-        let keys: usize = self.outputs.iter().map(|output| output.shape.keys()).sum();
+        let keys: usize = self.outputs.iter().map(|output| output.wanted.shape.keys()).sum();
         let filters: Option<_> = self.outputs.into_iter().map(|output| output.filter).collect();
         let filters = filters.ok_or(MergeError("an output key has no entry routed to it"))?;
         match self.routed_entries == keys {
@@ -144,9 +186,9 @@ impl FilterMerge {
         let pages = &mut self.pages[1..][outputs.clone()];
         let mut len = self.rows.len();
         for (output, page) in self.outputs[outputs].iter_mut().zip(pages) {
-            output.shape = output.shape.narrowed_to(width);
+            output.wanted.shape = output.wanted.shape.narrowed_to(width);
             if *page == SINK && output.filter.is_none() {
-                let slots = output.shape.slots();
+                let slots = output.wanted.shape.slots();
                 *page = self.free_pages[slots.ilog2() as usize].pop().unwrap_or(len);
                 len = len.max(*page + slots);
             }
@@ -157,13 +199,12 @@ impl FilterMerge {
 
     fn build_if_filled(&mut self, number: usize) {
         let (output, page) = (&mut self.outputs[number], self.pages[number + 1]);
-        let rows = &self.rows[page..][..output.shape.keys()];
+        let rows = &self.rows[page..][..output.wanted.shape.keys()];
         let is_filled = |rows: &[u32]| rows.iter().fold(FILLED, |all, row| all & row) != 0;
         if page != SINK && rows.chunks(64).all(is_filled) {
             let fingerprints = rows.iter().map(|&row| Fingerprint::from_bits(row));
-            output.filter =
-                Some(self.builder.build_shaped(fingerprints, output.shape, output.salt));
-            let slots = output.shape.slots();
+            output.filter = Some(self.builder.build_wanted(fingerprints, &output.wanted));
+            let slots = output.wanted.shape.slots();
             self.rows[page..][..slots].fill(0);
             self.free_pages[slots.ilog2() as usize].push(page);
             self.pages[number + 1] = SINK;

@@ -5,10 +5,13 @@
 //! Nothing is ever inserted, so no empty slot is stored: each *bucket* of 64 home slots holds exactly
 //! its own runs, and a directory says where it starts. Equal fingerprints are separate entries, in
 //! the order of their rows, so the same keys always give the same bytes.
+//!
+//! A filter of prefixes is the same, but for having entries for only some of the rows.
 
 mod bucket;
 mod build;
 mod fingerprint;
+mod fresh;
 mod hasher;
 mod merge;
 mod route;
@@ -18,11 +21,12 @@ mod tests;
 
 pub use super::cpu::{Cpu, with_cpu_features};
 pub use bucket::{Bucket, MAX_USUAL_GATE_BYTES};
-pub use build::{Builder, Filter};
+pub use build::{Builder, Filter, WantedFilter};
 pub use fingerprint::{Fingerprint, Located, Ordinal};
+pub use fresh::Fingerprints;
 pub use hasher::KeyHasher;
 pub use merge::FilterMerge;
-pub use route::{Destination, Route};
+pub use route::{Destination, Hop, Route};
 pub use shape::{Directory, PARTITION_KEYS, Shape, Width};
 // The engine uses these without naming them.
 #[cfg(feature = "internals")]

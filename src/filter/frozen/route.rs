@@ -23,9 +23,18 @@ impl Destination {
 
     /// Past every partition if the key was dropped.
     #[inline]
-    pub(super) fn partition(self) -> usize {
+    pub fn partition(self) -> usize {
         ((self.0 >> LOCATOR_BITS) as usize).wrapping_sub(1)
     }
+}
+
+/// One step of a sparse route, which may send an entry to several places.
+#[derive(Clone, Copy, Debug)]
+pub struct Hop {
+    /// The key that the input's entry points at.
+    pub from: Ordinal,
+    /// In place of a row, it counts the entries of the output.
+    pub to: Destination,
 }
 
 /// The destination of each key of one input table.

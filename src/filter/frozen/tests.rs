@@ -213,3 +213,36 @@ fn damaged_bytes_never_panic_and_never_merge_into_a_bad_filter() {
         }
     }
 }
+
+#[test]
+fn hops_give_fresh_filters_and_fail_unless_each_output_entry_is_filled_once() {
+    let [a, b, c] = [7 << 20, 3 << 20, 5 << 20].map(Fingerprint::from_bits);
+    let wanted = |rows: &[u16]| {
+        let shape = Shape::new(rows.len(), Width::Wide).unwrap();
+        WantedFilter { shape, salt: SALT, rows: Some(rows.into()) }
+    };
+    let fresh = |entries: &[Fingerprint], rows| {
+        Builder::default().build_wanted(entries.iter().copied(), &wanted(rows))
+    };
+    // The partition has the keys from 100 on. Its second prefix goes on through three outputs.
+    let (input, outputs) = (fresh(&[a, b, c], &[0, 4, 9]), [&[2, 3][..], &[0], &[0, 4095]]);
+    let merge = |hops: &[(Ordinal, usize, usize)]| {
+        let hop = |&(from, output, entry)| Hop { from, to: Destination::new(output, entry) };
+        let mut merge = FilterMerge::default();
+        outputs.iter().for_each(|rows| merge.add_wanted(wanted(rows)));
+        merge.stream_hops(Some(&input), 100..110, &Vec::from_iter(hops.iter().map(hop)))?;
+        merge.finish()
+    };
+    let mut hops = vec![(100, 0, 0), (104, 0, 1), (104, 1, 0), (104, 2, 0), (109, 2, 1)];
+    let expected =
+        [fresh(&[a, b], outputs[0]), fresh(&[b], outputs[1]), fresh(&[b, c], outputs[2])];
+    assert!(merge(&hops).unwrap() == expected);
+    assert!(expected[2].rows_of(c).eq([4095]));
+
+    let fault = |hops: &[_]| merge(hops).unwrap_err().to_string();
+    assert!(fault(&hops[1..]).contains("no entry"));
+    assert!(fault(&[&hops[..], &[(109, 2, 1)]].concat()).contains("more entries"));
+    // No prefix begins at this key.
+    hops[4].0 = 108;
+    assert!(fault(&hops).contains("no entry"));
+}
