@@ -54,7 +54,7 @@ impl Reads<'_> {
     }
 
     fn rows(self, keyspace: &Keyspace, range: KeyRange) -> OwnedRows {
-        let mut rows = self.query.rows(keyspace.id(), range);
+        let mut rows = self.query.rows(&keyspace.state, range);
         if let Err(error) = keyspace.id_in(self.store) {
             rows.refuse(error);
         }

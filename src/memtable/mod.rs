@@ -10,7 +10,9 @@
 
 mod arena;
 mod cursor;
+mod marks;
 mod order;
+mod prefixes;
 
 use std::iter::successors;
 use std::sync::Arc;
@@ -23,6 +25,7 @@ pub use cursor::{MemCursor, MemEntry};
 
 use self::arena::{Arena, ArenaWriter, NewVersion, Node};
 use self::order::{Order, OrderedKey};
+use self::prefixes::PrefixMarks;
 use crate::cache::{Cache, Reservation};
 use crate::entry::{Change, KeyRange, Layer, Mark, RangeDelete, RangeDeleteIndex, Seq, WriteBatch};
 use crate::filter::frozen::Fingerprint;
@@ -55,6 +58,7 @@ pub struct Memtable {
     /// The keys written up to this sequence number are in `order`.
     ordered_through: AtomicU64,
     ordering: Mutex<()>,
+    prefixes: PrefixMarks,
     /// Its share of the memory budget, which it holds for as long as anybody reads it.
     reservation: parking_lot::Mutex<Option<Reservation>>,
 }
@@ -174,6 +178,7 @@ impl MemtableWriter {
             order: Order::new(),
             ordered_through: base.0.into(),
             ordering: Mutex::new(()),
+            prefixes: PrefixMarks::new(base, max_keys),
             reservation: None.into(),
         });
         Self {

@@ -12,6 +12,7 @@ mod query;
 mod reader;
 mod rows;
 mod scan;
+mod shortlist;
 mod snapshots;
 mod source;
 #[cfg(all(test, not(feature = "shuttle")))]
@@ -28,6 +29,7 @@ pub use query::{LiveRow, Query, Uncommitted};
 pub use reader::Reader;
 pub use rows::{LentRow, Rows};
 pub use scan::Scan;
+use shortlist::Shortlist;
 pub use snapshots::{Horizon, SnapshotGuard};
 pub use source::{OwnWrites, Source};
 pub use tracking::{KeyRead, ReadSet, Tracking};

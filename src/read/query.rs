@@ -1,7 +1,12 @@
 //! Every read of a keyspace, a snapshot or a transaction, written once.
 
+use arc_swap::Guard;
+
 use super::get::Approach;
-use super::{Lookup, OwnWrites, ProbeCounts, Reader, Rows, Tracking, View};
+use super::rows::Pinned;
+use super::{
+    KeyspaceState, Lookup, OwnWrites, ProbeCounts, Reader, Rows, Shortlist, Tracking, View,
+};
 use crate::entry::{
     KeyRange, KeyspaceId, Kind, Moment, Seq, StoredKey, Timestamp, WriteBatch, check_key,
 };
@@ -139,10 +144,18 @@ impl<'a> Query<'a> {
     }
 
     /// `range` is in stored keys, and lies within `keyspace`.
-    pub fn rows(self, keyspace: KeyspaceId, range: KeyRange) -> Rows {
-        let view = self.reader.view().hold();
+    pub fn rows(self, keyspace: &KeyspaceState, range: KeyRange) -> Rows {
+        let view = self.reader.view().pin();
+        let seq = self.moment.map_or_else(|| self.reader.view().visible(), |moment| moment.seq);
+        let shortlist = Shortlist::draw_up(self.reader, &view, keyspace, &range, seq);
+        // A transaction has its own writes too, and must record that it found nothing.
+        if self.uncommitted.is_none() && shortlist.as_ref().is_some_and(Shortlist::is_empty) {
+            return Rows::none(keyspace.id);
+        }
+        let moment = self.moment.unwrap_or_else(|| Moment { seq, now: self.reader.now() });
+        let (view, own) = (Guard::into_inner(view), self.own_writes());
         let reads = self.uncommitted.map(|uncommitted| uncommitted.tracking.reads().clone());
-        Rows::new(view, self.own_writes(), keyspace, range, self.moment(), reads)
+        Rows::new(keyspace.id, Pinned { view, shortlist, own, range, moment, reads })
     }
 
     /// Says whether the key has a live row, which is then in `found`.

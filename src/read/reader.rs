@@ -22,6 +22,7 @@ pub struct Reader {
     snapshots: Snapshots,
     catalog: Mutex<Catalog>,
     filter_counters: FilterCounters,
+    prefix_counters: FilterCounters,
     closed: AtomicBool,
 }
 
@@ -41,6 +42,7 @@ impl Reader {
             snapshots: Snapshots::default(),
             catalog: Mutex::new(catalog),
             filter_counters: FilterCounters::default(),
+            prefix_counters: FilterCounters::default(),
             closed: AtomicBool::new(false),
         }
     }
@@ -109,6 +111,16 @@ impl Reader {
     /// How the filters have answered all gets so far.
     pub fn probe_counts(&self) -> ProbeCounts {
         self.filter_counters.total()
+    }
+
+    #[inline]
+    pub(super) fn count_prefix_probes(&self, counts: ProbeCounts) {
+        self.prefix_counters.add(counts);
+    }
+
+    /// How the filters of prefixes have answered all scans so far. Whatever passed counts as found.
+    pub fn prefix_probe_counts(&self) -> ProbeCounts {
+        self.prefix_counters.total()
     }
 
     /// A read calls this after it pins the view, because [`Self::release`] empties the view.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use self_cell::self_cell;
 
 use super::tracking::ScanId;
-use super::{OwnWrites, ReadSet, Reader, Scan, Source, View};
+use super::{OwnWrites, ReadSet, Reader, Scan, Shortlist, Source, View};
 use crate::entry::{Cursor, Direction, KeyRange, KeyspaceId, Moment, Timestamp, key_after};
 use crate::error::{Error, Result};
 use crate::slice::{Bytes, Slice};
@@ -23,13 +23,14 @@ pub struct LentRow<'a> {
 }
 
 /// What the scans borrow.
-struct Pinned {
-    view: Arc<View>,
-    own: Option<OwnWrites>,
-    range: KeyRange,
-    moment: Moment,
+pub(super) struct Pinned {
+    pub view: Arc<View>,
+    pub shortlist: Option<Shortlist>,
+    pub own: Option<OwnWrites>,
+    pub range: KeyRange,
+    pub moment: Moment,
     /// Where a transaction's rows are recorded as read.
-    reads: Option<Arc<Mutex<ReadSet>>>,
+    pub reads: Option<Arc<Mutex<ReadSet>>>,
 }
 
 /// One end, once it has been read from.
@@ -47,9 +48,9 @@ impl<'a> End<'a> {
         direction: Direction,
         from: Option<&[u8]>,
     ) -> Result<()> {
-        let Pinned { view, own, range, moment, reads } = pinned;
+        let Pinned { view, shortlist, own, range, moment, reads } = pinned;
         let end = end.get_or_insert_with(|| Self {
-            scan: Scan::new(view, own.as_ref(), range, *moment, direction),
+            scan: Scan::among(shortlist.as_ref(), view, own.as_ref(), range, *moment, direction),
             read: None,
         });
         match from {
@@ -130,7 +131,8 @@ enum Progress {
 }
 
 pub struct Rows {
-    scans: Scans,
+    /// `None` if it is known that there are no rows.
+    scans: Option<Scans>,
     progress: Progress,
     refusal: Option<Box<Error>>,
     keyspace: KeyspaceId,
@@ -141,17 +143,16 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub(super) fn new(
-        view: Arc<View>,
-        own: Option<OwnWrites>,
-        keyspace: KeyspaceId,
-        range: KeyRange,
-        moment: Moment,
-        reads: Option<Arc<Mutex<ReadSet>>>,
-    ) -> Self {
-        let scans = Scans::new(Pinned { view, own, range, moment, reads }, |_| Ends::default());
+    #[inline]
+    pub(super) fn new(keyspace: KeyspaceId, pinned: Pinned) -> Self {
+        Self { scans: Some(Scans::new(pinned, |_| Ends::default())), ..Self::none(keyspace) }
+    }
+
+    /// No rows. It allocates and pins nothing.
+    #[inline]
+    pub(super) fn none(keyspace: KeyspaceId) -> Self {
         Self {
-            scans,
+            scans: None,
             progress: Progress::Reading,
             refusal: None,
             keyspace,
@@ -192,17 +193,18 @@ impl Rows {
         row: &mut LentRow<'r>,
     ) -> Result<bool> {
         let Self { scans, progress, refusal, keyspace, seek_to, large_value } = self;
+        if large_value.is_some() {
+            *large_value = None;
+        }
+        match std::mem::replace(progress, Progress::Finished) {
+            Progress::Reading => reader.check_open()?,
+            Progress::Refused => return refusal.as_deref().cloned().map_or(Ok(false), Err),
+            Progress::Finished => return Ok(false),
+        }
+        let Some(scans) = scans else { return Ok(false) };
         scans.with_dependent_mut(
             #[inline(always)]
             move |pinned, ends| {
-                if large_value.is_some() {
-                    *large_value = None;
-                }
-                match std::mem::replace(progress, Progress::Finished) {
-                    Progress::Reading => reader.check_open()?,
-                    Progress::Refused => return refusal.as_deref().cloned().map_or(Ok(false), Err),
-                    Progress::Finished => return Ok(false),
-                }
                 let Some(source) = ends.advance(pinned, direction, seek_to)? else {
                     return Ok(false);
                 };

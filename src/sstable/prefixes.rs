@@ -297,7 +297,7 @@ impl Table {
         let ordinal = filter.first + shape.two_rows(slots.start, *own)[0] as Ordinal;
         let is_sound = are_locators_sound(locators, salt) && ordinal < partition.ordinals().end;
         is_sound.then(|| {
-            partition.prefetch_rows(self.file(), ordinal..ordinal + 1);
+            partition.prefetch_rows(self.file(), ordinal..ordinal + 1, 0);
             PrefixProbe::FirstAt(ordinal)
         })
     }

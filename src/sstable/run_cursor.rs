@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::cursor::TableCursor;
 use super::index::Partition;
 use super::layout::Layout;
+use super::prefixes::PrefixProbe;
 use super::seek_index::Page;
 use super::table::Table;
 use crate::cache::Caching;
@@ -24,6 +25,9 @@ const SHORT_SCAN_BYTES: u64 = 8 << 10;
 const PREFETCHED_BYTES: u64 = 2 << 10;
 /// About what the blocks of a stride take.
 const STRIDE_BYTES: u64 = 1 << 10;
+
+/// From a prefix's first key, stepping over this many costs less than a search.
+const STEPS_FROM_PREFIX: usize = 8;
 
 /// A run's part of the rows that a scan is likely to read.
 #[derive(Clone, Copy, Default)]
@@ -62,6 +66,8 @@ pub struct RunCursor<'a> {
     is_cold: bool,
     table_index: usize,
     aim: Aim,
+    /// The prefix that a scan stays within, and what the filter of the only table says of it.
+    prefix: (&'a [u8], PrefixProbe),
     is_on_key: bool,
     rows: Option<TableCursor<'a>>,
 }
@@ -94,9 +100,16 @@ impl<'a> RunCursor<'a> {
             is_cold: false,
             table_index: 0,
             aim: Aim::NearEnd,
+            prefix: (&[], PrefixProbe::Unsure),
             is_on_key: false,
             rows: None,
         }
+    }
+
+    /// For a run of one table, of which only the keys with `prefix` matter. It may miss others.
+    #[inline]
+    pub fn within_prefix(self, prefix: &'a [u8], probe: PrefixProbe) -> Self {
+        Self { prefix: (prefix, probe), ..self }
     }
 
     /// The table that holds the current key, of which there must be one.
@@ -219,6 +232,44 @@ impl<'a> RunCursor<'a> {
         if self.is_on_key { Ok(()) } else { self.enter_next_table() }
     }
 
+    /// Opens the table whose filter has a prefix at `first`. That block has been requested from memory.
+    fn aim_at_prefix(&mut self, first: Ordinal) -> Result<()> {
+        let table = &*self.tables[0];
+        table.count_seek();
+        self.open(table)?;
+        if is_thread_cold()
+            && let Layout::Blocks(index) = self.rows().layout()
+            && let Some(partition) = index.partition_of(first)
+        {
+            self.fetch_around(partition, first);
+        }
+        Ok(())
+    }
+
+    /// Steps from the prefix's first key to the boundary, or searches if that is far.
+    fn land_in_prefix(&mut self, first: Ordinal, boundary: &[u8]) -> Result<()> {
+        let (prefix, is_forward) = (self.prefix.0, self.direction == Direction::Forward);
+        (self.table_index, self.is_on_key) = (0, false);
+        let rows = self.rows_mut();
+        rows.go_to(first)?;
+        if !rows.key().starts_with(prefix) {
+            // Another prefix has the same fingerprint.
+            return Ok(());
+        }
+        for _ in 0..STEPS_FROM_PREFIX {
+            if !is_below(rows.key(), boundary) {
+                self.is_on_key = is_forward || rows.previous()?.is_some();
+                return Ok(());
+            }
+            if rows.next()?.is_none() {
+                self.is_on_key = !is_forward;
+                return Ok(());
+            }
+        }
+        self.prefix.1 = PrefixProbe::Unsure;
+        self.seek(boundary)
+    }
+
     fn enter_next_table(&mut self) -> Result<()> {
         let step = if self.direction == Direction::Forward { 1 } else { -1 };
         self.table_index = self.table_index.wrapping_add_signed(step);
@@ -283,10 +334,13 @@ impl Cursor for RunCursor<'_> {
     }
 
     fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()> {
-        match step {
-            SeekStep::Aim => self.aim_at(boundary),
-            SeekStep::Narrow => self.narrow(boundary),
-            SeekStep::Land => self.land_at(boundary),
+        match (self.prefix.1, step) {
+            (PrefixProbe::Unsure, SeekStep::Aim) => self.aim_at(boundary),
+            (PrefixProbe::Unsure, SeekStep::Narrow) => self.narrow(boundary),
+            (PrefixProbe::Unsure, SeekStep::Land) => self.land_at(boundary),
+            (PrefixProbe::FirstAt(first), SeekStep::Aim) => self.aim_at_prefix(first),
+            (PrefixProbe::FirstAt(first), SeekStep::Land) => self.land_in_prefix(first, boundary),
+            (PrefixProbe::FirstAt(_), SeekStep::Narrow) | (PrefixProbe::Rejected, _) => Ok(()),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Run;
-use crate::entry::abbreviate;
+use crate::entry::{KeyRange, abbreviate, is_below};
 use crate::slice::Slice;
 use crate::sstable::Table;
 
@@ -41,6 +41,24 @@ impl TableLocator {
     /// Newest first.
     #[inline]
     pub fn tables_over(&self, key: &[u8]) -> &[Arc<Table>] {
+        self.tables_in(self.segment_of(key))
+    }
+
+    /// The tables over `range.start`, unless other keys in the range have others.
+    #[inline]
+    pub fn tables_throughout(&self, range: &KeyRange) -> Option<&[Arc<Table>]> {
+        let segment = self.segment_of(&range.start);
+        let is_cut = self.boundaries.get(segment).is_some_and(|next| is_below(next, &range.end));
+        (!is_cut).then(|| self.tables_in(segment))
+    }
+
+    #[inline]
+    fn tables_in(&self, segment: usize) -> &[Arc<Table>] {
+        &self.tables[self.starts[segment]..self.starts[segment + 1]]
+    }
+
+    #[inline]
+    fn segment_of(&self, key: &[u8]) -> usize {
         let abbreviation = abbreviate(key);
         let mut segment = self.abbreviations.partition_point(|&boundary| boundary < abbreviation);
         if self.abbreviations.get(segment) == Some(&abbreviation) {
@@ -49,6 +67,6 @@ impl TableLocator {
             segment +=
                 self.boundaries[segment..][..ties].partition_point(|boundary| **boundary <= *key);
         }
-        &self.tables[self.starts[segment]..self.starts[segment + 1]]
+        segment
     }
 }

@@ -18,6 +18,7 @@ pub use manifest::{Manifest, TableListing};
 pub use run::Run;
 
 use self::locator::TableLocator;
+use crate::entry::KeyRange;
 use crate::sstable::Table;
 
 /// Tables in order of age, oldest first.
@@ -66,6 +67,12 @@ impl Version {
     #[inline]
     pub fn tables_over(&self, key: &[u8]) -> &[Arc<Table>] {
         self.locator.tables_over(key)
+    }
+
+    /// The tables whose range holds all of `range`, newest first. `None` if any holds only a part.
+    #[inline]
+    pub fn tables_throughout(&self, range: &KeyRange) -> Option<&[Arc<Table>]> {
+        self.locator.tables_throughout(range)
     }
 
     /// The successor under `edit`. `new_tables` are those that it adds and this version lacks.

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{Address, KeySlot};
 use crate::filter::frozen::Fingerprint;
+use crate::memtable::marks::{Marks, scale, zeroed_words};
 use crate::prefetch::prefetch;
 
 /// Where a key is, or would go.
@@ -18,23 +19,20 @@ pub(super) struct Probe {
 /// A key keeps its slot for ever.
 pub(super) struct HashIndex {
     slots: Box<[AtomicU64]>,
-    /// Two bits of one word for each key. It is a tenth of the slots' size, so it stays in the
-    /// cache, and most gets are for keys that are not here.
-    marks: Box<[AtomicU64]>,
+    /// A tenth of the slots' size, so it stays in the cache. Most gets are for keys that are not here.
+    marks: Marks,
 }
 
 impl HashIndex {
     pub fn new(max_keys: usize) -> Self {
-        // SAFETY: zero is a valid `AtomicU64`. Asking for zeros spares touching the pages now.
-        let zeros = |len| unsafe { Box::new_zeroed_slice(len).assume_init() };
-        Self { slots: zeros(max_keys + max_keys / 3 + 1), marks: zeros(max_keys / 8 + 1) }
+        Self { slots: zeroed_words(max_keys + max_keys / 3 + 1), marks: Marks::new(max_keys) }
     }
 
     /// Writes to the key's pages, and changes nothing. A new page that is read first faults twice,
     /// and the second fault interrupts every other core.
     #[inline]
     pub fn touch(&self, fingerprint: Fingerprint) {
-        for word in [&self.slots[self.home(fingerprint)], self.mark(fingerprint).0] {
+        for word in [&self.slots[self.home(fingerprint)], self.marks.word(fingerprint)] {
             let _ = word.compare_exchange(0, 0, Relaxed, Relaxed);
         }
     }
@@ -42,8 +40,7 @@ impl HashIndex {
     /// False if no published key has this fingerprint.
     #[inline]
     pub fn may_hold(&self, fingerprint: Fingerprint) -> bool {
-        let (word, bits) = self.mark(fingerprint);
-        word.load(Relaxed) & bits == bits
+        self.marks.may_hold(fingerprint)
     }
 
     #[inline]
@@ -54,7 +51,7 @@ impl HashIndex {
 
     #[inline]
     pub fn prefetch_mark(&self, fingerprint: Fingerprint) {
-        prefetch(self.marks.as_ptr().wrapping_add(scale(fingerprint, self.marks.len())));
+        self.marks.prefetch(fingerprint);
     }
 
     #[inline]
@@ -78,8 +75,7 @@ impl HashIndex {
     /// Only the memtable's writer may call this.
     #[inline]
     pub fn publish(&self, slot: KeySlot, fingerprint: Fingerprint, newest: Address) {
-        let (marks, bits) = self.mark(fingerprint);
-        marks.store(marks.load(Relaxed) | bits, Relaxed);
+        self.marks.add(fingerprint);
         let word = u64::from(fingerprint.bits()) << 32 | u64::from(newest.0.get());
         self.slots[slot.0 as usize].store(word, Release);
     }
@@ -99,17 +95,6 @@ impl HashIndex {
     fn home(&self, fingerprint: Fingerprint) -> usize {
         scale(fingerprint, self.slots.len())
     }
-
-    #[inline]
-    fn mark(&self, fingerprint: Fingerprint) -> (&AtomicU64, u64) {
-        let low = fingerprint.bits();
-        (&self.marks[scale(fingerprint, self.marks.len())], 1 << (low % 64) | 1 << (low / 64 % 64))
-    }
-}
-
-#[inline]
-fn scale(fingerprint: Fingerprint, len: usize) -> usize {
-    ((u64::from(fingerprint.bits()) * len as u64) >> Fingerprint::BITS) as usize
 }
 
 #[inline]

@@ -2,7 +2,7 @@
 
 mod dead_keys;
 
-use super::{OwnWrites, Source, View};
+use super::{OwnWrites, Shortlist, Source, View};
 use crate::cache::Caching;
 use crate::entry::{Cursor, Direction, KeyRange, Merge, Moment, Rank, Seq, common_prefix_len};
 use crate::error::Result;
@@ -31,11 +31,28 @@ impl<'a> Scan<'a> {
         moment: Moment,
         direction: Direction,
     ) -> Self {
-        let mut sources = Vec::with_capacity(1 + view.memtables.len() + view.version.runs().len());
+        Self::among(None, view, own, range, moment, direction)
+    }
+
+    /// As [`Self::new`], with only the view's sources that are on `shortlist`, if there is one.
+    pub(super) fn among(
+        shortlist: Option<&Shortlist>,
+        view: &'a View,
+        own: Option<&'a OwnWrites>,
+        range: &'a KeyRange,
+        moment: Moment,
+        direction: Direction,
+    ) -> Self {
+        let most =
+            shortlist.map_or(view.memtables.len() + view.version.runs().len(), Shortlist::len);
+        let mut sources = Vec::with_capacity(usize::from(own.is_some()) + most);
         sources.extend(
             own.map(|own| Source::Memory(MemCursor::new(&own.memtable, direction, own.through))),
         );
-        sources.extend(view.sources(range, direction, moment.seq, Caching::IfRoom));
+        match shortlist {
+            Some(list) => sources.extend(list.sources(view, range, direction, moment.seq)),
+            None => sources.extend(view.sources(range, direction, moment.seq, Caching::IfRoom)),
+        }
         Self {
             merge: Merge::new(sources, direction),
             is_on_row: false,

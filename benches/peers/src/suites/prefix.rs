@@ -1,0 +1,90 @@
+//! Scans of one owner's rows, among very many owners, in the tree that a load leaves.
+
+use anyhow::{Result, ensure};
+use chastka_cli::ycsb::{Records, scramble};
+use fastrand::Rng;
+
+use super::bench::{Bench, checked_walk, repeat};
+use crate::engines::{Direction, Engine, Settings};
+use crate::inputs::Shape;
+use crate::rows::{Baseline, Row, spoken};
+
+const OWNER_BYTES: usize = 8;
+const ROWS_PER_OWNER: u64 = 3;
+const VALUES: Shape = Shape { value_bytes: 32, ..Shape::STANDARD };
+
+fn owners(records: u64) -> u64 {
+    records / 5 * 4
+}
+
+/// Those with rows have the even numbers, so that the others lie all through the range.
+fn owner(number: u64) -> [u8; OWNER_BYTES] {
+    scramble(number).to_be_bytes()
+}
+
+/// Every owner gets its first row, then every owner its second, and so on. So an owner's rows are
+/// written far apart, and lie in different runs.
+struct Owned {
+    owners: u64,
+}
+
+impl Records for Owned {
+    fn key(&self, number: u64, key: &mut Vec<u8>) {
+        key.clear();
+        key.extend(owner(2 * (number % self.owners)));
+        key.extend((number / self.owners).to_be_bytes());
+    }
+
+    fn value(&self, key: &[u8], rng: &mut Rng, value: &mut Vec<u8>) {
+        VALUES.value(key, rng, value);
+    }
+
+    fn accepts(&self, key: &[u8], found: Option<&[u8]>) -> bool {
+        VALUES.accepts(key, found)
+    }
+}
+
+pub fn rows(records: u64) -> Vec<Row> {
+    let owners = spoken(owners(records));
+    let scan = |id, what| Row::rate(id, format!("{owners} owners of three rows: {what}"));
+    vec![
+        scan("prefix-load", "load"),
+        scan("prefix-empty", "scan an owner with no rows").against(Baseline::BestRocksdb, 6.0),
+        scan("prefix-three", "scan an owner").against(Baseline::BestRocksdb, 6.0),
+        scan("prefix-reverse", "scan an owner in reverse"),
+    ]
+}
+
+pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
+    let (dir, input) = (bench.scratch()?, Owned { owners: owners(bench.plan.records) });
+    let db = E::open(dir.path(), Settings { prefix_bytes: Some(OWNER_BYTES), ..bench.settings() })?;
+    let records = ROWS_PER_OWNER * input.owners;
+    let load = bench.load(&db, &input, records, E::settle)?;
+    bench.note("prefix-load", load.rate);
+    bench.keep_warm(dir.path())?;
+    bench.warm_up(&db, &input, records)?;
+
+    let scans = [
+        ("prefix-empty", 0, Direction::Forward),
+        ("prefix-three", ROWS_PER_OWNER, Direction::Forward),
+        ("prefix-reverse", ROWS_PER_OWNER, Direction::Reverse),
+    ];
+    for (id, expected, direction) in scans {
+        bench.row(id, |bench| {
+            let scan = |rng: &mut Rng| {
+                let prefix = owner(2 * rng.u64(..input.owners) + u64::from(expected == 0));
+                let mut is_own = true;
+                let rows = checked_walk(&db, &input, &prefix, direction, |key| {
+                    is_own &= key.starts_with(&prefix);
+                })?;
+                ensure!(is_own && rows == expected, "a scan gave {rows} rows, or a stranger's");
+                Ok(1)
+            };
+            // The first scans build what an engine keeps for them. They ask for other owners.
+            let mut other_owners = Rng::with_seed(2);
+            repeat(bench.plan.window / 10, |_| scan(&mut other_owners))?;
+            repeat(bench.plan.window, scan)
+        })?;
+    }
+    Ok(())
+}
