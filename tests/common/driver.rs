@@ -149,13 +149,16 @@ impl Driver {
         let (db, mut next) = (self.db(), self.model.clone());
         next.create(name);
         // A keyspace that exists changes its codec.
-        let options = match self.inputs.rng.u8(..4) {
+        let mut options = match self.inputs.rng.u8(..4) {
             0 => KeyspaceOptions::new().compression(Compression::None),
             1 => KeyspaceOptions::new().compression(Compression::Lz4),
             #[cfg(feature = "zstd")]
             2 => KeyspaceOptions::new().compression(Compression::Zstd),
             _ => KeyspaceOptions::new(),
         };
+        if !self.keyspaces.contains_key(name) && !self.inputs.one_in(3) {
+            options = options.prefix(self.inputs.prefix_rule());
+        }
         let keyspace = self.commit(next, || db.create_keyspace(name, options))?;
         self.keyspaces.insert(name, keyspace);
         Ok(())

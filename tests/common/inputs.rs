@@ -3,6 +3,7 @@
 use std::ops::Bound;
 use std::time::{Duration, SystemTime};
 
+use chastka::Prefix;
 use fastrand::Rng;
 
 use super::model::{Bytes, Change, Row, Span};
@@ -77,6 +78,15 @@ impl Inputs {
     pub fn prefix(&mut self) -> Bytes {
         let key = self.key();
         Bytes::new(&key[..key.len().saturating_sub(self.rng.usize(..4))])
+    }
+
+    /// A rule under which many of those prefixes, and some spans, lie within one prefix.
+    pub fn prefix_rule(&mut self) -> Prefix {
+        let prefix = self.prefix();
+        match prefix.last().filter(|_| self.one_in(3)) {
+            Some(&last) => Prefix::Until(last),
+            None => Prefix::Bytes(prefix.len().max(1)),
+        }
     }
 
     /// Mostly narrow, so that range removals leave something; sometimes open or reversed.

@@ -18,9 +18,9 @@ pub enum Scan {
 
 impl Scan {
     pub fn draw(inputs: &mut Inputs) -> Self {
-        match inputs.rng.u8(..4) {
+        match inputs.rng.u8(..5) {
             0 => Self::All,
-            1 => Self::Prefix(inputs.prefix()),
+            1 | 2 => Self::Prefix(inputs.prefix()),
             _ => Self::Range(inputs.span()),
         }
     }
