@@ -171,18 +171,26 @@ impl Engine for Fjall {
 pub struct FjallCounters {
     keyspace: OptimisticTxKeyspace,
     db: OptimisticTxDatabase,
+    sync: bool,
 }
 
 impl Counters for FjallCounters {
     fn open(dir: &Path, settings: Settings) -> Result<Self> {
         let builder = OptimisticTxDatabase::builder(dir).worker_threads(WORKER_THREADS);
         let db = builder.cache_size(settings.cache_bytes as u64).open()?;
-        Ok(Self { keyspace: db.keyspace("counters", || keyspace_options(settings))?, db })
+        Ok(Self {
+            keyspace: db.keyspace("counters", || keyspace_options(settings))?,
+            db,
+            sync: settings.sync,
+        })
     }
 
     fn transact(&self, keys: &[[u8; 8]], change: impl Fn(usize, u64) -> u64) -> Result<()> {
         loop {
             let mut transaction = self.db.write_tx()?;
+            if self.sync {
+                transaction = transaction.durability(Some(PersistMode::SyncData));
+            }
             for (index, key) in keys.iter().enumerate() {
                 let count = count_in(transaction.get(&self.keyspace, key)?);
                 transaction.insert(&self.keyspace, *key, change(index, count).to_le_bytes());

@@ -208,6 +208,11 @@ pub trait Counters: Sync + Sized {
         self.transact(&[key], |_, count| count + 1)
     }
 
+    /// Adds one without learning the sum, which a merge operator can do with no read.
+    fn add_one(&self, key: [u8; 8]) -> Result<()> {
+        self.increment(key)
+    }
+
     /// Sets the counter to `new` if it is `expected`, atomically.
     fn compare_and_swap(&self, key: [u8; 8], expected: u64, new: u64) -> Result<()> {
         self.transact(&[key], |_, count| if count == expected { new } else { count })
@@ -217,7 +222,7 @@ pub trait Counters: Sync + Sized {
     fn total(&self) -> Result<u64>;
 }
 
-fn count_in(value: Option<impl AsRef<[u8]>>) -> u64 {
+pub fn count_in(value: Option<impl AsRef<[u8]>>) -> u64 {
     value.and_then(|value| value.as_ref().try_into().ok()).map_or(0, u64::from_le_bytes)
 }
 

@@ -8,8 +8,9 @@ use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
     BlockBasedOptions, BottommostLevelCompaction, Cache, ColumnFamily, ColumnFamilyDescriptor,
     CompactOptions, DB, DBCompactionStyle, DBCompressionType, DataBlockIndexType, ErrorKind,
-    IngestExternalFileOptions, IteratorMode, OptimisticTransactionDB, Options, PrefixRange,
-    ReadOptions, SstFileWriter, WaitForCompactOptions, WriteBatch, WriteOptions,
+    IngestExternalFileOptions, IteratorMode, MergeOperands, OptimisticTransactionDB,
+    OptimisticTransactionOptions, Options, PrefixRange, ReadOptions, SstFileWriter,
+    WaitForCompactOptions, WriteBatch, WriteOptions,
 };
 use self_cell::self_cell;
 
@@ -63,6 +64,12 @@ fn options(settings: Settings) -> Options {
         options.set_compaction_style(DBCompactionStyle::Universal);
     }
     options
+}
+
+fn write_options(settings: Settings) -> WriteOptions {
+    let mut write = WriteOptions::default();
+    write.set_sync(settings.sync);
+    write
 }
 
 type Families<'a> = Vec<&'a ColumnFamily>;
@@ -120,7 +127,7 @@ impl Store for Rocksdb {
 }
 
 impl Engine for Rocksdb {
-    type Counters = OptimisticTransactionDB;
+    type Counters = RocksdbCounters;
 
     fn open(dir: &Path, settings: Settings) -> Result<Self> {
         let options = options(settings);
@@ -135,8 +142,7 @@ impl Engine for Rocksdb {
             DB::open_cf_descriptors(&options, dir, families)?
         };
         let opened = Opened::new(db, |db| names().filter_map(|name| db.cf_handle(&name)).collect());
-        let mut write = WriteOptions::default();
-        write.set_sync(settings.sync);
+        let write = write_options(settings);
         Ok(Self { opened, options, read: ReadOptions::default(), write })
     }
 
@@ -239,14 +245,32 @@ impl Engine for Rocksdb {
     }
 }
 
-impl Counters for OptimisticTransactionDB {
+pub struct RocksdbCounters {
+    db: OptimisticTransactionDB,
+    write: WriteOptions,
+    transaction: OptimisticTransactionOptions,
+}
+
+fn add_up(_key: &[u8], old: Option<&[u8]>, operands: &MergeOperands) -> Option<Vec<u8>> {
+    let added = operands.iter().map(|operand| count_in(Some(operand)));
+    Some(added.fold(count_in(old), u64::wrapping_add).to_le_bytes().to_vec())
+}
+
+impl Counters for RocksdbCounters {
     fn open(dir: &Path, settings: Settings) -> Result<Self> {
-        Ok(Self::open(&options(settings), dir)?)
+        let mut options = options(settings);
+        options.set_merge_operator_associative("add", add_up);
+        let db = OptimisticTransactionDB::open(&options, dir)?;
+        Ok(Self { db, write: write_options(settings), transaction: Default::default() })
+    }
+
+    fn add_one(&self, key: [u8; 8]) -> Result<()> {
+        Ok(self.db.merge_opt(key, 1u64.to_le_bytes(), &self.write)?)
     }
 
     fn transact(&self, keys: &[[u8; 8]], change: impl Fn(usize, u64) -> u64) -> Result<()> {
         loop {
-            let transaction = self.transaction();
+            let transaction = self.db.transaction_opt(&self.write, &self.transaction);
             for (index, key) in keys.iter().enumerate() {
                 let count = count_in(transaction.get_pinned_for_update(key, true)?);
                 transaction.put(key, change(index, count).to_le_bytes())?;
@@ -259,7 +283,7 @@ impl Counters for OptimisticTransactionDB {
     }
 
     fn total(&self) -> Result<u64> {
-        let mut rows = self.iterator(IteratorMode::Start);
+        let mut rows = self.db.iterator(IteratorMode::Start);
         rows.try_fold(0, |sum, row| Ok(count_in(Some(row?.1)).wrapping_add(sum)))
     }
 }
