@@ -98,6 +98,35 @@ impl Condvar {
     }
 }
 
+pub struct OnceLock<T> {
+    value: std::sync::OnceLock<T>,
+    setting: Mutex<()>,
+    was_set: Condvar,
+}
+
+impl<T> Default for OnceLock<T> {
+    fn default() -> Self {
+        Self { value: Default::default(), setting: Mutex::default(), was_set: Condvar::new() }
+    }
+}
+
+impl<T> OnceLock<T> {
+    pub fn set(&self, value: T) -> Result<(), T> {
+        let _setting = self.setting.lock();
+        self.value.set(value).inspect(|()| self.was_set.notify_all())
+    }
+
+    pub fn wait(&self) -> &T {
+        let mut setting = self.setting.lock();
+        loop {
+            match self.value.get() {
+                Some(value) => return value,
+                None => self.was_set.wait(&mut setting),
+            }
+        }
+    }
+}
+
 pub struct RwLock<T>(shuttle::sync::RwLock<T>);
 
 impl<T> RwLock<T> {

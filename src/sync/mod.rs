@@ -6,7 +6,7 @@ mod primitives;
 
 #[cfg(not(all(test, feature = "shuttle")))]
 mod primitives {
-    pub use std::sync::atomic;
+    pub use std::sync::{OnceLock, atomic};
     pub use std::thread;
 
     pub use parking_lot::{Condvar, FairMutex, Mutex, MutexGuard, RwLock};

@@ -23,8 +23,8 @@ pub struct LogWriter {
     appender: Appender,
     /// Records that are not yet in the file.
     buffer: Vec<u8>,
-    /// Records that were appended, since the last sync, in order to be synced.
-    awaiting_sync_bytes: u64,
+    /// The size of all records when the log was last synced.
+    synced_bytes: u64,
     /// Up to here the file has its space, so a write cannot find the disk full.
     zero_filled_bytes: u64,
 }
@@ -39,7 +39,7 @@ impl LogWriter {
             salt: id.salt(hash_seed),
             appender,
             buffer: Vec::new(),
-            awaiting_sync_bytes: 0,
+            synced_bytes: 0,
             zero_filled_bytes: 0,
         })
     }
@@ -66,12 +66,9 @@ impl LogWriter {
         self.buffer.extend_from_slice(payload);
         if write_now {
             self.write_out()?;
-        } else {
-            self.awaiting_sync_bytes += size_bytes as u64;
-            if self.size_bytes() > self.zero_filled_bytes {
-                self.appender.end_lease();
-                self.write_out()?;
-            }
+        } else if self.size_bytes() > self.zero_filled_bytes {
+            self.appender.end_lease();
+            self.write_out()?;
         }
         Ok(size_bytes)
     }
@@ -109,10 +106,11 @@ impl LogWriter {
     /// A sync that changes a file's length must also commit the file system's journal. So if each
     /// sync writes out only a few records, this puts zeros ahead, which the next ones overwrite.
     pub fn write_out_before_sync(&mut self) -> Result<()> {
-        let pending_bytes = std::mem::take(&mut self.awaiting_sync_bytes);
         self.appender.end_lease();
         self.write_out()?;
         let written_bytes = self.appender.size_bytes();
+        let synced_bytes = std::mem::replace(&mut self.synced_bytes, written_bytes);
+        let pending_bytes = written_bytes.saturating_sub(synced_bytes);
         let ahead_bytes = written_bytes.min(MAX_ZERO_FILL_BYTES);
         let pays = pending_bytes > 0 && pending_bytes * 8 <= ahead_bytes;
         if pays && written_bytes >= self.zero_filled_bytes {
