@@ -4,13 +4,14 @@
 
 use std::sync::Arc;
 
+use shuttle::future::block_on;
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, FailurePersistence, Runner};
 
 use crate::sim::{Disk, Fault, OperationKind};
 use crate::sync::{AtomicBool, Ordering, WAKES_ONLY_ONE, thread};
-use crate::{Builder, Database, Durability, Error, Keyspace, Readable, Writable};
+use crate::{Builder, Database, Durability, Error, Keyspace, Pending, Readable, Result, Writable};
 
 const SEED: u64 = 1;
 const WRITERS: u8 = 3;
@@ -81,6 +82,26 @@ fn keys_of(rows: &Keyspace) -> Vec<Vec<u8>> {
     rows.iter().map(|row| row.unwrap().0.to_vec()).collect()
 }
 
+fn fail_a_sync_soon(disk: &Disk) {
+    let (has_failed, first_step) = (Arc::new(AtomicBool::new(false)), disk.steps());
+    let due = first_step + thread_rng().gen_range(0..4);
+    disk.intercept(move |_, operation| {
+        let is_due = operation.kind == OperationKind::Sync && operation.step >= due;
+        (is_due && !has_failed.swap(true, Ordering::SeqCst)).then_some(Fault::Fail)
+    });
+}
+
+/// Either awaits the commit, with a waker that the checker sees, or waits for it.
+fn resolve(pending: Pending) -> Result<()> {
+    if thread_rng().r#gen() { block_on(pending) } else { pending.wait() }
+}
+
+fn submit(db: &Database, rows: &Keyspace, key: &[u8]) -> Result<Pending> {
+    let mut batch = db.batch();
+    batch.insert(rows, key, VALUE);
+    batch.submit()
+}
+
 fn synced_commits() {
     let (disk, db, rows) = open(Durability::Sync, false);
     let promises = on_threads(WRITERS + 1, |writer| {
@@ -132,12 +153,7 @@ fn sync_covers_every_buffered_write_before_it_across_a_change_of_log() {
 fn after_a_failed_sync_nobody_hangs_and_nobody_is_told_of_success() {
     explore(|| {
         let (disk, db, rows) = open(Durability::Sync, false);
-        let (has_failed, first_step) = (Arc::new(AtomicBool::new(false)), disk.steps());
-        let due = first_step + thread_rng().gen_range(0..4);
-        disk.intercept(move |_, operation| {
-            let is_due = operation.kind == OperationKind::Sync && operation.step >= due;
-            (is_due && !has_failed.swap(true, Ordering::SeqCst)).then_some(Fault::Fail)
-        });
+        fail_a_sync_soon(&disk);
         let outcomes = on_threads(WRITERS, |writer| {
             let insert = |round| rows.insert([writer, round], "").map(|()| vec![writer, round]);
             (0..3).map(insert).collect::<Vec<_>>()
@@ -167,6 +183,73 @@ fn transactions_lose_no_update_to_each_other_or_to_a_bulk_load() {
         });
         assert_eq!(rows.get("tally").unwrap().unwrap().len(), 2 * usize::from(WRITERS));
         assert!(rows.contains_key("loaded").unwrap());
+    });
+}
+
+/// Counts the rows in a transaction, which if it `adds` puts one more after them. Returns the keys
+/// that it has thereby shown to exist.
+fn count_rows(db: &Database, rows: &Keyspace, adds: bool) -> Result<Vec<Vec<u8>>> {
+    db.transact(|tx| {
+        let count = tx.iter(rows).count() as u8;
+        if adds {
+            tx.insert(rows, [count], VALUE);
+        }
+        Ok(Vec::from_iter((0..count + u8::from(adds)).map(|number| vec![number])))
+    })
+}
+
+#[test]
+fn what_a_transaction_read_ahead_is_durable_when_it_returns_even_if_a_sync_fails() {
+    explore(|| {
+        let (disk, db, rows) = open(Durability::Sync, false);
+        let fails = thread_rng().r#gen();
+        if fails {
+            fail_a_sync_soon(&disk);
+        }
+        let promises = on_threads(WRITERS + 1, |writer| {
+            let shown = (0..2).filter_map(|_| count_rows(&db, &rows, writer < WRITERS).ok());
+            Vec::from_iter(shown.map(|keys| Promise::new(&disk, keys)))
+        });
+        let added = promises[..WRITERS.into()].iter().flatten().count();
+        assert!(fails || added == 2 * usize::from(WRITERS));
+        assert_eq!(keys_of(&rows).len(), added);
+        promises.into_iter().flatten().for_each(Promise::check);
+    });
+}
+
+#[test]
+fn commits_in_flight_lose_no_update_and_each_resolves_once_it_is_durable() {
+    explore(|| {
+        let (disk, db, rows) = open(either_durability(), thread_rng().r#gen());
+        let promises = on_threads(WRITERS, |writer| {
+            let in_flight = [0, 1].map(|round| {
+                let mut batch = db.batch();
+                batch.insert(&rows, [writer, round], VALUE);
+                batch.update(&rows, "tally", |old| Some(vec![old.map_or(0, |old| old[0]) + 1]));
+                (batch.submit().unwrap(), vec![writer, round])
+            });
+            in_flight.map(|(pending, key)| {
+                resolve(pending).unwrap();
+                assert!(rows.contains_key(&key).unwrap(), "a commit is not visible");
+                Promise::new(&disk, vec![key])
+            })
+        });
+        assert_eq!(rows.get("tally").unwrap().unwrap(), [2 * WRITERS]);
+        promises.into_iter().flatten().for_each(Promise::check);
+    });
+}
+
+#[test]
+fn a_failed_sync_resolves_every_commit_in_flight_and_none_falsely() {
+    explore(|| {
+        let (disk, db, rows) = open(Durability::Sync, true);
+        fail_a_sync_soon(&disk);
+        let acknowledged = on_threads(WRITERS, |writer| {
+            let keys = (0..2).map(|round| vec![writer, round]);
+            Vec::from_iter(keys.filter(|key| submit(&db, &rows, key).and_then(resolve).is_ok()))
+        });
+        assert_eq!(keys_of(&rows), acknowledged.concat());
+        Promise::new(&disk, acknowledged.concat()).check();
     });
 }
 
@@ -201,7 +284,12 @@ fn close_returns_and_keeps_exactly_what_was_acknowledged() {
         let acknowledged = on_threads(WRITERS + 1, |writer| {
             let mut keys = Vec::new();
             for key in (0..4).map(|round| vec![writer, round]) {
-                match rows.insert(&key, VALUE) {
+                // What has been submitted must resolve, whenever the close comes.
+                let outcome = match writer % 2 {
+                    0 => submit(&db, &rows, &key).map(|pending| resolve(pending).unwrap()),
+                    _ => rows.insert(&key, VALUE),
+                };
+                match outcome {
                     Ok(()) => keys.push(key),
                     Err(error) => assert!(matches!(error, Error::Closed), "{error}"),
                 }

@@ -26,30 +26,17 @@ impl<T> Mutex<T> {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        MutexGuard {
-            mutex: self,
-            held: Some(self.0.lock().unwrap_or_else(PoisonError::into_inner)),
-        }
+        MutexGuard { held: Some(self.0.lock().unwrap_or_else(PoisonError::into_inner)) }
     }
 
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        Some(MutexGuard { mutex: self, held: Some(self.0.try_lock().ok()?) })
+        Some(MutexGuard { held: Some(self.0.try_lock().ok()?) })
     }
 }
 
 pub struct MutexGuard<'a, T> {
-    mutex: &'a Mutex<T>,
     /// `None` only inside a call that lets go of the lock.
     held: Option<shuttle::sync::MutexGuard<'a, T>>,
-}
-
-impl<T> MutexGuard<'_, T> {
-    pub fn unlocked<R>(guard: &mut Self, work: impl FnOnce() -> R) -> R {
-        guard.held = None;
-        let output = work();
-        *guard = guard.mutex.lock();
-        output
-    }
 }
 
 impl<T> Deref for MutexGuard<'_, T> {

@@ -12,6 +12,8 @@ use super::seeds::OnFailure;
 pub enum Action {
     Write,
     Batch,
+    BatchWithUpdates,
+    Submit,
     CompareAndSwap,
     Update,
     SetExpiry,
@@ -35,9 +37,11 @@ pub enum Action {
 }
 
 /// Every action, with how often it comes in an average history.
-pub const USUAL_WEIGHTS: [(Action, u32); 22] = [
+pub const USUAL_WEIGHTS: [(Action, u32); 24] = [
     (Action::Write, 120),
     (Action::Batch, 40),
+    (Action::BatchWithUpdates, 8),
+    (Action::Submit, 6),
     (Action::CompareAndSwap, 8),
     (Action::Update, 8),
     (Action::SetExpiry, 6),
@@ -85,6 +89,8 @@ impl Driver {
         match action {
             Action::Write => self.write_something(),
             Action::Batch => self.write_some_batch(),
+            Action::BatchWithUpdates => self.commit_updates(),
+            Action::Submit => self.submit_some(),
             Action::CompareAndSwap => self.compare_and_swap(),
             Action::Update => self.update(),
             Action::SetExpiry => self.set_expiry(),

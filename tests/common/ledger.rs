@@ -45,8 +45,12 @@ impl Ledger {
 
     /// The commit last begun succeeded, so no failed one may turn up beneath it.
     pub fn acknowledge(&mut self) {
-        self.states.extend(self.doubtful.pop());
-        self.doubtful.clear();
+        self.acknowledge_all_but(0);
+    }
+
+    /// As [`Self::acknowledge`], for the commit before the last `later` that were begun.
+    pub fn acknowledge_all_but(&mut self, later: usize) {
+        self.states.extend(self.doubtful.drain(..self.doubtful.len() - later).next_back());
     }
 
     /// The commit last begun was refused before it reached the disk.
@@ -55,7 +59,12 @@ impl Ledger {
     }
 
     pub fn mark_synced(&mut self) {
-        self.states.drain(..self.states.len() - 1);
+        self.mark_synced_all_but(0);
+    }
+
+    /// Every commit is synced, but for the last `later` that were acknowledged.
+    pub fn mark_synced_all_but(&mut self, later: usize) {
+        self.states.drain(..self.states.len() - 1 - later);
     }
 
     /// Panics unless `found` is a prefix of the commits that `loss` explains. Returns its place.

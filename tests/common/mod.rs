@@ -7,6 +7,7 @@ pub mod driver;
 pub mod inputs;
 pub mod ledger;
 pub mod model;
+mod pipeline;
 pub mod query;
 pub mod seeds;
 pub mod settings;
