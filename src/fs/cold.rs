@@ -3,21 +3,25 @@
 
 use std::cell::Cell;
 
-use super::real::disk_reads_of_thread;
+use super::real::disk_bytes_read_by_thread;
+use super::resident;
 
 /// Asking the system is a call too. An answer is used this often, and longer while it stays "no".
-const FEWEST_USES: u32 = 64;
+const FIRST_USES: u32 = 32;
+const FEWEST_USES: u32 = 256;
 const MOST_USES: u32 = 1024;
+/// A thread is cold if it has read this much for each use: a page in 64.
+const COLD_BYTES_PER_USE: u64 = 64;
 
 #[derive(Clone, Copy)]
 struct Sample {
     /// `None` before the first.
-    disk_reads: Option<u64>,
+    read_bytes: Option<u64>,
     uses: u32,
 }
 
 thread_local! {
-    static LAST: Cell<Sample> = const { Cell::new(Sample { disk_reads: None, uses: FEWEST_USES }) };
+    static LAST: Cell<Sample> = const { Cell::new(Sample { read_bytes: None, uses: 0 }) };
     static USES_LEFT: Cell<u32> = const { Cell::new(0) };
     static IS_COLD: Cell<bool> = const { Cell::new(true) };
 }
@@ -32,15 +36,27 @@ pub fn is_thread_cold() -> bool {
     IS_COLD.get()
 }
 
+/// Call this after asking the disk for many pages at once, since each has pushed another out.
+pub fn note_long_read() {
+    sample();
+}
+
 #[cold]
 fn sample() {
-    let (last, disk_reads) = (LAST.get(), disk_reads_of_thread());
-    // A stray read among very many is not worth hints for the rest.
-    let is_cold = last.disk_reads.is_none_or(|before| {
-        disk_reads.saturating_sub(before) >= u64::from(last.uses / FEWEST_USES)
-    });
-    let uses = if is_cold { FEWEST_USES } else { MOST_USES.min(2 * last.uses) };
-    LAST.set(Sample { disk_reads: Some(disk_reads), uses });
+    let (last, mut read_bytes) = (LAST.get(), disk_bytes_read_by_thread());
+    let new_bytes = last.read_bytes.map(|before| read_bytes.saturating_sub(before));
+    let is_cold = new_bytes.is_none_or(|new| new >= u64::from(last.uses) * COLD_BYTES_PER_USE);
+    if let Some(new_bytes @ 1..) = new_bytes {
+        resident::renew(new_bytes);
+        // What a renewal reads must not call for another.
+        read_bytes = disk_bytes_read_by_thread();
+    }
+    let uses = match new_bytes {
+        None => FIRST_USES,
+        Some(_) if is_cold => FEWEST_USES,
+        Some(_) => MOST_USES.min(2 * last.uses),
+    };
+    LAST.set(Sample { read_bytes: Some(read_bytes), uses });
     USES_LEFT.set(uses);
     IS_COLD.set(is_cold);
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::descriptors::{self, Slot};
 use super::handle::{Handle, NameHold};
 use super::map::ReadMap;
-use super::{Access, Context, File, FileName, is_thread_cold, unopened};
+use super::{Access, Context, File, FileName, Resident, is_thread_cold, unopened};
 use crate::error::{Error, Result};
 
 /// A finished file. It stays readable after [`Directory::discard`](super::Directory::discard).
@@ -73,6 +73,12 @@ impl ImmutableFile {
         }
     }
 
+    /// As [`Self::read`], for bytes that are probably on the disk. A system call costs less than
+    /// mapping their pages and unmapping them at eviction, and is noted as a use of them.
+    pub fn read_cold(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.read_slowly(offset, out)
+    }
+
     #[cold]
     #[inline(never)]
     fn read_slowly(&self, offset: u64, out: &mut [u8]) -> Result<()> {
@@ -100,9 +106,9 @@ impl ImmutableFile {
     }
 
     fn descriptor(&self) -> io::Result<Arc<dyn File>> {
-        self.directory
-            .descriptors
-            .get(&self.descriptor, || self.directory.open(self.name, Access::Read))
+        self.directory.descriptors.get(&self.descriptor, || {
+            self.directory.open(self.name, Access::Read).inspect(|file| file.expect_random_reads())
+        })
     }
 
     /// A hint to the processor's cache. Any range will do.
@@ -139,12 +145,12 @@ impl ImmutableFile {
         }
     }
 
-    /// A hint that `range` is worth more to the page cache than pages that have been read only once.
-    /// Without a map, the system sees that for itself.
-    pub fn keep_cached(&self, range: Range<u64>) {
-        if let Some(ReadMap::Memory(map)) = &self.map {
-            map.keep_cached(range);
-        }
+    /// Requests `range`, and keeps it in the page cache before pages that are read only once.
+    /// `None` without a map.
+    pub fn keep_resident(&self, range: Range<u64>) -> Option<Resident> {
+        self.read_ahead(range.clone());
+        let Some(ReadMap::Memory(map)) = &self.map else { return None };
+        (!range.is_empty()).then(|| Resident::new(map.pages(), range))
     }
 
     /// As [`Self::read_ahead`], but nearly free while this thread's reads find their pages cached.

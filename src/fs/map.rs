@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -25,8 +26,8 @@ pub trait SimulatedReadMap: Send + Sync {
 
 /// Part of a file in memory.
 pub struct MemoryMap {
-    raw: MmapRaw,
     region: Region,
+    pages: Pages,
     _address_space: AddressSpace,
 }
 
@@ -35,7 +36,7 @@ impl MemoryMap {
     pub fn for_reading(file: &File, size_bytes: u64) -> Option<Self> {
         let map = Self::new(size_bytes, false, |options| options.map_raw_read_only(file))?;
         // Advice is only a hint, here and below. Without this, each fault would read many pages.
-        let _ = map.raw.advise(Advice::Random);
+        let _ = map.pages.0.advise(Advice::Random);
         Some(map)
     }
 
@@ -51,7 +52,7 @@ impl MemoryMap {
         let raw = map(MmapOptions::new().len(len)).ok()?;
         // SAFETY: the region lives as long as the map, and this type makes no reference into that.
         let region = unsafe { Region::new(raw.as_ptr(), raw.len(), is_writable) };
-        Some(Self { raw, region, _address_space: address_space })
+        Some(Self { region, pages: Pages(Arc::new(raw)), _address_space: address_space })
     }
 
     /// Copies bytes out, and says whether they are the file's. They are not if they lie outside the
@@ -78,28 +79,38 @@ impl MemoryMap {
     /// `None` unless `len` bytes from there on lie within the map.
     #[inline(always)]
     fn address_of(&self, offset: u64, len: usize) -> Option<*mut u8> {
-        let fits = offset.checked_add(len as u64)? <= self.raw.len() as u64;
-        fits.then(|| self.raw.as_mut_ptr().wrapping_add(offset as usize))
+        let fits = offset.checked_add(len as u64)? <= self.region.size_bytes() as u64;
+        fits.then(|| self.region.start().wrapping_add(offset as usize))
     }
 
     #[inline(always)]
     pub fn prefetch_fleeting(&self, offset: u64, len: usize) {
-        prefetch_fleeting(self.raw.as_ptr().wrapping_add(offset as usize), len);
+        prefetch_fleeting(self.region.start().wrapping_add(offset as usize), len);
     }
 
     #[inline(always)]
     pub fn prefetch(&self, offset: u64, len: usize) {
-        prefetch_bytes(self.raw.as_ptr().wrapping_add(offset as usize), len);
+        prefetch_bytes(self.region.start().wrapping_add(offset as usize), len);
     }
 
     /// Asks the disk for `range`, unless the map no longer shows the file.
     pub fn read_ahead(&self, range: Range<u64>) -> bool {
-        self.advise(Advice::WillNeed, range)
+        !self.region.is_lost() && self.pages.advise(Advice::WillNeed, range)
     }
 
+    pub fn pages(&self) -> Pages {
+        self.pages.clone()
+    }
+}
+
+/// A map's pages, to give the system hints about. It keeps them mapped.
+#[derive(Clone)]
+pub struct Pages(Arc<MmapRaw>);
+
+impl Pages {
     /// Reads `range` in, and makes its pages count as used twice, which is what Linux keeps.
-    pub fn keep_cached(&self, range: Range<u64>) {
-        self.read_ahead(range.clone());
+    pub fn mark_used(&self, range: Range<u64>) {
+        self.advise(Advice::WillNeed, range.clone());
         #[cfg(target_os = "linux")]
         for _ in 0..2 {
             // Unlike a load, this is noted as a use, and fails without a signal.
@@ -109,9 +120,8 @@ impl MemoryMap {
 
     fn advise(&self, advice: Advice, range: Range<u64>) -> bool {
         let len = range.end.saturating_sub(range.start) as usize;
-        !self.region.is_lost()
-            && self.address_of(range.start, len).is_some()
-            && self.raw.advise_range(advice, range.start as usize, len).is_ok()
+        range.start.max(range.end) <= self.0.len() as u64
+            && self.0.advise_range(advice, range.start as usize, len).is_ok()
     }
 }
 

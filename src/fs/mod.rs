@@ -18,6 +18,7 @@ mod map;
 mod name;
 mod process;
 mod real;
+mod resident;
 mod sigbus;
 #[cfg(test)]
 mod tests;
@@ -30,13 +31,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use cold::is_thread_cold;
+pub use cold::{is_thread_cold, note_long_read};
 pub use directory::Directory;
 pub use file::OpenFile;
 pub use immutable::ImmutableFile;
 pub use map::{ReadMap, SimulatedReadMap};
 pub use name::{FileId, FileName};
 pub use real::RealFileSystem;
+pub use resident::Resident;
 
 use crate::error::{Error, Result};
 
@@ -130,6 +132,9 @@ pub trait File: Send + Sync {
     fn coarse_time(&self) -> Duration;
     /// A hint that `range` is about to be read.
     fn read_ahead(&self, _range: Range<u64>) {}
+
+    /// A hint that reads come in no order, so that the system reads ahead only when it is asked.
+    fn expect_random_reads(&self) {}
     /// A hint that `range` will be synced later, so the disk may start on it now.
     fn start_writeback(&self, _range: Range<u64>) {}
     /// Drops the cached pages that count as written, so that later reads show what the disk has.

@@ -241,6 +241,11 @@ impl File for RealFile {
     }
 
     #[cfg(target_os = "linux")]
+    fn expect_random_reads(&self) {
+        let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::Random);
+    }
+
+    #[cfg(target_os = "linux")]
     fn start_writeback(&self, range: Range<u64>) {
         use std::os::fd::AsRawFd;
         let (offset, length) = (range.start as _, (range.end - range.start) as _);
@@ -276,8 +281,8 @@ fn kind_of(file: &fs::File) -> Option<u32> {
     cfg!(target_os = "linux").then(|| Some(rustix::fs::fstatfs(file).ok()?.f_type as u32))?
 }
 
-/// A count that grows whenever this thread reads from a disk, or asks one to read ahead.
-pub fn disk_reads_of_thread() -> u64 {
+/// What this thread has read from disks, or asked them to read ahead.
+pub fn disk_bytes_read_by_thread() -> u64 {
     #[cfg(not(target_os = "linux"))]
     use libc::RUSAGE_SELF as WHO;
     #[cfg(target_os = "linux")]
@@ -288,5 +293,6 @@ pub fn disk_reads_of_thread() -> u64 {
         libc::getrusage(WHO, &mut usage);
         usage
     };
-    usage.ru_majflt as u64 + usage.ru_inblock as u64
+    // Linux counts sectors, those of faults among them. Elsewhere only the faults may be counted.
+    (usage.ru_inblock as u64 * 512).max(usage.ru_majflt as u64 * 4096)
 }

@@ -59,6 +59,16 @@ impl Region {
         Self { start: start.expose_provenance(), len, protection, is_lost: AtomicBool::new(false) }
     }
 
+    #[inline(always)]
+    pub fn start(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.start)
+    }
+
+    #[inline(always)]
+    pub fn size_bytes(&self) -> usize {
+        self.len
+    }
+
     /// Runs `access`, and says whether it reached the file. It is not run in a thread that cannot
     /// catch the signal.
     #[inline(always)]
@@ -110,7 +120,7 @@ impl Region {
             return false;
         }
         self.is_lost.store(true, Ordering::SeqCst);
-        let start = std::ptr::with_exposed_provenance_mut(self.start);
+        let start = self.start().cast();
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
         // SAFETY: `new` allows the map to be replaced, and this is a bare system call.
         unsafe { libc::mmap(start, self.len, self.protection, flags, -1, 0) == start }

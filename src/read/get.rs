@@ -82,6 +82,27 @@ pub struct Approach<'v> {
 }
 
 impl Approach<'_> {
+    /// For a thread whose reads go to the disk: has these tables' filters kept in memory.
+    #[cold]
+    pub fn note_cold(&self) {
+        self.tables.iter().for_each(|table| table.note_cold_probe());
+    }
+
+    /// Asks the disk for what the lookup will read of any filter that is not in memory.
+    pub fn fetch_buckets(&self, key: &[u8], fingerprint: Fingerprint) {
+        self.note_cold();
+        let hinted = self.tables.iter().zip(&self.hints);
+        hinted.for_each(|(table, &hint)| table.fetch_bucket(hint, key, fingerprint));
+    }
+
+    /// Asks the disk for the block that the lookup will probably end at.
+    pub fn fetch_row(&self, key: &[u8], fingerprint: Fingerprint) {
+        let mut hinted = self.tables.iter().zip(&self.hints);
+        while let Some((table, &hint)) = hinted.next()
+            && !table.fetch_row(hint, key, fingerprint)
+        {}
+    }
+
     /// Requests the block that the lookup will probably end at. Its filters should be cached by now.
     pub fn prefetch_row(&self, fingerprint: Fingerprint) {
         let mut hinted = self.tables.iter().zip(&self.hints);
@@ -107,29 +128,9 @@ impl View {
         }
     }
 
-    /// For a thread whose reads go to the disk: has the filters of a lookup kept in memory.
-    #[cold]
-    pub fn note_cold_lookup(&self, key: &[u8]) {
-        self.version.tables_over(key).iter().for_each(|table| table.note_cold_probe());
-    }
-
-    /// Asks the disk for what some lookups will read: all the filters' buckets, and then all the rows.
-    #[cold]
-    pub fn fetch<'k>(&self, keys: impl Iterator<Item = (&'k [u8], Fingerprint)>) {
-        let is_on_disk = |&(key, fingerprint): &(&[u8], Fingerprint)| {
-            self.memtables.iter().all(|memtable| memtable.get(key, fingerprint).is_none())
-        };
-        let keys = Vec::from_iter(keys.filter(is_on_disk));
-        for &(key, fingerprint) in &keys {
-            self.note_cold_lookup(key);
-            self.version
-                .tables_over(key)
-                .iter()
-                .for_each(|table| table.fetch_bucket(key, fingerprint));
-        }
-        for &(key, fingerprint) in &keys {
-            self.version.tables_over(key).iter().any(|table| table.fetch_row(key, fingerprint));
-        }
+    /// Whether a lookup will get as far as the tables.
+    pub fn reaches_tables(&self, key: &[u8], fingerprint: Fingerprint) -> bool {
+        self.memtables.iter().all(|memtable| memtable.get(key, fingerprint).is_none())
     }
 
     pub fn lookup(&self, sought: &Sought, observer: &mut impl Observer) -> Result<Lookup> {

@@ -34,6 +34,13 @@ pub struct LiveRow {
     pub expires_at: Timestamp,
 }
 
+/// One lookup of a `get_many`, whose first reads have been requested.
+struct Started<'v> {
+    key: StoredKey,
+    fingerprint: Fingerprint,
+    approach: Approach<'v>,
+}
+
 /// Says at what moment to read, and under which uncommitted writes.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
@@ -96,49 +103,37 @@ impl<'a> Query<'a> {
         let (at, own) = (query.seq()?, self.own_writes());
         let mut keys = keys.into_iter().fuse();
         let mut values = Vec::with_capacity(keys.size_hint().0.min(1 << 16));
-        let (mut group, mut approaches) = (Vec::<(StoredKey, Fingerprint)>::new(), Vec::new());
+        let mut group: Vec<Started> = Vec::with_capacity(OVERLAPPED_LOOKUPS);
         let mut counts = ProbeCounts::default();
         loop {
             group.clear();
-            let mut is_cold = false;
-            for key in keys.by_ref().take(OVERLAPPED_DISK_READS) {
+            let is_cold = is_thread_cold();
+            let count = if is_cold { OVERLAPPED_DISK_READS } else { OVERLAPPED_LOOKUPS };
+            for key in keys.by_ref().take(count) {
                 check_key(key.as_ref())?;
                 let key = keyspace.key(key.as_ref());
                 let fingerprint = self.reader.hasher().fingerprint(&key);
-                group.push((key, fingerprint));
-                is_cold = is_thread_cold();
+                let mut approach = Approach::default();
+                view.approach(&key, fingerprint, &mut approach);
+                group.push(Started { key, fingerprint, approach });
             }
             if group.is_empty() {
                 self.reader.count_probes(counts);
                 return Ok(values);
             }
             if is_cold {
-                view.fetch(group.iter().map(|(key, fingerprint)| (&key[..], *fingerprint)));
+                let cold = group.iter().filter(|it| view.reaches_tables(&it.key, it.fingerprint));
+                cold.clone().for_each(|it| it.approach.fetch_buckets(&it.key, it.fingerprint));
+                cold.for_each(|it| it.approach.fetch_row(&it.key, it.fingerprint));
+            } else {
+                group.iter().for_each(|it| it.approach.prefetch_row(it.fingerprint));
             }
-            for lookups in group.chunks(OVERLAPPED_LOOKUPS) {
-                approaches.clear();
-                approaches.resize_with(lookups.len(), Approach::default);
-                for ((key, fingerprint), approach) in lookups.iter().zip(&mut approaches) {
-                    view.approach(key, *fingerprint, approach);
-                }
-                let lookups = lookups.iter().zip(&approaches);
-                lookups
-                    .clone()
-                    .for_each(|((_, fingerprint), approach)| approach.prefetch_row(*fingerprint));
-                for ((key, fingerprint), approach) in lookups {
-                    let sought =
-                        Sought { key, fingerprint: *fingerprint, at, wanted: Wanted::Value };
-                    let mut found = Version::default();
-                    let is_live = query.find(
-                        &view,
-                        approach,
-                        own.as_ref(),
-                        &sought,
-                        &mut found,
-                        &mut counts,
-                    )?;
-                    values.push(is_live.then_some(found.value));
-                }
+            for Started { key, fingerprint, approach } in &group {
+                let sought = Sought { key, fingerprint: *fingerprint, at, wanted: Wanted::Value };
+                let mut found = Version::default();
+                let is_live =
+                    query.find(&view, approach, own.as_ref(), &sought, &mut found, &mut counts)?;
+                values.push(is_live.then_some(found.value));
             }
         }
     }
@@ -173,7 +168,7 @@ impl<'a> Query<'a> {
         let mut approach = Approach::default();
         view.approach(&key, fingerprint, &mut approach);
         if is_thread_cold() {
-            view.note_cold_lookup(&key);
+            approach.note_cold();
         }
         let (at, own) = (self.seq()?, self.own_writes());
         let (sought, mut counts) =

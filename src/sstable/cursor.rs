@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::block::{BlockCursor, SLACK_BYTES};
-use super::frame_reader::{Found, FrameReader, Request};
+use super::frame_reader::{Found, FrameReader, MAX_WINDOW_BYTES, Request};
 use super::index::Partition;
 use super::layout::Layout;
 use super::read_ahead::ReadAhead;
@@ -14,12 +14,11 @@ use crate::cache::{Caching, Held};
 use crate::entry::{Direction, Stamp, StoredKey, common_prefix_len};
 use crate::error::{Error, Result};
 use crate::filter::frozen::Ordinal;
+use crate::fs::is_thread_cold;
 use crate::slice::Bytes;
 
-/// A group that crosses pages comes from the disk in one request, up to this size.
-const MAX_FETCHED_GROUP_BYTES: u64 = 64 << 10;
-/// The smallest page that a system has.
-const PAGE_BYTES: u64 = 4 << 10;
+/// A group comes from the disk in one request, up to this size.
+pub const MAX_FETCHED_GROUP_BYTES: u64 = 64 << 10;
 
 /// The last large value that was looked for in the current block, from which the next is found.
 #[derive(Clone, Copy, Default)]
@@ -63,7 +62,7 @@ impl<'a> TableCursor<'a> {
             group: 0..0,
             uncached_until: 0,
             value_mark: Cell::default(),
-            read_ahead: ReadAhead::default(),
+            read_ahead: ReadAhead::new(false),
         }
     }
 
@@ -224,7 +223,7 @@ impl<'a> TableCursor<'a> {
         if self.ordinals.contains(&ordinal) {
             return Ok(());
         }
-        self.read_ahead = ReadAhead::default();
+        self.read_ahead = ReadAhead::new(is_thread_cold());
         self.load_block_of(ordinal, None)
     }
 
@@ -281,20 +280,22 @@ impl<'a> TableCursor<'a> {
     fn request_next(&self, first: Ordinal) -> Request {
         let Range { start, end } = self.group;
         let expected_bytes = self.read_ahead.window_bytes(self.table, end - start);
-        Request { at: end, expected_bytes, salt: self.table.salts().block(first) }
+        let (salt, is_cold) = (self.table.salts().block(first), self.read_ahead.is_cold());
+        Request { at: end, expected_bytes, salt, is_cold }
     }
 
     #[inline(always)]
     fn request(&self, partition: &Partition, first: Ordinal) -> Result<Request> {
         let (file, salt) = (self.table.file(), self.table.salts().block(first));
         let Range { start, end } = partition.group_extent(file, partition.block_of(first))?;
-        let size_bytes = end.saturating_sub(start).min(MAX_FETCHED_GROUP_BYTES);
-        if start % PAGE_BYTES + size_bytes > PAGE_BYTES {
-            file.read_ahead_if_cold(start..start.saturating_add(size_bytes));
-        }
         // A long group starts with a large value, which may not be wanted.
-        let expected_bytes = if size_bytes > 2 * PAGE_BYTES { 0 } else { size_bytes as usize };
-        Ok(Request { at: start, expected_bytes, salt })
+        let size_bytes = usize::try_from(end.saturating_sub(start)).unwrap_or(usize::MAX);
+        let expected_bytes = if size_bytes > MAX_WINDOW_BYTES { 0 } else { size_bytes };
+        let is_cold = self.read_ahead.is_cold();
+        if is_cold && size_bytes > MAX_WINDOW_BYTES {
+            file.read_ahead(start..end.min(start.saturating_add(MAX_FETCHED_GROUP_BYTES)));
+        }
+        Ok(Request { at: start, expected_bytes, salt, is_cold })
     }
 
     #[inline(never)]

@@ -2,14 +2,12 @@
 //!
 //! These are only hints. An error is left for the lookup itself to meet.
 
+use super::cursor::MAX_FETCHED_GROUP_BYTES;
 use super::index::Partition;
 use super::layout::Layout;
-use super::probe::Glance;
+use super::probe::{Glance, Hint};
 use super::table::Table;
 use crate::filter::frozen::{Cpu, Fingerprint};
-
-/// A longer group begins with large values, of which a lookup reads at most one.
-const MAX_FETCHED_BYTES: u64 = 64 << 10;
 
 impl Table {
     /// Notes that a thread whose reads go to the disk is about to ask the filter.
@@ -24,8 +22,11 @@ impl Table {
     }
 
     /// Requests the filter's bucket for a key in the table's range.
-    pub fn fetch_bucket(&self, key: &[u8], fingerprint: Fingerprint) {
-        self.with_partition(key, |partition| {
+    pub fn fetch_bucket(&self, hint: Hint, key: &[u8], fingerprint: Fingerprint) {
+        if self.residency().filter.is_in_memory() {
+            return;
+        }
+        self.with_partition(hint, key, |partition| {
             let directory = &partition.directory;
             let extent = directory.extent(directory.shape().bucket_of(fingerprint));
             let at = partition.filter_at;
@@ -34,19 +35,27 @@ impl Table {
     }
 
     /// Reads that bucket and requests the row that it leads to. Says whether there is one.
-    pub fn fetch_row(&self, key: &[u8], fingerprint: Fingerprint) -> bool {
+    pub fn fetch_row(&self, hint: Hint, key: &[u8], fingerprint: Fingerprint) -> bool {
         let fetch = |partition: &Partition| {
             let glance = self.glance(Cpu::PORTABLE, partition, fingerprint).ok()?;
             let Glance::Likely([ordinal, _]) = glance else { return None };
             let group = partition.group_extent(self.file(), partition.block_of(ordinal)).ok()?;
-            let most = group.start.saturating_add(MAX_FETCHED_BYTES);
+            let most = group.start.saturating_add(MAX_FETCHED_GROUP_BYTES);
             self.file().read_ahead(group.start..group.end.min(most));
             Some(())
         };
-        self.with_partition(key, fetch).flatten().is_some()
+        self.with_partition(hint, key, fetch).flatten().is_some()
     }
 
-    fn with_partition<T>(&self, key: &[u8], work: impl FnOnce(&Partition) -> T) -> Option<T> {
+    fn with_partition<T>(
+        &self,
+        hint: Hint,
+        key: &[u8],
+        work: impl FnOnce(&Partition) -> T,
+    ) -> Option<T> {
+        if let Some(partition) = hint.0 {
+            return Some(work(partition));
+        }
         match &*self.layout().ok()? {
             Layout::Blocks(index) => index.partition_over(key).map(work),
             Layout::Format1(_) => None,

@@ -23,6 +23,8 @@ pub struct Request {
     /// How much to copy at once.
     pub expected_bytes: usize,
     pub salt: u32,
+    /// Whether it is probably on the disk.
+    pub is_cold: bool,
 }
 
 /// A block that has passed its checksum.
@@ -58,6 +60,7 @@ pub struct FrameReader {
     /// The window, which is a copy of part of the file, and then a decompressed block.
     buffer: Buffer,
     window: Range<u64>,
+    is_cold: bool,
     /// A block from the cache, in place of all that.
     cached: Option<Arc<[u8]>>,
 }
@@ -65,7 +68,7 @@ pub struct FrameReader {
 impl Default for FrameReader {
     #[inline]
     fn default() -> Self {
-        Self { buffer: Buffer::new(), window: 0..0, cached: None }
+        Self { buffer: Buffer::new(), window: 0..0, is_cold: false, cached: None }
     }
 }
 
@@ -85,7 +88,8 @@ impl FrameReader {
     #[inline(always)]
     pub fn read_block(&mut self, table: &Table, request: Request) -> Result<ReadBlock> {
         self.cached = None;
-        let Request { at, mut expected_bytes, salt } = request;
+        let Request { at, mut expected_bytes, salt, is_cold } = request;
+        self.is_cold = is_cold;
         let mut found = self.find(table, at, expected_bytes)?;
         if found.header.content != Content::Block {
             expected_bytes = BYTES_AFTER_VALUE;
@@ -218,7 +222,8 @@ impl FrameReader {
         let left = usize::try_from(table.size_bytes().saturating_sub(at)).unwrap_or(usize::MAX);
         let len = expected_bytes.min(MAX_WINDOW_BYTES).min(left).max(len);
         self.window = 0..0;
-        table.file().read(at, &mut self.buffer.at_least(len + SLACK_BYTES)[..len])?;
+        let (file, window) = (table.file(), &mut self.buffer.at_least(len + SLACK_BYTES)[..len]);
+        if self.is_cold { file.read_cold(at, window) } else { file.read(at, window) }?;
         self.window = at..at + len as u64;
         Ok(())
     }

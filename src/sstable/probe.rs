@@ -62,7 +62,7 @@ pub enum Probe {
 
 /// What [`Table::prefetch`] learned, so that the probe need not search again.
 #[derive(Clone, Copy, Default)]
-pub struct Hint<'t>(Option<&'t Partition>);
+pub struct Hint<'t>(pub(super) Option<&'t Partition>);
 
 /// What a quick look at the filter says.
 pub(super) enum Glance {

@@ -7,11 +7,15 @@ use std::ops::Range;
 use super::frame_reader::MAX_WINDOW_BYTES;
 use super::table::Table;
 use crate::entry::Direction;
+use crate::fs::{is_thread_cold, note_long_read};
 
 /// A scan that has not been told otherwise first asks the disk once it has read this much.
 const FIRST_REQUEST_AFTER_BYTES: u64 = 32 << 10;
 const MIN_REQUEST_BYTES: u64 = 16 << 10;
+const LONG_REQUEST_BYTES: u64 = 256 << 10;
 const MAX_REQUEST_BYTES: u64 = 4 << 20;
+/// A system call that reads less costs about the same.
+const MIN_CALL_BYTES: u64 = 2 << 10;
 /// Two round trips to memory, at the pace of a scan.
 const MIN_PREFETCH_BYTES: u64 = 1536;
 /// A larger group has large values, which may not be wanted, and are read ahead when they are.
@@ -19,6 +23,7 @@ const MAX_COUNTED_GROUP_BYTES: u64 = 16 << 10;
 const MAX_PREFETCHED_GROUP_BYTES: u64 = 4 << 10;
 
 pub struct ReadAhead {
+    is_cold: bool,
     /// What has been read since the last jump, and when to ask the disk for more.
     scanned_bytes: u64,
     next_request_bytes: u64,
@@ -26,18 +31,19 @@ pub struct ReadAhead {
     prefetched_until: u64,
 }
 
-impl Default for ReadAhead {
-    #[inline]
-    fn default() -> Self {
-        Self {
-            scanned_bytes: 0,
-            next_request_bytes: FIRST_REQUEST_AFTER_BYTES,
-            prefetched_until: 0,
-        }
-    }
-}
-
 impl ReadAhead {
+    #[inline]
+    pub fn new(is_cold: bool) -> Self {
+        let next_request_bytes = FIRST_REQUEST_AFTER_BYTES;
+        Self { is_cold, scanned_bytes: 0, next_request_bytes, prefetched_until: 0 }
+    }
+
+    /// Whether the scan's thread has been reading from the disk.
+    #[inline]
+    pub fn is_cold(&self) -> bool {
+        self.is_cold
+    }
+
     /// Notes that the disk has been asked for only this much past the place of the last jump.
     pub fn request_after(&mut self, size_bytes: u64) {
         self.next_request_bytes = size_bytes;
@@ -47,8 +53,8 @@ impl ReadAhead {
     #[inline]
     pub fn window_bytes(&self, table: &Table, group_bytes: u64) -> usize {
         let group_bytes = group_bytes.min(MAX_PREFETCHED_GROUP_BYTES);
-        let least_bytes =
-            if table.file().is_mapped() { group_bytes + group_bytes / 8 } else { 2048 };
+        let is_copied = table.file().is_mapped() && !self.is_cold;
+        let least_bytes = if is_copied { group_bytes + group_bytes / 8 } else { MIN_CALL_BYTES };
         (least_bytes + self.scanned_bytes / 4).min(MAX_WINDOW_BYTES as u64) as usize
     }
 
@@ -57,7 +63,7 @@ impl ReadAhead {
     pub fn pass(&mut self, table: &Table, group: Range<u64>, direction: Direction) {
         let size_bytes = (group.end - group.start).min(MAX_COUNTED_GROUP_BYTES);
         self.scanned_bytes += size_bytes;
-        if size_bytes < MAX_PREFETCHED_GROUP_BYTES && size_bytes > 0 {
+        if size_bytes < MAX_PREFETCHED_GROUP_BYTES && size_bytes > 0 && !self.is_cold {
             let distance =
                 (MIN_PREFETCH_BYTES + self.scanned_bytes / 2).min(3 * MAX_WINDOW_BYTES as u64 / 2);
             let wanted = match direction {
@@ -85,5 +91,9 @@ impl ReadAhead {
             }
             Direction::Backward => group.start.saturating_sub(ahead_bytes)..group.start,
         });
+        if ahead_bytes >= LONG_REQUEST_BYTES {
+            note_long_read();
+            self.is_cold = is_thread_cold();
+        }
     }
 }

@@ -113,7 +113,8 @@ impl Salvage {
         if found.header.content == Content::RangeDeletes {
             return frames.read_payload(table, found, table.salts().table()).map(|_| None);
         }
-        let request = Request { at, expected_bytes: 0, salt: table.salts().block(first) };
+        let request =
+            Request { at, expected_bytes: 0, salt: table.salts().block(first), is_cold: false };
         let read = frames.read_block(table, request)?;
         let opened = block.open(frames.bytes(), read.extent, Seq::ZERO);
         opened.ok_or_else(|| table.damage_at(at, "a block is malformed"))?;

@@ -41,7 +41,9 @@ impl Page {
 
     /// Asks the disk for it.
     pub fn fetch(&self, table: &Table) {
-        table.file().read_ahead(self.at..self.at + u64::from(self.len));
+        if !table.residency().seek_index.is_in_memory() {
+            table.file().read_ahead(self.at..self.at + u64::from(self.len));
+        }
     }
 
     /// The keys of the stride in which to start looking. Every key before them is less than `key`.
@@ -50,7 +52,8 @@ impl Page {
         if self.len > 0 {
             let (mut frames, mut block) = (FrameReader::default(), BlockCursor::default());
             let salt = table.salts().seek_page(self.first);
-            let request = Request { at: self.at, expected_bytes: self.len as usize, salt };
+            let request =
+                Request { at: self.at, expected_bytes: self.len as usize, salt, is_cold: false };
             let extent = frames.read_block(table, request)?.extent;
             let below = block
                 .open(frames.bytes(), extent, Seq::ZERO)
