@@ -7,6 +7,7 @@ pub enum Unit {
     /// Operations or rows a second. Only here is more better.
     Rate,
     Milliseconds,
+    Microseconds,
     Bytes,
     /// Disk used, as a share of the keys and values.
     Percent,

@@ -132,6 +132,7 @@ fn scale(unit: Unit) -> (&'static str, f64) {
     match unit {
         Unit::Rate => ("k/s", 1e3),
         Unit::Milliseconds => ("ms", 1.0),
+        Unit::Microseconds => ("µs", 1.0),
         Unit::Bytes => ("MiB", f64::from(1 << 20)),
         Unit::Percent => ("% of raw", 1.0),
         Unit::Number => ("", 1.0),

@@ -8,6 +8,7 @@ mod filter;
 mod huge;
 mod json;
 mod kilobyte;
+mod latency;
 pub mod real;
 mod standard;
 mod synced;
@@ -37,6 +38,8 @@ pub enum Suite {
     Json,
     /// Real rows of several kinds: disk used, loads, gets and scans, with LZ4 and with zstd
     Real,
+    /// Waits at a steady rate, and in the first scan after many writes
+    Latency,
     /// Other keys, values and operations
     Wide,
     /// Transactions, expiry, queues, checkpoints, bulk load and more
@@ -75,6 +78,7 @@ impl Suite {
             Self::Sync => synced::rows(),
             Self::Json => json::rows(records),
             Self::Real => real::tables().into_iter().flat_map(|table| table.rows).collect(),
+            Self::Latency => latency::rows(records),
             Self::Wide => wide::rows(records),
             Self::Features => features::rows(records),
             Self::Beyond => beyond::rows(),
@@ -89,6 +93,7 @@ impl Suite {
             Self::Sync => synced::measure::<E>(bench),
             Self::Json => json::measure::<E>(bench),
             Self::Real => real::measure::<E>(bench),
+            Self::Latency => latency::measure::<E>(bench),
             Self::Wide => wide::measure::<E>(bench),
             Self::Features => features::measure::<E>(bench),
             Self::Beyond => beyond::measure::<E>(bench),
@@ -108,6 +113,7 @@ pub fn tables(records: u64) -> Vec<Table> {
         table("Main comparison", &[Standard, Kilobyte, Sync, Json, Huge]),
         Table { title: "What the filter buys and costs".to_owned(), rows: filter::rows(records) },
         Table { title: "The runner alone".to_owned(), rows: standard::runner_rows() },
+        table("Latency", &[Latency]),
         table("Other inputs and operations", &[Wide]),
         table("Features", &[Features]),
         table("Beyond memory", &[Beyond]),

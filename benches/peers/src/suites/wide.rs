@@ -6,7 +6,7 @@ use chastka_cli::ycsb::Records;
 use super::bench::{Bench, Until, checked_walk, full_scans, make_rows, rate, repeat};
 use crate::engines::{Direction, Engine, Settings};
 use crate::inputs::{Absent, GROUP_PREFIX_BYTES, GROUP_RECORDS, Keys, Shape};
-use crate::rows::{Row, spoken};
+use crate::rows::{Row, Unit, spoken};
 
 const SHARE: u64 = 25;
 const WINDOWS: u32 = 10;
@@ -21,7 +21,7 @@ struct Input {
     keyspaces: usize,
 }
 
-fn inputs(records: u64) -> [Input; 9] {
+fn inputs(records: u64) -> [Input; 10] {
     let input = |id, title, keys, value_bytes| Input {
         id,
         title,
@@ -37,6 +37,11 @@ fn inputs(records: u64) -> [Input; 9] {
         input("sequential", "Sequential keys", Keys::Sequential, 100),
         input("timestamp", "Timestamp keys", Keys::Timestamp, 100),
         input("empty", "Empty values", usual, 0),
+        // Enough to fill several memtables, so that the load meets flushes.
+        Input {
+            records: records * 2 / 5,
+            ..input("tiny", "8-byte keys, empty values", Keys::Random(8), 0)
+        },
         Input {
             records: (records / 50_000).max(2),
             ..input("mib", "1 MiB values", usual, 1 << 20)
@@ -55,6 +60,8 @@ pub fn rows(records: u64) -> Vec<Row> {
             let title = format!("{title}, {} records: {doing}", spoken(records));
             rows.push(Row::rate(format!("wide-{id}-{work}"), title));
         }
+        let title = format!("{title}, {} records: longest 100 writes", spoken(records));
+        rows.push(Row::new(format!("wide-{id}-wait"), title, Unit::Milliseconds));
     }
     rows.into_iter().chain(operation_rows()).map(|row| row.lsm(1.0)).collect()
 }
@@ -73,7 +80,8 @@ fn operation_rows() -> [Row; 7] {
 
 pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
     for input in inputs(bench.plan.records) {
-        let works = ["load", "get", "miss", "scan"].map(|work| format!("wide-{}-{work}", input.id));
+        let works =
+            ["load", "wait", "get", "miss", "scan"].map(|work| format!("wide-{}-{work}", input.id));
         if works.iter().any(|row| bench.plan.wants(row)) {
             measure_input::<E>(bench, &input, &works)?;
         }
@@ -87,9 +95,9 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
 fn measure_input<E: Engine>(
     bench: &mut Bench<'_>,
     input: &Input,
-    rows: &[String; 4],
+    rows: &[String; 5],
 ) -> Result<()> {
-    let (&Input { shape, records, keyspaces, .. }, [load, get, miss, scan]) = (input, rows);
+    let (&Input { shape, records, keyspaces, .. }, [load, wait, get, miss, scan]) = (input, rows);
     let window = bench.plan.window / WINDOWS;
     let dir = bench.scratch()?;
     let db = E::open(dir.path(), Settings { keyspaces, ..bench.settings() })?;
@@ -97,6 +105,10 @@ fn measure_input<E: Engine>(
     let finish = |db: &E| if input.id == "few" { Ok(()) } else { db.flush() };
     let loaded = bench.load(&db, &shape, records, finish)?;
     bench.note(load, loaded.rate);
+    bench.note(wait, loaded.longest_hundred_ms);
+    if ![get, miss, scan].iter().any(|row| bench.plan.wants(row)) {
+        return Ok(());
+    }
     bench.keep_warm(dir.path())?;
     if keyspaces == 1 {
         bench.warm_up(&db, &shape, records)?;
