@@ -28,8 +28,8 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-mod blocking;
 mod codec;
+mod submit;
 
 mod log_rows;
 

@@ -13,9 +13,9 @@ use openraft::entry::RaftEntry;
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use openraft::{LogIdOptionExt, OptionalSend, RaftTypeConfig};
 
-use crate::blocking::{commit, durably};
 use crate::codec::{decode_or_default, encode};
 use crate::log_rows;
+use crate::submit::{durably, visible};
 
 const VOTE: &str = "vote";
 const COMMITTED: &str = "committed";
@@ -37,10 +37,6 @@ impl<C: RaftTypeConfig> LogStore<C> {
     pub fn open(db: &Database) -> chastka::Result<Self> {
         let (entries, marks) = (db.keyspace("raft/log")?, db.keyspace("raft/log marks")?);
         Ok(Self { db: db.clone(), entries, marks, config: PhantomData })
-    }
-
-    async fn commit_durably(&self, batch: Batch) -> io::Result<()> {
-        durably(self.db.clone(), || Ok(batch.commit()?)).await
     }
 
     fn batches_of(&self, entries: impl IntoIterator<Item = C::Entry>) -> io::Result<Vec<Batch>> {
@@ -102,12 +98,12 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<C>) -> io::Result<()> {
-        self.commit_durably(self.batch_with_mark(VOTE, &Some(vote))?).await
+        durably(self.batch_with_mark(VOTE, &Some(vote))?).await
     }
 
-    /// Needs no sync: a node that forgets how much was committed is told again.
+    /// Need not wait for its sync: a node that forgets how much was committed is told again.
     async fn save_committed(&mut self, committed: Option<LogIdOf<C>>) -> io::Result<()> {
-        commit(self.batch_with_mark(COMMITTED, &committed)?).await
+        visible(self.batch_with_mark(COMMITTED, &committed)?.submit()?).await.map(drop)
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<C>>> {
@@ -119,23 +115,25 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
     where
         I: IntoIterator<Item = C::Entry> + OptionalSend,
     {
+        let mut last = None;
         for batch in self.batches_of(entries)? {
-            commit(batch).await?;
+            last = Some(batch.submit()?);
         }
-        let synced = durably(self.db.clone(), || Ok(()));
-        tokio::spawn(async { callback.io_completed(synced.await) });
+        // It stands for the earlier commits too.
+        let synced = visible(last.expect("there is always a batch")).await?;
+        tokio::spawn(async { callback.io_completed(synced.await.map_err(Into::into)) });
         Ok(())
     }
 
     async fn truncate_after(&mut self, last_kept: Option<LogIdOf<C>>) -> io::Result<()> {
         let mut batch = self.db.batch();
         batch.remove_range(&self.entries, log_rows::keys(last_kept.next_index()..));
-        self.commit_durably(batch).await
+        durably(batch).await
     }
 
     async fn purge(&mut self, last_purged: LogIdOf<C>) -> io::Result<()> {
         let mut batch = self.batch_with_mark(PURGED, &Some(&last_purged))?;
         batch.remove_range(&self.entries, log_rows::keys(..=last_purged.index));
-        self.commit_durably(batch).await
+        durably(batch).await
     }
 }

@@ -3,22 +3,24 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, iter};
 
-use chastka::{Database, Error, Keyspace, Readable, Snapshot, Transaction};
+use chastka::{Database, Error, Keyspace, Pending, Readable, Snapshot, Transaction};
 use futures_util::{Stream, TryStreamExt};
 use openraft::alias::{EntryOf, LogIdOf, ROf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::entry::RaftEntry;
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use openraft::{OptionalSend, RaftTypeConfig, StoredMembership};
+use tokio::task::spawn_blocking;
 
-use crate::blocking::durably;
 use crate::snapshot::SnapshotRows;
 use crate::state::{State, View};
+use crate::submit::{durably, visible};
 
 /// Your application: what a committed entry does to the rows of the keyspace, and its response.
 ///
 /// It is called for every entry, blank and membership ones too, and sees the writes of all earlier
 /// ones. It must give the same result on every node, so it must not depend on a clock, nor on
 /// whether a row has expired. Refuse a request through its response, since an error stops the node.
+/// It runs on the runtime's own threads, so it should be brief.
 ///
 /// The exception is [`Error::InvalidInput`], as for a key that is too long, whether this function
 /// returns it or the commit meets it. That entry then fails alone, on every node: none of its writes
@@ -65,37 +67,32 @@ impl<C: RaftTypeConfig> StateMachine<C> {
 
     /// Each entry has its own transaction, so that its fate does not depend on which others a node
     /// happens to apply with it.
-    fn apply_all(&self, entries: &[C::Entry]) -> io::Result<Vec<Option<C::R>>> {
-        let View { rows, mut applied, .. } = self.view()?;
-        let mut responses = Vec::with_capacity(entries.len());
-        for entry in entries {
-            applied.last_log_id = Some(entry.log_id());
-            if let Some(membership) = entry.get_membership() {
-                applied.last_membership = StoredMembership::new(Some(entry.log_id()), membership);
-            }
-            responses.push(match self.commit(&applied, |tx| (self.apply)(entry, tx, &rows)) {
-                Ok(response) => Some(response),
-                Err(error) => {
-                    let Some(refusal) = refusal_in(&error) else { return Err(error) };
-                    self.commit(&applied, |_| Ok(()))?;
-                    self.refuse.map(|refuse| refuse(entry, refusal))
-                }
-            });
+    fn submit_entry(
+        &self,
+        entry: &C::Entry,
+        rows: &Keyspace,
+        applied: &mut SnapshotMetaOf<C>,
+    ) -> io::Result<(Option<C::R>, Pending)> {
+        applied.last_log_id = Some(entry.log_id());
+        if let Some(membership) = entry.get_membership() {
+            applied.last_membership = StoredMembership::new(Some(entry.log_id()), membership);
         }
-        Ok(responses)
+        self.submit(applied, |tx| (self.apply)(entry, tx, rows).map(Some)).or_else(|error| {
+            let Some(refusal) = refusal_in(&error) else { return Err(error) };
+            self.submit(applied, |_| Ok(self.refuse.map(|refuse| refuse(entry, refusal))))
+        })
     }
 
-    /// Commits what `write` writes, with the position in the log.
-    fn commit<T>(
+    /// Submits what `write` writes, with the position in the log.
+    fn submit<T>(
         &self,
         applied: &SnapshotMetaOf<C>,
         write: impl FnOnce(&mut Transaction) -> io::Result<T>,
-    ) -> io::Result<T> {
+    ) -> io::Result<(T, Pending)> {
         let mut tx = self.state.db.transaction();
         let output = write(&mut tx)?;
         self.state.mark_applied::<C>(&mut tx, applied)?;
-        tx.commit()?;
-        Ok(output)
+        Ok((output, tx.submit()?))
     }
 
     fn current(&self) -> MutexGuard<'_, Option<View<C>>> {
@@ -120,15 +117,20 @@ impl<C: RaftTypeConfig> RaftStateMachine<C> for StateMachine<C> {
         Ok((applied.last_log_id, applied.last_membership))
     }
 
-    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
     where
         S: Stream<Item = io::Result<EntryResponder<C>>> + Unpin + OptionalSend,
     {
-        let (entries, responders): (Vec<_>, Vec<_>) = entries.try_collect().await?;
-        let (db, machine) = (self.state.db.clone(), self.clone());
-        let responses = durably(db, move || machine.apply_all(&entries)).await?;
-        for (responder, response) in responders.into_iter().zip(responses) {
-            if let (Some(responder), Some(response)) = (responder, response) {
+        let View { rows, mut applied, .. } = self.view()?;
+        let mut in_flight = Vec::new();
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let (response, pending) = self.submit_entry(&entry, &rows, &mut applied)?;
+            // The next entry must see this one's writes.
+            in_flight.push((visible(pending).await?, responder.zip(response)));
+        }
+        for (pending, reply) in in_flight {
+            pending.await?;
+            if let Some((responder, response)) = reply {
                 responder.send(response);
             }
         }
@@ -145,7 +147,8 @@ impl<C: RaftTypeConfig> RaftStateMachine<C> for StateMachine<C> {
         rows: SnapshotRows,
     ) -> io::Result<()> {
         let (state, meta) = (self.state.clone(), meta.clone());
-        durably(state.db.clone(), move || state.replace::<C>(&meta, rows)).await?;
+        // A bulk load takes long, and openraft's own `spawn_blocking` would start a thread.
+        durably(spawn_blocking(move || state.prepare_swap::<C>(&meta, rows)).await??).await?;
         self.keep_if_newest(self.view()?);
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use chastka::{Database, Keyspace, Readable, Snapshot, Writable};
+use chastka::{Batch, Database, Keyspace, Readable, Snapshot, Writable};
 use openraft::RaftTypeConfig;
 use openraft::alias::SnapshotMetaOf;
 
@@ -55,11 +55,12 @@ impl State {
         Ok(())
     }
 
-    pub fn replace<C: RaftTypeConfig>(
+    /// Loads `rows` into the spare keyspace, and returns the batch that swaps the two.
+    pub fn prepare_swap<C: RaftTypeConfig>(
         &self,
         applied: &SnapshotMetaOf<C>,
         rows: SnapshotRows,
-    ) -> io::Result<()> {
+    ) -> io::Result<Batch> {
         let swapped = self.is_swapped(&self.db.snapshot())?;
         let (live, spare) = (&self.rows[usize::from(swapped)], &self.rows[usize::from(!swapped)]);
         // A crash between an earlier load and its swap leaves rows here.
@@ -78,7 +79,7 @@ impl State {
         swap.insert(&self.marks, SWAPPED, encode(&!swapped)?);
         swap.remove_range(live, ..);
         self.mark_applied::<C>(&mut swap, applied)?;
-        Ok(swap.commit()?)
+        Ok(swap)
     }
 
     fn is_swapped(&self, snapshot: &Snapshot) -> io::Result<bool> {

@@ -26,8 +26,11 @@ fn count(entry: &EntryOf<Tally>, tx: &mut Transaction, rows: &Keyspace) -> io::R
 
 /// The database syncs nothing unasked, so whatever survives was synced by the adapter.
 pub fn open(builder: chastka::Builder) -> io::Result<(Log, Machine)> {
-    let db = builder.durability(Durability::Buffered).open()?;
-    Ok((Log::open(&db)?, Machine::open(&db, count)?))
+    open_in(&builder.durability(Durability::Buffered).open()?)
+}
+
+pub fn open_in(db: &Database) -> io::Result<(Log, Machine)> {
+    Ok((Log::open(db)?, Machine::open(db, count)?))
 }
 
 pub fn open_on(disk: &Disk) -> io::Result<(Log, Machine)> {

@@ -2,11 +2,12 @@
 
 use std::io;
 
+use chastka::Database;
 use chastka::sim::{Disk, Fault};
 use openraft::Vote;
-use openraft::storage::{RaftLogReader, RaftLogStorage, RaftLogStorageExt};
+use openraft::storage::{IOFlushed, RaftLogReader, RaftLogStorage, RaftLogStorageExt};
 
-use crate::fixture::{Log, Machine, apply, entries, log_id, open_on, show};
+use crate::fixture::{Log, Machine, apply, entries, log_id, open_in, open_on, show};
 
 /// The stores as each of several power losses would leave them now.
 pub fn survivors(disk: &Disk) -> impl Iterator<Item = (Log, Machine)> {
@@ -52,6 +53,19 @@ async fn applied_entries_survive() -> io::Result<()> {
     for (_, machine) in survivors(&disk) {
         assert_eq!(show(&machine)?, "ant|| bee| @3");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_write_can_be_read_on_return_where_only_a_sync_shows_it() -> io::Result<()> {
+    let (mut log, mut machine) =
+        open_in(&Database::builder("raft").simulated(&Disk::new(1)).open()?)?;
+    log.append(entries(1, "ant bee"), IOFlushed::noop()).await?;
+    assert_eq!(log.try_get_log_entries(..).await?.len(), 2);
+    log.save_committed(Some(log_id(2))).await?;
+    assert_eq!(log.read_committed().await?, Some(log_id(2)));
+    apply(&mut machine, 1, "ant ant").await?;
+    assert_eq!(show(&machine)?, "ant|| @2");
     Ok(())
 }
 
