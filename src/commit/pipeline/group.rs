@@ -1,12 +1,16 @@
 //! Group commit: one thread syncs for all that are waiting.
 //!
-//! A *group* is the threads that share one sync. The first to join is its leader, and syncs once the
-//! group before has dispersed. That short wait lets threads that commit in a loop all join again; without
-//! it they split into two groups that take turns, and each sync serves only half of them.
+//! A *group* is the threads that share one sync. It takes members until the group before has
+//! *dispersed*: its sync has ended, and all its threads have woken. So threads that commit in a loop all
+//! join again. Otherwise they would form two groups that take turns, and a sync would serve only half.
+//!
+//! The *leader* syncs. That is the first member to find the group before dispersed, which is often a
+//! newcomer, and so needs no waking. Only the group's founder watches for that moment, and it gives up on
+//! stragglers after as long as their sync took. Nobody yields or spins, which busy cores would punish.
 //!
 //! # Invariants
-//! - One sync runs at a time, and it begins after its group has stopped taking members that need more.
-//! - A leader waits for the group before to disperse for at most as long as that one's sync took.
+//! - One sync runs at a time.
+//! - A sync begins after every member has joined, but for those that an earlier member's request covers.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,7 +34,7 @@ struct Group {
 }
 
 /// A group, and the last write that a member has asked for.
-#[derive(Clone)]
+#[derive(Default)]
 struct Request {
     group: Arc<Group>,
     through: Seq,
@@ -42,6 +46,32 @@ struct Groups {
     current: Option<Request>,
     /// The one that takes new members.
     next: Option<Request>,
+}
+
+impl Groups {
+    /// The group that will make `last` durable, and whether this thread has founded it.
+    fn join(&mut self, last: Seq) -> (Arc<Group>, bool) {
+        let (request, is_founder) = match (&mut self.current, &mut self.next) {
+            (Some(current), _) if (last..Seq::LATEST).contains(&current.through) => {
+                (current, false)
+            }
+            (_, Some(next)) => (next, false),
+            (_, next) => (next.insert(Request::default()), true),
+        };
+        request.through = request.through.max(last);
+        request.group.members.fetch_add(1, Ordering::AcqRel);
+        (request.group.clone(), is_founder)
+    }
+
+    /// The current group, unless it has dispersed.
+    fn lingering(&self) -> Option<&Arc<Group>> {
+        let current = self.current.as_ref().map(|current| &current.group);
+        current.filter(|group| group.members.load(Ordering::Acquire) > 0)
+    }
+
+    fn is_next(&self, group: &Arc<Group>) -> bool {
+        self.next.as_ref().is_some_and(|next| Arc::ptr_eq(&next.group, group))
+    }
 }
 
 pub struct SyncGroup {
@@ -83,46 +113,35 @@ impl SyncGroup {
             return Ok(());
         }
         let mut groups = self.groups.lock();
-        let Groups { current, next } = &mut *groups;
-        let (group, leads) = match (current, next) {
-            (Some(Request { group, through }), _) if (last..Seq::LATEST).contains(through) => {
-                (group.clone(), false)
+        let (group, is_founder) = groups.join(last);
+        if is_founder && let Some(previous) = groups.lingering().cloned() {
+            drop(groups);
+            let patience = previous.outcome.wait().elapsed;
+            groups = self.groups.lock();
+            if groups.is_next(&group) && groups.lingering().is_some() {
+                self.dispersed.wait_for(&mut groups, patience);
             }
-            (_, Some(Request { group, through })) => {
-                *through = last.max(*through);
-                (group.clone(), false)
-            }
-            (_, next) => {
-                (next.insert(Request { group: Arc::default(), through: last }).group.clone(), true)
-            }
-        };
-        group.members.fetch_add(1, Ordering::AcqRel);
-        let previous = groups.current.as_ref().filter(|_| leads).map(|it| it.group.clone());
-        drop(groups);
-        if leads {
-            drop(group.outcome.set(self.lead(previous.as_deref(), sync)));
+        }
+        let leads = groups.is_next(&group) && (is_founder || groups.lingering().is_none());
+        if let Some(request) = groups.next.take_if(|_| leads) {
+            let through = groups.current.insert(request).through;
+            drop(groups);
+            drop(group.outcome.set(self.lead(through, sync)));
+        } else {
+            drop(groups);
         }
         let Outcome { synced, .. } = group.outcome.wait();
         if group.members.fetch_sub(1, Ordering::AcqRel) == 1 {
-            // The next leader holds the lock from its look at the count until it waits.
+            // The next founder holds the lock from its look at the count until it waits.
             drop(self.groups.lock());
-            self.dispersed.notify_one();
+            self.dispersed.notify_all();
         }
         // Even if the sync failed, an earlier one or a close may have made these writes durable.
         if self.durable() >= last { Ok(()) } else { synced.clone() }
     }
 
-    fn lead(&self, previous: Option<&Group>, sync: impl FnOnce() -> Result<Seq>) -> Outcome {
-        let patience = previous.map(|previous| previous.outcome.wait().elapsed);
-        let mut groups = self.groups.lock();
-        if let Some((previous, patience)) = previous.zip(patience)
-            && previous.members.load(Ordering::Acquire) > 0
-        {
-            self.dispersed.wait_for(&mut groups, patience);
-        }
-        groups.current = groups.next.take();
-        let is_needed = groups.current.as_ref().is_some_and(|it| it.through > self.durable());
-        drop(groups);
+    fn lead(&self, through: Seq, sync: impl FnOnce() -> Result<Seq>) -> Outcome {
+        let is_needed = through > self.durable();
         let started = Instant::now();
         let synced = if is_needed { sync().map(|durable| self.advance(durable)) } else { Ok(()) };
         if synced.is_err() {
