@@ -13,6 +13,8 @@ use crate::slice::fill_shared;
 
 /// The most that is copied in the hope that it will be wanted.
 pub const MAX_WINDOW_BYTES: usize = 8 << 10;
+/// The smallest page that a system has.
+const PAGE_BYTES: u64 = 4 << 10;
 /// After a large value comes either another, of which only the header is wanted, or a small block.
 const BYTES_AFTER_VALUE: usize = 128;
 
@@ -220,7 +222,12 @@ impl FrameReader {
         expected_bytes: usize,
     ) -> Result<()> {
         let left = usize::try_from(table.size_bytes().saturating_sub(at)).unwrap_or(usize::MAX);
-        let len = expected_bytes.min(MAX_WINDOW_BYTES).min(left).max(len);
+        let mut wanted = expected_bytes.min(MAX_WINDOW_BYTES).max(len);
+        if self.is_cold {
+            // The rest of the last page comes with it, and may save a call.
+            wanted += (at.wrapping_add(wanted as u64).wrapping_neg() % PAGE_BYTES) as usize;
+        }
+        let len = wanted.min(left).max(len);
         self.window = 0..0;
         let (file, window) = (table.file(), &mut self.buffer.at_least(len + SLACK_BYTES)[..len]);
         if self.is_cold { file.read_cold(at, window) } else { file.read(at, window) }?;

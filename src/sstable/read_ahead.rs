@@ -53,9 +53,10 @@ impl ReadAhead {
     #[inline]
     pub fn window_bytes(&self, table: &Table, group_bytes: u64) -> usize {
         let group_bytes = group_bytes.min(MAX_PREFETCHED_GROUP_BYTES);
-        let is_copied = table.file().is_mapped() && !self.is_cold;
-        let least_bytes = if is_copied { group_bytes + group_bytes / 8 } else { MIN_CALL_BYTES };
-        (least_bytes + self.scanned_bytes / 4).min(MAX_WINDOW_BYTES as u64) as usize
+        // Reading from the disk what is not needed would cost far more than another call.
+        let is_exact = table.file().is_mapped() || self.is_cold;
+        let least_bytes = if is_exact { group_bytes + group_bytes / 8 } else { MIN_CALL_BYTES };
+        (least_bytes + self.scanned_bytes / 8).min(MAX_WINDOW_BYTES as u64) as usize
     }
 
     /// Notes that the scan has stepped into `group`.

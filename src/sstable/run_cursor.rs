@@ -164,8 +164,8 @@ impl<'a> RunCursor<'a> {
         };
         (self.aim, self.is_on_key) = (Aim::NearEnd, false);
         let Some(table) = self.tables.get(self.table_index) else { return Ok(()) };
-        table.count_seek();
         self.is_cold = is_thread_cold();
+        table.count_seek(self.is_cold);
         if starts_before(table) && !ends_before(table) && table.summary().keys > 0 {
             self.aim = match self.open(table)?.layout() {
                 Layout::Blocks(_) => {
@@ -235,9 +235,10 @@ impl<'a> RunCursor<'a> {
     /// Opens the table whose filter has a prefix at `first`. That block has been requested from memory.
     fn aim_at_prefix(&mut self, first: Ordinal) -> Result<()> {
         let table = &*self.tables[0];
-        table.count_seek();
+        let is_cold = is_thread_cold();
+        table.count_seek(is_cold);
         self.open(table)?;
-        if is_thread_cold()
+        if is_cold
             && let Layout::Blocks(index) = self.rows().layout()
             && let Some(partition) = index.partition_of(first)
         {

@@ -196,8 +196,8 @@ impl Table {
     }
 
     #[inline]
-    pub(super) fn count_seek(&self) {
-        self.seeks.count();
+    pub(super) fn count_seek(&self, is_cold: bool) {
+        self.seeks.count(is_cold);
     }
 
     pub(super) fn residency(&self) -> &Residency {
