@@ -127,12 +127,21 @@ impl<'a> Decoder<'a> {
         Some(u64::from_le_bytes(*self.take(8)?.first_chunk()?))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Option<u64> {
-        if let [byte @ ..0x80, rest @ ..] = self.0 {
-            self.0 = rest;
-            return Some(u64::from(*byte));
-        }
+        let (number, rest) = match *self.0 {
+            [low @ ..0x80, ref rest @ ..] => (u64::from(low), rest),
+            [low, high @ ..0x80, ref rest @ ..] => {
+                (u64::from(low & 0x7f) | u64::from(high) << 7, rest)
+            }
+            _ => return self.long_varint(),
+        };
+        self.0 = rest;
+        Some(number)
+    }
+
+    #[inline]
+    fn long_varint(&mut self) -> Option<u64> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.u8()?;
@@ -145,13 +154,13 @@ impl<'a> Decoder<'a> {
     }
 
     /// A varint that must be less than `limit`.
-    #[inline]
+    #[inline(always)]
     pub fn below(&mut self, limit: u64) -> Option<u64> {
         self.varint().filter(|&number| number < limit)
     }
 
     /// A varint that must fit a narrower type.
-    #[inline]
+    #[inline(always)]
     pub fn narrow<T: TryFrom<u64>>(&mut self) -> Option<T> {
         self.varint()?.try_into().ok()
     }

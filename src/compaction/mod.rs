@@ -13,6 +13,7 @@ mod pick;
 mod prefix_routes;
 mod range;
 mod rewrite;
+mod scanned;
 mod scope;
 mod set_aside;
 mod stack;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::limits::{Bulk, Limits, STACK_DEPTH};
 use super::merge::MergeJob;
+use super::scanned;
 use super::stack::{Stack, Stacks, bulk_of};
 use crate::entry::{Layer, RangeSet};
 use crate::error::Result;
@@ -16,13 +17,6 @@ use crate::version::{Edit, Resize, Run};
 const URGENT: f64 = 1.5;
 /// Level 0 is due at this many tables, even if they do not overlap.
 const LEVEL_0_TABLES: usize = 4 * STACK_DEPTH;
-
-/// Seeks never make a stack due that is only this deep.
-const SCANNED_DEPTH: usize = 2;
-/// A seek in one more table costs about three times as much as merging a key, or this many bytes.
-const BYTES_PER_SEEK: u64 = 256;
-/// The fixed cost of a job, in seeks.
-const SEEKS_PER_JOB: u64 = 20_000;
 
 pub enum Job {
     /// Changes only the manifest.
@@ -41,8 +35,13 @@ pub fn pick(stacks: &Stacks, horizon: &Horizon) -> Result<Option<Job>> {
         let edit = stacks.running.is_empty().then(|| Edit { resize, ..Edit::default() });
         return Ok(edit.map(Job::Rearrange));
     }
-    let due = fullest_first(stacks).chain(stacks.levels.iter().flatten().filter(is_due_by_seeks));
-    let merge = stacks.first_to_start(due, |stack| compact_stack(stacks, stack));
+    let scanned = stacks.levels.iter().flatten().filter(|stack| scanned::is_due(stacks, stack));
+    let merge = stacks.first_to_start(fullest_first(stacks).chain(scanned), |stack| {
+        let for_scans = scanned::merge_in_place(stacks, stack);
+        for_scans
+            .filter(|_| pressure(stacks, stack) < 1.0)
+            .unwrap_or_else(|| compact_stack(stacks, stack))
+    });
     let joined = || join_small_stacks(stacks).filter(|job| stacks.can_start(job));
     Ok(merge.or_else(joined).map(Job::Merge))
 }
@@ -150,15 +149,6 @@ fn fullest_first<'s>(stacks: &'s Stacks) -> impl Iterator<Item = &'s Stack> {
         idle.max_by_key(|stack| stack.bulk.size_bytes).filter(|_| is_crowded)
     });
     urgent.into_iter().chain(due.into_iter().rev()).chain(in_crowded_levels)
-}
-
-/// Whether scans have lost a few times as long to the stack's depth as its merge would take.
-fn is_due_by_seeks(stack: &&Stack) -> bool {
-    let seeks: u64 = stack.tables.iter().map(|table| table.seeks()).sum();
-    let Bulk { size_bytes, keys } = stack.bulk;
-    stack.depth > SCANNED_DEPTH
-        && seeks - seeks / stack.depth as u64
-            >= keys.max(size_bytes / BYTES_PER_SEEK) + SEEKS_PER_JOB
 }
 
 pub fn compact_stack(stacks: &Stacks, stack: &Stack) -> MergeJob {

@@ -2,6 +2,7 @@
 //! as much as a get from memory, so it is given only then.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::real::disk_bytes_read_by_thread;
 use super::resident;
@@ -20,13 +21,16 @@ struct Sample {
     uses: u32,
 }
 
+/// What any thread found last, for a new thread to start from. A new process is taken to be cold.
+static WAS_COLD: AtomicBool = AtomicBool::new(true);
+
 thread_local! {
     static LAST: Cell<Sample> = const { Cell::new(Sample { read_bytes: None, uses: 0 }) };
     static USES_LEFT: Cell<u32> = const { Cell::new(0) };
     static IS_COLD: Cell<bool> = const { Cell::new(true) };
 }
 
-/// Whether this thread has lately had to go to a disk. A new thread is taken to.
+/// Whether this thread has lately had to go to a disk.
 #[inline(always)]
 pub fn is_thread_cold() -> bool {
     match USES_LEFT.get().checked_sub(1) {
@@ -45,7 +49,12 @@ pub fn note_long_read() {
 fn sample() {
     let (last, mut read_bytes) = (LAST.get(), disk_bytes_read_by_thread());
     let new_bytes = last.read_bytes.map(|before| read_bytes.saturating_sub(before));
-    let is_cold = new_bytes.is_none_or(|new| new >= u64::from(last.uses) * COLD_BYTES_PER_USE);
+    let was_cold = WAS_COLD.load(Relaxed);
+    let is_cold =
+        new_bytes.map_or(was_cold, |new| new >= u64::from(last.uses) * COLD_BYTES_PER_USE);
+    if is_cold != was_cold {
+        WAS_COLD.store(is_cold, Relaxed);
+    }
     if let Some(new_bytes @ 1..) = new_bytes {
         resident::renew(new_bytes);
         // What a renewal reads must not call for another.

@@ -15,6 +15,7 @@ use crate::codec::{Decoder, Encode, checksum};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{Directory, Filter, Ordinal, PARTITION_KEYS, Shape, Width};
 use crate::fs::ImmutableFile;
+use crate::prefetch::prefetch_bytes;
 
 /// A block has at most 2 to this power keys.
 pub const MAX_BLOCK_SHIFT: u8 = 9;
@@ -209,6 +210,13 @@ impl Index {
     #[inline]
     pub fn prefix_filter(&self, number: usize) -> Option<(&Partition, &PrefixFilter)> {
         Some((self.partitions.get(number)?, self.prefix_filters.get(number)?.as_ref()?))
+    }
+
+    /// Requests what [`Self::partition_of`] will probably read.
+    #[inline]
+    pub fn prefetch_partition_of(&self, ordinal: Ordinal) {
+        let first_guess = self.partitions.as_ptr().wrapping_add(ordinal as usize / PARTITION_KEYS);
+        prefetch_bytes(first_guess.cast(), size_of::<Partition>() - 1);
     }
 
     #[inline]

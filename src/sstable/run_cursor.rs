@@ -167,11 +167,12 @@ impl<'a> RunCursor<'a> {
         self.is_cold = is_thread_cold();
         table.count_seek(self.is_cold);
         if starts_before(table) && !ends_before(table) && table.summary().keys > 0 {
-            self.aim = match self.open(table)?.layout() {
-                Layout::Blocks(_) => {
+            self.open(table)?;
+            self.aim = match self.rows().layout() {
+                Layout::Blocks(index) => {
                     let page = table.seek_directory()?.page_over(boundary);
                     if let Some(page) = &page {
-                        page.prefetch(table);
+                        page.prefetch(table, index);
                         if self.is_cold {
                             page.fetch(table);
                             table.note_cold_seek();

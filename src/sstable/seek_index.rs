@@ -11,6 +11,7 @@ use super::block::{BlockBuilder, BlockCursor, Stored};
 use super::frame::{Content, Header, Salts};
 use super::frame_reader::{FrameReader, Request};
 use super::frame_writer::write_frame;
+use super::index::Index;
 use super::sorted_keys::SortedKeys;
 use super::summary::Summary;
 use super::table::Table;
@@ -35,8 +36,9 @@ pub struct Page {
 
 impl Page {
     #[inline]
-    pub fn prefetch(&self, table: &Table) {
+    pub fn prefetch(&self, table: &Table, index: &Index) {
         table.file().prefetch(self.at, self.len as usize);
+        index.prefetch_partition_of(self.first);
     }
 
     /// Asks the disk for it.

@@ -13,6 +13,16 @@ use serde_json::Value;
 /// The length of the prefix that the keys of one group share in [`Keys::Grouped`].
 pub const GROUP_PREFIX_BYTES: usize = 8;
 pub const GROUP_RECORDS: u64 = 20;
+const DIRECTORIES: [&str; 8] = [
+    "attachments/",
+    "archive-2025/",
+    "archive-2026/",
+    "customers/",
+    "exports/",
+    "invoices/",
+    "thumbnails/",
+    "uploads/",
+];
 const READ_THROUGH_BYTES: usize = 4096;
 
 /// Reads all of a long value, or an engine would be timed on handing over a pointer.
@@ -35,6 +45,8 @@ pub enum Keys {
     Timestamp,
     /// 24 bytes. Each [`GROUP_RECORDS`] records share a random prefix.
     Grouped,
+    /// About 70 bytes of text: a few directories, each of a small set, and then a file's name.
+    Paths,
 }
 
 impl Keys {
@@ -58,6 +70,19 @@ impl Keys {
                 [scramble(id / 2 / GROUP_RECORDS), random, scramble(random)]
                     .into_iter()
                     .for_each(push);
+            }
+            Self::Paths => {
+                key.extend_from_slice(b"/srv/data/");
+                for depth in 0..4 {
+                    key.extend_from_slice(
+                        DIRECTORIES[(random >> (3 * depth)) as usize % 8].as_bytes(),
+                    );
+                }
+                key.extend(
+                    (0..16).map(|digit| {
+                        b"0123456789abcdef"[(random >> (60 - 4 * digit)) as usize % 16]
+                    }),
+                );
             }
             Self::SharedPrefix => {
                 key.extend_from_slice(&[b'/'; 100]);
@@ -221,7 +246,7 @@ mod tests {
     #[test]
     fn keys_are_distinct_and_a_value_suits_only_its_own() {
         use Keys::*;
-        for keys in [Random(8), Random(200), SharedPrefix, Sequential, Timestamp, Grouped] {
+        for keys in [Random(8), Random(200), SharedPrefix, Sequential, Timestamp, Grouped, Paths] {
             let (shape, mut seen) = (Shape { keys, value_bytes: 100 }, HashSet::new());
             let (mut key, mut absent, mut value) = (Vec::new(), Vec::new(), Vec::new());
             for number in 0..2000 {

@@ -30,7 +30,8 @@ pub fn rows() -> Vec<Row> {
         mix("B").lsm(3.0).lmdb(1.5),
         mix("C").lsm(3.0).lmdb(1.5),
         mix("D").lsm(3.0).lmdb(1.5),
-        mix("E").lsm(2.5),
+        mix("E").lsm(4.0).lmdb(0.8),
+        Row::rate("ycsb-e-steady", "YCSB E, after 10 s of it").lsm(4.0).lmdb(0.8),
         mix("F").lsm(3.0).lmdb(1.5),
         Row::rate("ycsb-two-threads", "YCSB A, two threads").lsm(3.0).lmdb(2.0),
         Row::rate("scan-forward", "Full scan, rows").lsm(2.0),
@@ -112,7 +113,14 @@ fn mixes(bench: &mut Bench<'_>, db: &impl Engine) -> Result<()> {
         })?;
         db.settle()?;
     }
-    Ok(())
+    // An engine may reshape its tree for scans, once it has seen enough of them.
+    let short_scans =
+        |bench: &Bench<'_>, until: Until| until.run(db, &INPUT, bench.workload(E, records)?);
+    if bench.plan.wants("ycsb-e-steady") {
+        short_scans(bench, Until::Time(bench.plan.window * 10))?;
+        db.settle()?;
+    }
+    bench.row("ycsb-e-steady", |bench| short_scans(bench, timed))
 }
 
 fn runner_alone(bench: &mut Bench<'_>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Inputs and operations other than the main table's.
 
 use anyhow::{Result, ensure};
-use chastka_cli::ycsb::Records;
+use chastka_cli::ycsb::{CoreWorkload, Records};
 
 use super::bench::{Bench, Until, checked_walk, full_scans, make_rows, rate, repeat};
 use crate::engines::{Direction, Engine, Settings};
@@ -21,7 +21,7 @@ struct Input {
     keyspaces: usize,
 }
 
-fn inputs(records: u64) -> [Input; 10] {
+fn inputs(records: u64) -> [Input; 11] {
     let input = |id, title, keys, value_bytes| Input {
         id,
         title,
@@ -34,6 +34,7 @@ fn inputs(records: u64) -> [Input; 10] {
         input("key8", "8-byte keys", Keys::Random(8), 100),
         input("key200", "200-byte keys", Keys::Random(200), 100),
         input("shared", "100-byte shared prefix", Keys::SharedPrefix, 100),
+        input("paths", "Path-like keys", Keys::Paths, 100),
         input("sequential", "Sequential keys", Keys::Sequential, 100),
         input("timestamp", "Timestamp keys", Keys::Timestamp, 100),
         input("empty", "Empty values", usual, 0),
@@ -60,10 +61,16 @@ pub fn rows(records: u64) -> Vec<Row> {
             let title = format!("{title}, {} records: {doing}", spoken(records));
             rows.push(Row::rate(format!("wide-{id}-{work}"), title));
         }
+        if keyspaces == 1 && id != "mib" {
+            let title = format!("{title}, {} records: YCSB E", spoken(records));
+            rows.push(Row::rate(format!("wide-{id}-ycsb-e"), title));
+        }
         let title = format!("{title}, {} records: longest 100 writes", spoken(records));
         rows.push(Row::new(format!("wide-{id}-wait"), title, Unit::Milliseconds));
     }
-    rows.into_iter().chain(operation_rows()).map(|row| row.lsm(1.0)).collect()
+    let with_target =
+        |row: Row| if row.id.ends_with("ycsb-e") { row.lsm(2.0) } else { row.lsm(1.0) };
+    rows.into_iter().chain(operation_rows()).map(with_target).collect()
 }
 
 fn operation_rows() -> [Row; 7] {
@@ -80,8 +87,8 @@ fn operation_rows() -> [Row; 7] {
 
 pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
     for input in inputs(bench.plan.records) {
-        let works =
-            ["load", "wait", "get", "miss", "scan"].map(|work| format!("wide-{}-{work}", input.id));
+        let works = ["load", "wait", "get", "miss", "scan", "ycsb-e"]
+            .map(|work| format!("wide-{}-{work}", input.id));
         if works.iter().any(|row| bench.plan.wants(row)) {
             measure_input::<E>(bench, &input, &works)?;
         }
@@ -95,9 +102,10 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
 fn measure_input<E: Engine>(
     bench: &mut Bench<'_>,
     input: &Input,
-    rows: &[String; 5],
+    rows: &[String; 6],
 ) -> Result<()> {
-    let (&Input { shape, records, keyspaces, .. }, [load, wait, get, miss, scan]) = (input, rows);
+    let (&Input { shape, records, keyspaces, .. }, [load, wait, get, miss, scan, short_scans]) =
+        (input, rows);
     let window = bench.plan.window / WINDOWS;
     let dir = bench.scratch()?;
     let db = E::open(dir.path(), Settings { keyspaces, ..bench.settings() })?;
@@ -106,7 +114,7 @@ fn measure_input<E: Engine>(
     let loaded = bench.load(&db, &shape, records, finish)?;
     bench.note(load, loaded.rate);
     bench.note(wait, loaded.longest_hundred_ms);
-    if ![get, miss, scan].iter().any(|row| bench.plan.wants(row)) {
+    if ![get, miss, scan, short_scans].iter().any(|row| bench.plan.wants(row)) {
         return Ok(());
     }
     bench.keep_warm(dir.path())?;
@@ -117,7 +125,13 @@ fn measure_input<E: Engine>(
         bench.gets(&db, &shape, records, Until::Count(records))?;
     }
     bench.row(get, |bench| bench.gets(&db, &shape, records, Until::Time(window)))?;
-    bench.row(miss, |bench| bench.gets(&db, &Absent(shape.keys), records, Until::Time(window)))
+    bench.row(miss, |bench| bench.gets(&db, &Absent(shape.keys), records, Until::Time(window)))?;
+    if keyspaces > 1 || input.id == "mib" {
+        return Ok(());
+    }
+    bench.row(short_scans, |bench| {
+        Until::Time(2 * window).run(&db, &shape, bench.workload(CoreWorkload::E, records)?)
+    })
 }
 
 fn operations<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
