@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use chastka::{Database, Durability, Keyspace, Readable, Writable};
+use chastka::{Database, Durability, Keyspace, KeyspaceOptions, Prefix, Readable, Writable};
 use chastka_cli::ycsb::Store;
 
 use super::{
@@ -53,8 +53,11 @@ impl Engine for Chastka {
             builder = builder.memory_budget(bytes).memtable_size(MEMTABLE_BYTES);
         }
         let db = builder.read_only(settings.read_only).open()?;
-        let keyspaces =
-            settings.keyspace_names().map(|name| db.keyspace(&name)).collect::<Result<_, _>>()?;
+        let options = settings.prefix_bytes.map_or_else(KeyspaceOptions::new, |len| {
+            KeyspaceOptions::new().prefix(Prefix::Bytes(len))
+        });
+        let open = |name: String| db.create_keyspace(&name, options.clone());
+        let keyspaces = settings.keyspace_names().map(open).collect::<Result<_, _>>()?;
         Ok(Self { db, keyspaces, expiring: settings.expiring })
     }
 

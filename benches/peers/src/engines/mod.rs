@@ -78,6 +78,8 @@ pub struct Settings {
     pub budget_bytes: Option<usize>,
     /// Gets and writes are spread over this many keyspaces. Scans see only the first.
     pub keyspaces: usize,
+    /// Each [`Engine::walk`] is of a prefix this long, or of everything. The engine filters by it if it can.
+    pub prefix_bytes: Option<usize>,
     /// Every put expires after [`TIME_TO_LIVE`].
     pub expiring: bool,
     pub read_only: bool,
@@ -96,6 +98,7 @@ impl Settings {
             write_buffer_bytes: MEMTABLE_BYTES,
             budget_bytes: None,
             keyspaces: 1,
+            prefix_bytes: None,
             expiring: false,
             read_only: false,
         }

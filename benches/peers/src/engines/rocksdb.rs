@@ -9,7 +9,7 @@ use rocksdb::{
     BlockBasedOptions, BottommostLevelCompaction, Cache, ColumnFamily, ColumnFamilyDescriptor,
     CompactOptions, DB, DBCompactionStyle, DBCompressionType, DataBlockIndexType, ErrorKind,
     IngestExternalFileOptions, IteratorMode, MergeOperands, OptimisticTransactionDB,
-    OptimisticTransactionOptions, Options, PrefixRange, ReadOptions, SstFileWriter,
+    OptimisticTransactionOptions, Options, PrefixRange, ReadOptions, SliceTransform, SstFileWriter,
     WaitForCompactOptions, WriteBatch, WriteOptions,
 };
 use self_cell::self_cell;
@@ -24,12 +24,16 @@ const ZSTD_LEVEL: i32 = 3;
 const DICTIONARY_BYTES: i32 = 16 << 10;
 /// RocksDB's default, which has to be repeated to set the level.
 const WINDOW_BITS: i32 = -14;
+/// No suite writes a key that goes on so after its prefix.
+const PAST_EVERY_SUFFIX: &[u8] = &[0xff; 16];
 
 fn options(settings: Settings) -> Options {
     let mut table = BlockBasedOptions::default();
     table.set_bloom_filter(10.0, false);
     table.set_block_cache(&Cache::new_hyper_clock_cache(settings.cache_bytes, 0));
     table.set_data_block_index_type(DataBlockIndexType::BinaryAndHash);
+    // Where only prefixes are asked for, whole keys would just make the filters larger.
+    table.set_whole_key_filtering(settings.prefix_bytes.is_none());
 
     let mut options = Options::default();
     options.create_if_missing(true);
@@ -40,7 +44,10 @@ fn options(settings: Settings) -> Options {
     if settings.keyspaces > 1 {
         options.set_db_write_buffer_size(WRITE_BUFFERS * settings.write_buffer_bytes);
     }
-    options.set_memtable_whole_key_filtering(true);
+    if let Some(len) = settings.prefix_bytes {
+        options.set_prefix_extractor(SliceTransform::create_fixed_prefix(len));
+    }
+    options.set_memtable_whole_key_filtering(settings.prefix_bytes.is_none());
     options.set_memtable_prefix_bloom_ratio(0.02);
     options.set_max_background_jobs(2);
     options.set_compression_type(match settings.compression {
@@ -88,6 +95,7 @@ pub struct Rocksdb {
     options: Options,
     read: ReadOptions,
     write: WriteOptions,
+    has_prefixes: bool,
 }
 
 impl Rocksdb {
@@ -143,7 +151,13 @@ impl Engine for Rocksdb {
         };
         let opened = Opened::new(db, |db| names().filter_map(|name| db.cf_handle(&name)).collect());
         let write = write_options(settings);
-        Ok(Self { opened, options, read: ReadOptions::default(), write })
+        Ok(Self {
+            opened,
+            options,
+            read: ReadOptions::default(),
+            write,
+            has_prefixes: settings.prefix_bytes.is_some(),
+        })
     }
 
     fn settle(&self) -> Result<()> {
@@ -184,13 +198,20 @@ impl Engine for Rocksdb {
         mut visit: impl FnMut(&[u8], &[u8]) -> bool,
     ) -> Result<()> {
         let mut bounds = ReadOptions::default();
-        bounds.set_iterate_range(PrefixRange(prefix));
+        let is_filtered = self.has_prefixes && !prefix.is_empty();
+        if is_filtered {
+            bounds.set_prefix_same_as_start(true);
+        } else {
+            bounds.set_total_order_seek(true);
+            bounds.set_iterate_range(PrefixRange(prefix));
+        }
         let mut rows = self.db().raw_iterator_cf_opt(self.families()[0], bounds);
         let forward = direction == Direction::Forward;
-        if forward {
-            rows.seek_to_first()
-        } else {
-            rows.seek_to_last()
+        match (is_filtered, forward) {
+            (true, true) => rows.seek(prefix),
+            (true, false) => rows.seek_for_prev([prefix, PAST_EVERY_SUFFIX].concat()),
+            (false, true) => rows.seek_to_first(),
+            (false, false) => rows.seek_to_last(),
         }
         while rows.item().is_some_and(|(key, value)| visit(key, value)) {
             if forward { rows.next() } else { rows.prev() }
