@@ -146,6 +146,37 @@ fn the_longest_keys_fit_after_the_shortest() {
 }
 
 #[test]
+fn a_prefix_for_every_short_key_fits() {
+    check_rows("prefixes", 4 * MIB, |db, _| {
+        let options = KeyspaceOptions::new().prefix(Prefix::Bytes(8));
+        let (rows, mut random) =
+            (db.create_keyspace("owners", options).unwrap(), fastrand::Rng::with_seed(1));
+        for number in 0..300_000 {
+            let key = random.u64(..).to_be_bytes();
+            rows.insert(key, "").unwrap();
+            assert!(number % 1000 > 0 || rows.prefix(key).count() == 1);
+        }
+    });
+}
+
+#[test]
+fn a_scan_of_an_empty_prefix_allocates_nothing() {
+    let _alone = alone();
+    let dir = tempfile::tempdir().unwrap();
+    let builder = Database::builder(&dir).background_threads(false).hash_seed(1);
+    let db = builder.durability(Durability::Buffered).open().unwrap();
+    let rows = db.create_keyspace("rows", KeyspaceOptions::new().prefix(Prefix::Bytes(1))).unwrap();
+    for item in 0..3 {
+        db.flush().unwrap();
+        (0..100).for_each(|owner| rows.insert([2 * owner, item], "value").unwrap());
+    }
+    assert_eq!(rows.prefix([100]).count(), 3);
+    let scan_all = || assert!((0..99).all(|owner| rows.prefix([2 * owner + 1]).next().is_none()));
+    // The test runner's own threads may allocate at any time, but not every time.
+    assert_eq!((0..10).map(|_| measure(scan_all).total_bytes).min(), Some(0));
+}
+
+#[test]
 fn a_merge_of_many_small_partitions_fits() {
     check_rows("keyspaces with mixed codecs", 4 * MIB, |db, _| {
         let names = Vec::from_iter((0..1500).map(|number| number.to_string()));

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use chastka::{Builder, Compression, Database, Keyspace, KeyspaceOptions, PrefixRange};
+use chastka::{Builder, Compression, Database, Keyspace, KeyspaceOptions, Prefix, PrefixRange};
 use chastka::{MAX_KEY_BYTES, MAX_KEYSPACE_NAME_BYTES, MAX_VALUE_BYTES};
 use clap::{Args, ValueEnum, ValueHint};
 
@@ -66,12 +66,29 @@ pub struct KeyspaceSettings {
     /// Compress the keyspaces concerned this way from now on [default: as they are set]
     #[arg(long, value_name = "CODEC")]
     compression: Option<Codec>,
+    /// Give new keyspaces filters of their keys' first N bytes
+    #[arg(long, value_name = "N", conflicts_with = "prefix_until")]
+    prefix_bytes: Option<usize>,
+    /// Give new keyspaces filters of their keys up to this character
+    #[arg(long, value_name = "CHAR", value_parser = one_byte)]
+    prefix_until: Option<u8>,
+}
+
+fn one_byte(text: &str) -> Result<u8, &'static str> {
+    match *text.as_bytes() {
+        [byte] => Ok(byte),
+        _ => Err("it must be one ASCII character"),
+    }
 }
 
 impl KeyspaceSettings {
     /// Opens or creates a keyspace, and stores the settings that were given.
     pub fn apply_to(&self, db: &Database, name: &str) -> chastka::Result<Keyspace> {
-        let options = KeyspaceOptions::new();
+        let options =
+            match self.prefix_bytes.map(Prefix::Bytes).or(self.prefix_until.map(Prefix::Until)) {
+                Some(rule) => KeyspaceOptions::new().prefix(rule),
+                None => KeyspaceOptions::new(),
+            };
         let options = match self.compression {
             Some(Codec::Lz4) => options.compression(Compression::Lz4),
             Some(Codec::Zstd) => options.compression(Compression::Zstd),

@@ -37,7 +37,7 @@ impl Part for Layout {
     }
 }
 
-/// A table's filter, all partitions together.
+/// A table's filter, all partitions together. The sizes include the filters of prefixes.
 #[derive(Default)]
 pub struct FilterSummary {
     pub slots: u64,
@@ -79,12 +79,12 @@ impl Table {
 
     pub fn filter_summary(&self) -> Result<FilterSummary> {
         let layout = self.layout()?;
-        let partitions = match &*layout {
-            Layout::Blocks(index) => index.partitions(),
+        let index = match &*layout {
+            Layout::Blocks(index) => index,
             Layout::Format1(index) => return Ok(index.read_filter(self)?.summary()),
         };
         let mut summary = FilterSummary::default();
-        for directory in partitions.iter().map(|partition| &partition.directory) {
+        for directory in index.partitions().iter().map(|partition| &partition.directory) {
             let share = directory.shape().keys() as f64 / f64::from(self.summary().keys);
             summary.false_positive_rate += share * directory.shape().false_positive_rate();
             summary.slots += directory.shape().slots() as u64;
@@ -93,6 +93,11 @@ impl Table {
                 summary.locator_bytes += (bucket.size_bytes() - bucket.gate_bytes()) as u64;
                 summary.longest_cluster = summary.longest_cluster.max(bucket.entries() as u64);
             }
+        }
+        let numbers = 0..index.partitions().len();
+        for (_, prefixes) in numbers.filter_map(|number| index.prefix_filter(number)) {
+            summary.gate_bytes += prefixes.gate_bytes();
+            summary.locator_bytes += prefixes.size_bytes() - prefixes.gate_bytes();
         }
         Ok(summary)
     }

@@ -95,6 +95,17 @@ impl PrefixFilter {
         self.directory.as_ref().map_or(0, |directory| directory.shape().keys())
     }
 
+    pub fn size_bytes(&self) -> u64 {
+        let size_bytes = |it: &Directory| it.size_bytes() + CRC_BYTES * it.shape().buckets();
+        self.directory.as_ref().map_or(0, size_bytes) as u64
+    }
+
+    /// The part that rejections read.
+    pub fn gate_bytes(&self) -> u64 {
+        let buckets = self.directory.iter().flat_map(Directory::buckets);
+        buckets.map(|bucket| bucket.gate_bytes() as u64).sum()
+    }
+
     /// A checked copy. `None` if it has no entries.
     fn read(&self, file: &ImmutableFile, salts: Salts) -> Result<Option<Filter>> {
         let Some(directory) = &self.directory else { return Ok(None) };
@@ -122,8 +133,7 @@ impl PrefixFilter {
     }
 
     fn extent(&self) -> Range<u64> {
-        let size_bytes = |it: &Directory| it.size_bytes() + CRC_BYTES * it.shape().buckets();
-        self.at..self.at + self.directory.as_ref().map_or(0, size_bytes) as u64
+        self.at..self.at + self.size_bytes()
     }
 
     /// Where a bucket and the checksum after it lie among the filter's bytes.

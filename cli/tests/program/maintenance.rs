@@ -120,3 +120,15 @@ fn the_compression_that_a_command_chooses_is_stored_and_compact_applies_it() {
     assert!(sandbox.run("inspect db").contains("raw keys"));
     sandbox.fails("compact db --compression zstd --keyspace typo", 3, "no keyspace named");
 }
+
+#[test]
+fn a_command_gives_a_new_keyspace_its_prefix_and_cannot_change_it() {
+    let sandbox = Sandbox::new();
+    sandbox.run("put db ada/1 one --prefix-until /");
+    sandbox.run("put db ada/2 two");
+    sandbox.run("put db alan/1 three --prefix-until /");
+    sandbox.fails("put db ada/3 four --prefix-bytes 4", 2, "cannot change to Bytes(4)");
+    sandbox.fails("put db ada/3 four --prefix-until ab", 2, "one ASCII character");
+    sandbox.run("compact db");
+    assert_eq!(sandbox.run("scan db --prefix ada/"), "ada/1\tone\nada/2\ttwo\n");
+}
