@@ -9,6 +9,7 @@ mod huge;
 mod json;
 mod kilobyte;
 mod latency;
+mod prefix;
 pub mod real;
 mod standard;
 mod synced;
@@ -40,6 +41,8 @@ pub enum Suite {
     Real,
     /// Waits at a steady rate, and in the first scan after many writes
     Latency,
+    /// Scans of one owner's rows, with prefix filters
+    Prefix,
     /// Other keys, values and operations
     Wide,
     /// Transactions, expiry, queues, checkpoints, bulk load and more
@@ -64,6 +67,7 @@ impl Suite {
         use EngineName::*;
         match self {
             Self::Kilobyte | Self::Json => engine != Lmdb,
+            Self::Prefix => matches!(engine, Chastka | Rocksdb | RocksdbMmap),
             Self::Real | Self::Beyond => matches!(engine, Chastka | Rocksdb | Fjall),
             Self::Huge => matches!(engine, Chastka | Rocksdb | RocksdbUniversal),
             _ => true,
@@ -81,6 +85,7 @@ impl Suite {
             Self::Latency => latency::rows(records),
             Self::Wide => wide::rows(records),
             Self::Features => features::rows(records),
+            Self::Prefix => prefix::rows(records),
             Self::Beyond => beyond::rows(),
             Self::Huge => huge::rows(records),
         }
@@ -96,6 +101,7 @@ impl Suite {
             Self::Latency => latency::measure::<E>(bench),
             Self::Wide => wide::measure::<E>(bench),
             Self::Features => features::measure::<E>(bench),
+            Self::Prefix => prefix::measure::<E>(bench),
             Self::Beyond => beyond::measure::<E>(bench),
             Self::Huge => huge::measure::<E>(bench),
         }
@@ -116,6 +122,7 @@ pub fn tables(records: u64) -> Vec<Table> {
         table("Latency", &[Latency]),
         table("Other inputs and operations", &[Wide]),
         table("Features", &[Features]),
+        table("Prefix scans", &[Prefix]),
         table("Beyond memory", &[Beyond]),
     ];
     tables.extend(real::tables());
