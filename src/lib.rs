@@ -34,8 +34,11 @@ pub mod sim;
 
 mod entry;
 
-mod memtable;
 mod sstable;
+
+mod blob;
+
+mod memtable;
 mod wal;
 
 mod version;
@@ -67,9 +70,9 @@ mod interleavings;
 
 pub use admin::{RepairReport, SuspectRange};
 pub use api::{
-    Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keyspace,
-    LookupOutcome, LookupStep, Pending, PrefixRange, Readable, ReverseCursor, Row, Snapshot,
-    TableInfo, Transaction, Writable,
+    Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keys,
+    Keyspace, LookupOutcome, LookupStep, Pending, PrefixRange, Readable, ReverseCursor, Row,
+    Snapshot, TableInfo, Transaction, Writable,
 };
 pub use commit::Durability;
 pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Prefix};
@@ -77,7 +80,7 @@ pub use error::{Error, Result};
 pub use read::{KeyspaceOptions, MAX_KEYSPACE_NAME_BYTES};
 pub use slice::Slice;
 pub use sstable::Compression;
-pub use store::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
+pub use store::{BlobStats, FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
 
 /// The common types, and the traits that hold the methods of batches, snapshots and transactions.
 pub mod prelude {

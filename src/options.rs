@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::{Instant, SystemTime};
 
+use crate::blob::Packer;
 use crate::cache::Cache;
 use crate::commit::{Durability, MEMTABLES, MemtableSizes};
 use crate::compaction::{KeyspaceSettings, Limits, TableFactory};
@@ -122,7 +123,11 @@ impl Options {
             Limits::new(table_bytes, self.memtable_bytes(), self.share_bytes(), self.merges());
         let cache = Cache::new(self.memory_budget_bytes, SHARES * self.memtable_bytes());
         let settings = Arc::new(KeyspaceSettings::new(self.compression));
-        TableFactory { directory, hash_seed, cache, settings, limits }
+        let mut packer = Packer::new(limits.buffers.packed_value_bytes);
+        if directory.is_simulated() {
+            packer = packer.scaled_to_simulated(self.memtable_bytes());
+        }
+        TableFactory { directory, hash_seed, cache, settings, packer: Arc::new(packer), limits }
     }
 
     /// How many merges may run at once. A run that must repeat does not depend on the machine.

@@ -7,14 +7,12 @@ use crate::compaction::{self, TableFactory};
 use crate::entry::Seq;
 use crate::error::Result;
 use crate::filter::frozen::Fingerprints;
-use crate::fs::{Directory, FileName};
-use crate::read::Horizon;
-use crate::sstable::Table;
+use crate::fs::{Directory, FileName, ImmutableFile};
 use crate::store::Store;
 use crate::version::Version;
 
-/// Links or copies the tables into a new directory, and writes the memtables there as tables.
-/// The database itself is not touched, so writers never wait for this.
+/// Links or copies the tables and sealed blob files into a new directory, and writes the memtables
+/// there anew. The database itself is not touched, so writers never wait for this.
 pub fn checkpoint(store: &Store, target: &Path) -> Result<()> {
     let (reader, source) = (store.reader(), store.factory());
     let view = reader.view().hold();
@@ -22,19 +20,21 @@ pub fn checkpoint(store: &Store, target: &Path) -> Result<()> {
     reader.check_open()?;
     let staging = Staging::begin(store.options(), &source.directory, target)?;
     let directory = &staging.directory;
-    for table in view.version.tables() {
-        directory.skip_ids_past(table.id());
-        // A link fails across file systems, and for a table that compaction has just replaced.
-        if directory.link_from(&source.directory, FileName::Table(table.id())).is_err() {
-            copy(table, directory)?;
+    let blobs = view.version.blobs().files();
+    let tables = view.version.tables().map(|table| (FileName::Table(table.id()), table.file()));
+    let sealed = blobs.iter().filter_map(|file| Some((FileName::Blob(file.id()), file.sealed()?)));
+    for (name, file) in tables.chain(sealed) {
+        name.id().into_iter().for_each(|id| directory.skip_ids_past(id));
+        // A link fails across file systems, and for a file that compaction has just replaced.
+        if directory.link_from(&source.directory, name).is_err() {
+            copy(file, name, directory)?;
         }
     }
     let factory = TableFactory { directory: directory.clone(), ..source.clone() };
-    let mut version = Version::new(view.version.levels().to_vec());
+    let mut version = Version::new(view.version.levels().to_vec()).with_blobs(blobs.iter());
     for memtable in view.memtables.iter().rev() {
         let fresh = Fingerprints::new(store.reader().hasher());
-        let tables =
-            compaction::flush(&factory, memtable, visible, &version, &Horizon::timeless(), fresh)?;
+        let tables = compaction::flush_anew(&factory, memtable, visible, &version, fresh)?;
         version = version.with_newest(&tables.keep());
     }
     // A bulk load is in the view a moment before its number is visible.
@@ -42,14 +42,14 @@ pub fn checkpoint(store: &Store, target: &Path) -> Result<()> {
     staging.finish(&version, last_seq, factory.hash_seed)
 }
 
-fn copy(table: &Table, directory: &Directory) -> Result<()> {
+fn copy(source: &ImmutableFile, name: FileName, directory: &Directory) -> Result<()> {
     const PIECE_BYTES: usize = 2 << 20;
-    let file = directory.create(FileName::Table(table.id()))?;
-    let mut buffer = vec![0; table.size_bytes().min(PIECE_BYTES as u64) as usize];
-    for offset in (0..table.size_bytes()).step_by(PIECE_BYTES) {
-        let piece = &mut buffer[..(table.size_bytes() - offset).min(PIECE_BYTES as u64) as usize];
-        table.file().read_ahead(offset..offset + piece.len() as u64);
-        table.file().read(offset, piece)?;
+    let file = directory.create(name)?;
+    let mut buffer = vec![0; source.size_bytes().min(PIECE_BYTES as u64) as usize];
+    for offset in (0..source.size_bytes()).step_by(PIECE_BYTES) {
+        let piece = &mut buffer[..(source.size_bytes() - offset).min(PIECE_BYTES as u64) as usize];
+        source.read_ahead(offset..offset + piece.len() as u64);
+        source.read(offset, piece)?;
         file.write_at(piece, offset)?;
     }
     file.sync()

@@ -107,7 +107,7 @@ impl Tables {
     fn finish(mut self) -> Result<NewTables> {
         self.outputs.close_table()?;
         self.outputs.seal_from(&mut self.fingerprints)?;
-        Ok(self.outputs.finish())
+        self.outputs.finish()
     }
 }
 

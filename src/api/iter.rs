@@ -44,6 +44,21 @@ impl Iter {
         Self { rows, copier: Copier::default() }
     }
 
+    /// Only the keys of the rows that are left. It reads no large value.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let photos = db.keyspace("photos")?;
+    /// photos.insert("ada.png", vec![7; 1 << 20])?;
+    /// assert_eq!(photos.iter().keys().next().unwrap()?, "ada.png");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn keys(mut self) -> Keys {
+        self.rows.rows.skip_values();
+        Keys(self)
+    }
+
     /// Inlined, so that the two slices are written only where the caller wants them.
     #[inline(always)]
     fn next_from(&mut self, direction: Direction) -> Option<Result<(Slice, Slice)>> {
@@ -86,6 +101,33 @@ impl fmt::Debug for Iter {
         f.debug_struct("Iter").finish_non_exhaustive()
     }
 }
+
+/// The keys of an [`Iter`], in order, from either end.
+#[must_use = "an iterator reads nothing until it is consumed"]
+#[derive(Debug)]
+pub struct Keys(Iter);
+
+impl Iterator for Keys {
+    type Item = Result<Slice>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.0.next()?.map(|(key, _)| key))
+    }
+
+    fn last(mut self) -> Option<Self::Item> {
+        self.next_back()
+    }
+}
+
+impl DoubleEndedIterator for Keys {
+    #[inline]
+    fn next_back(&mut self) -> Option<Self::Item> {
+        Some(self.0.next_back()?.map(|(key, _)| key))
+    }
+}
+
+impl FusedIterator for Keys {}
 
 /// A forward scan that lends each row: it allocates nothing for them.
 ///

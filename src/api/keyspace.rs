@@ -50,9 +50,24 @@ impl Keyspace {
         get(self, key.as_ref())
     }
 
-    /// Whether `key` has a row. It does not read a long value.
+    /// Whether `key` has a row. It reads no large value.
     pub fn contains_key(&self, key: impl AsRef<[u8]>) -> Result<bool> {
         self.reads().contains_key(self, key.as_ref())
+    }
+
+    /// The length of the value of `key`, in bytes. It reads no large value.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = chastka::Database::open(&dir)?;
+    /// let photos = db.keyspace("photos")?;
+    /// photos.insert("ada.png", vec![7; 1 << 20])?;
+    /// assert_eq!(photos.size_of("ada.png")?, Some(1 << 20));
+    /// assert_eq!(photos.size_of("alan.png")?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn size_of(&self, key: impl AsRef<[u8]>) -> Result<Option<u64>> {
+        self.reads().size_of(self, key.as_ref())
     }
 
     /// The values of `keys` at one moment, in the order given. It is faster than a loop of gets,

@@ -20,7 +20,7 @@ pub use builder::Builder;
 pub use bulk_load::BulkLoad;
 pub use database::Database;
 pub use inspect::{FilterInfo, KeyInfo, LookupOutcome, LookupStep, TableInfo};
-pub use iter::{Cursor, Iter, ReverseCursor, Row};
+pub use iter::{Cursor, Iter, Keys, ReverseCursor, Row};
 pub use keyspace::Keyspace;
 pub use pending::Pending;
 pub use range::{KeyBounds, PrefixRange};

@@ -32,6 +32,10 @@ impl Reads<'_> {
         self.query.contains_key(keyspace.id_in(self.store)?, key)
     }
 
+    pub(super) fn size_of(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<u64>> {
+        self.query.size_of(keyspace.id_in(self.store)?, key)
+    }
+
     pub(super) fn expires_at(self, keyspace: &Keyspace, key: &[u8]) -> Result<Option<SystemTime>> {
         let expiry = self.query.expiry(keyspace.id_in(self.store)?, key)?;
         Ok(expiry.and_then(Timestamp::to_system_time))
@@ -101,6 +105,11 @@ pub trait Readable: HasReads {
     /// Whether `key` has a row.
     fn contains_key(&self, keyspace: &Keyspace, key: impl AsRef<[u8]>) -> Result<bool> {
         self.reads().contains_key(keyspace, key.as_ref())
+    }
+
+    /// The length of the value of `key`, in bytes.
+    fn size_of(&self, keyspace: &Keyspace, key: impl AsRef<[u8]>) -> Result<Option<u64>> {
+        self.reads().size_of(keyspace, key.as_ref())
     }
 
     /// The values of `keys`, in the order given.

@@ -1,13 +1,37 @@
 //! The live logs: the one being written, those of memtables that await a flush, and the spares.
+//!
+//! A log gets a blob file with its first large value. Values are written before their commit's record,
+//! and a sync covers both, so a commit that has been synced is whole.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 
+use super::separate::Separated;
+use crate::blob::{BlobFile, BlobWriter};
 use crate::error::{Error, Result};
-use crate::fs::OpenFile;
+use crate::fs::{Directory, FileName, OpenFile};
+use crate::memtable::Memtable;
 use crate::wal::{LogWriter, Position};
+
+/// Something that a sync of the logs must cover.
+pub enum Unsynced {
+    Log(Arc<OpenFile>),
+    Values(Arc<BlobFile>),
+    /// The name of a new blob file.
+    Name(Arc<Directory>),
+}
+
+impl Unsynced {
+    pub fn sync(&self) -> Result<()> {
+        match self {
+            Self::Log(file) => file.sync(),
+            Self::Values(values) => values.make_durable(),
+            Self::Name(directory) => directory.sync(),
+        }
+    }
+}
 
 pub struct Logs {
     /// The log being written, and then the spares. There are none until they are started. An error
@@ -15,12 +39,25 @@ pub struct Logs {
     writers: Result<VecDeque<LogWriter>>,
     /// For each memtable that awaits a flush, oldest first: its log, until that has been synced.
     frozen: VecDeque<Option<Arc<OpenFile>>>,
+    /// That of the log being written, once a commit refers to it.
+    blob_writer: Option<BlobWriter>,
+    /// The blob files with values that await a sync. One that is gone has been flushed.
+    unsynced_blobs: Vec<Weak<BlobFile>>,
+    unsynced_name: Option<Arc<Directory>>,
+    /// Records and large values.
     appended_bytes: u64,
 }
 
 impl Logs {
     pub fn new() -> Self {
-        Self { writers: Ok(VecDeque::new()), frozen: VecDeque::new(), appended_bytes: 0 }
+        Self {
+            writers: Ok(VecDeque::new()),
+            frozen: VecDeque::new(),
+            blob_writer: None,
+            unsynced_blobs: Vec::new(),
+            unsynced_name: None,
+            appended_bytes: 0,
+        }
     }
 
     pub fn are_unstarted(&self) -> bool {
@@ -61,10 +98,59 @@ impl Logs {
         Ok(())
     }
 
+    /// Whether the blob file stays within `most_bytes`. One that is new takes any commit.
+    pub fn has_room_for(&self, separated: &Separated, most_bytes: usize) -> bool {
+        let fits = |size_bytes| size_bytes + separated.stored_bytes() <= most_bytes as u64;
+        self.blob_writer.as_ref().is_none_or(|writer| fits(writer.size_bytes()))
+    }
+
+    /// As [`Self::append`], for a commit with large values, which will be applied to `memtable`.
+    pub fn append_separated(
+        &mut self,
+        position: Position,
+        separated: &mut Separated,
+        write_now: bool,
+        memtable: &Memtable,
+    ) -> Result<()> {
+        let (id, is_new) = (self.with_current(|log| Ok(log.id()))?, self.blob_writer.is_none());
+        let mut writer = match self.blob_writer.take() {
+            Some(writer) => writer,
+            None => BlobWriter::create(separated.store(), id)?,
+        };
+        let offset = writer.size_bytes();
+        let appended = match separated.write_values(&mut writer) {
+            Ok(()) => self.append(position, separated.batch().encoded(), write_now),
+            Err(error) if error.is_disk_full() => Err(error),
+            Err(error) => Err(error).inspect_err(|error| self.fail(error)),
+        };
+        if appended.is_err() {
+            writer.rewind_to(offset);
+            match is_new {
+                // A value that is too large for the disk must not leave it full.
+                true => separated.store().directory.discard(FileName::Blob(id)),
+                false => self.blob_writer = Some(writer),
+            }
+            return appended;
+        }
+        if is_new {
+            memtable.add_blob_file(writer.file());
+            self.unsynced_name = Some(separated.store().directory.clone());
+            self.unsynced_blobs.retain(|file| file.strong_count() > 0);
+        }
+        if self.unsynced_blobs.last().is_none_or(|last| last.as_ptr() != Arc::as_ptr(writer.file()))
+        {
+            self.unsynced_blobs.push(Arc::downgrade(writer.file()));
+        }
+        self.appended_bytes += writer.size_bytes() - offset;
+        self.blob_writer = Some(writer);
+        Ok(())
+    }
+
     /// Moves on to a spare, of which there must be one.
     pub fn rotate(&mut self) -> Result<()> {
         let file = self.with_current(|log| log.write_out().map(|()| log.file().clone()))?;
         self.frozen.push_back(Some(file));
+        self.blob_writer = None;
         self.writers.iter_mut().for_each(|writers| drop(writers.pop_front()));
         Ok(())
     }
@@ -79,7 +165,7 @@ impl Logs {
 
     /// Writes out what is buffered, and returns the files to sync, oldest first. The caller must
     /// sync them all, or else call [`Self::fail`].
-    pub fn take_unsynced(&mut self) -> Result<SmallVec<[Arc<OpenFile>; 3]>> {
+    pub fn take_unsynced(&mut self) -> Result<SmallVec<[Unsynced; 3]>> {
         if self.are_unstarted() {
             return Ok(SmallVec::new());
         }
@@ -87,7 +173,11 @@ impl Logs {
             log.write_out_before_sync()?;
             Ok(log.file().clone())
         })?;
-        Ok(self.frozen.iter_mut().filter_map(Option::take).chain([current]).collect())
+        let values = self.unsynced_blobs.drain(..).filter_map(|file| file.upgrade());
+        let blobs =
+            values.map(Unsynced::Values).chain(self.unsynced_name.take().map(Unsynced::Name));
+        let logs = self.frozen.iter_mut().filter_map(Option::take).chain([current]);
+        Ok(blobs.chain(logs.map(Unsynced::Log)).collect())
     }
 
     /// A second try could report success for data that the first one lost, so there is none.
@@ -100,6 +190,7 @@ impl Logs {
     pub fn close(&mut self) {
         self.fail(&Error::Closed);
         self.frozen.clear();
+        (self.blob_writer, self.unsynced_name) = (None, None);
     }
 
     #[inline]

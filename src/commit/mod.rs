@@ -10,6 +10,7 @@ mod lease;
 mod logs;
 mod pipeline;
 mod queue;
+mod separate;
 mod settings;
 mod stall;
 mod syncer;

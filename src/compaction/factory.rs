@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::limits::Limits;
+use crate::blob::{BlobStore, Packer};
 use crate::cache::Cache;
 use crate::entry::{KeyspaceId, Prefix, Seq};
 use crate::fs::Directory;
@@ -19,6 +20,7 @@ pub struct TableFactory {
     pub hash_seed: u64,
     pub cache: Arc<Cache>,
     pub settings: Arc<KeyspaceSettings>,
+    pub packer: Arc<Packer>,
     pub limits: Limits,
 }
 
@@ -26,6 +28,10 @@ impl TableFactory {
     pub fn store(&self) -> TableStore {
         let Self { directory, hash_seed, cache, .. } = self;
         TableStore { directory: directory.clone(), hash_seed: *hash_seed, cache: cache.clone() }
+    }
+
+    pub fn blob_store(&self) -> BlobStore {
+        BlobStore { directory: self.directory.clone(), cache: self.cache.clone() }
     }
 
     /// Takes the keyspaces' settings from the catalog in `view`, before a database is open.
@@ -52,7 +58,12 @@ impl KeyspaceSettings {
     }
 
     pub fn compression_of(&self, keyspace: KeyspaceId) -> Compression {
-        self.chosen.read().get(&keyspace).copied().or(self.default).unwrap_or_default()
+        self.chosen_compression_of(keyspace).unwrap_or_default()
+    }
+
+    /// `None` if the user has not chosen one.
+    pub fn chosen_compression_of(&self, keyspace: KeyspaceId) -> Option<Compression> {
+        self.chosen.read().get(&keyspace).copied().or(self.default)
     }
 
     pub fn prefix_of(&self, keyspace: KeyspaceId) -> Option<Prefix> {

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::factory::TableFactory;
 use super::limits::JOB_BYTES_PER_KEY;
-use super::outputs::{NewTables, Outputs, Placement};
+use super::new_tables::NewTables;
+use super::outputs::{Outputs, Placement};
 use super::prefix_routes::PrefixRoutes;
 use super::survive::Survival;
 use crate::cache::Caching;
@@ -110,7 +111,7 @@ impl MergeJob {
         };
         let filter_time = started.elapsed();
         outputs.seal(filters, prefix_filters)?;
-        Ok(Merged { tables: outputs.finish(), fingerprints, filter_time })
+        Ok(Merged { tables: outputs.finish()?, fingerprints, filter_time })
     }
 }
 

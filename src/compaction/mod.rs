@@ -3,10 +3,13 @@
 //! Nothing here changes the database. Picking returns plain data, running a job returns new
 //! tables, and upkeep installs them.
 
+mod blob_outputs;
+mod collect;
 mod factory;
 mod flush;
 mod limits;
 mod merge;
+mod new_tables;
 mod outputs;
 pub mod overdue;
 mod pick;
@@ -22,11 +25,13 @@ mod survive;
 #[cfg(all(test, not(feature = "shuttle")))]
 mod tests;
 
+pub use collect::BlobSpace;
 pub use factory::{KeyspaceSettings, TableFactory};
-pub use flush::flush;
+pub use flush::{flush, flush_anew};
 pub use limits::{Limits, STACK_DEPTH};
 pub use merge::MergeJob;
-pub use outputs::{NewTables, Outputs, Placement};
+pub use new_tables::NewTables;
+pub use outputs::{Outputs, Placement};
 pub use pick::{Job, drop_covered, pick};
 pub use range::RangeCompaction;
 pub use rewrite::worth_rewriting;

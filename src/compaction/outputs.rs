@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use super::blob_outputs::BlobOutputs;
 use super::factory::TableFactory;
+use super::new_tables::NewTables;
 use super::survive::Survivor;
+use crate::blob::BlobFiles;
 use crate::cache::Reservation;
 use crate::entry::{Cursor, KeyRange, KeyspaceId, Layer, RangeSet, Seq, Stamp, is_below};
 use crate::error::Result;
 use crate::filter::frozen::{Destination, Filter, FilterMerge, Fingerprints};
-use crate::fs::{Directory, FileId, FileName};
+use crate::fs::FileName;
 use crate::slice::Slice;
 use crate::sstable::{Form, Origin, Table, TableWriter, UnsealedTable, WantedPrefixes};
 
@@ -21,42 +24,21 @@ pub struct Placement {
     pub beneath: RangeSet,
     pub origin: Origin,
     pub oldest_write: Seq,
+    /// The blob files whose values move to new ones.
+    pub emptied: BlobFiles,
 }
 
 impl Placement {
     /// At the top of the tree, above `tables`.
     pub fn above<'a>(tables: impl Iterator<Item = &'a Arc<Table>>, oldest_write: Seq) -> Self {
         let beneath = tables.map(|table| table.summary().range.clone()).collect();
-        Self { stacks: Vec::new(), beneath, origin: Origin::TOP, oldest_write }
-    }
-}
-
-/// Table files that no manifest names yet. They are removed unless [`Self::keep`] is called.
-pub struct NewTables {
-    directory: Arc<Directory>,
-    ids: Vec<FileId>,
-    tables: Vec<Arc<Table>>,
-}
-
-impl NewTables {
-    pub fn size_bytes(&self) -> u64 {
-        self.tables.iter().map(|table| table.size_bytes()).sum()
-    }
-
-    pub fn tables(&self) -> &[Arc<Table>] {
-        &self.tables
-    }
-
-    /// Call this before a manifest that names the tables may reach the disk.
-    pub fn keep(mut self) -> Vec<Arc<Table>> {
-        self.ids.clear();
-        std::mem::take(&mut self.tables)
-    }
-}
-
-impl Drop for NewTables {
-    fn drop(&mut self) {
-        self.ids.iter().for_each(|&id| self.directory.discard(FileName::Table(id)));
+        Self {
+            stacks: Vec::new(),
+            beneath,
+            origin: Origin::TOP,
+            oldest_write,
+            emptied: BlobFiles::default(),
+        }
     }
 }
 
@@ -76,6 +58,7 @@ pub struct Outputs {
     unsealed: Vec<UnsealedTable>,
     unsealed_partitions: usize,
     unsealed_prefix_filters: usize,
+    blobs: BlobOutputs,
     sealed: NewTables,
     _buffers: Reservation,
 }
@@ -90,6 +73,7 @@ impl Outputs {
         let buffers = factory.limits.buffers;
         Self {
             factory: factory.clone(),
+            blobs: BlobOutputs::new(factory, placement.emptied.clone()),
             placement,
             next_stack: 1,
             range_deletes,
@@ -101,11 +85,7 @@ impl Outputs {
             unsealed_partitions: 0,
             unsealed_prefix_filters: 0,
             _buffers: factory.cache.reserve(buffers.write_bytes + 2 * buffers.sample_bytes),
-            sealed: NewTables {
-                directory: factory.directory.clone(),
-                ids: Vec::new(),
-                tables: Vec::new(),
-            },
+            sealed: NewTables::new(factory.directory.clone()),
         }
     }
 
@@ -114,16 +94,48 @@ impl Outputs {
     pub fn add_survivor(&mut self, source: &impl Cursor, survivor: Survivor) -> Result<()> {
         let value = if survivor.stored.is_delete() { None } else { Some(source.value()?) };
         let value = value.as_deref().unwrap_or_default();
-        match &mut self.writer {
-            Some(writer) if !survivor.is_newest => writer.add_older(survivor.stored, value),
-            _ => self.add_row(source.key().unwrap_or_default(), survivor.stored, value),
-        }
+        self.add(source.key().unwrap_or_default(), survivor.stored, value, survivor.is_newest)
     }
 
     /// Adds a key with its newest version.
     #[inline]
     pub fn add_row(&mut self, key: &[u8], stamp: Stamp, value: &[u8]) -> Result<()> {
-        self.writer_for(key)?.add(key, stamp, value)
+        self.add(key, stamp, value, true)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, key: &[u8], stamp: Stamp, value: &[u8], is_newest: bool) -> Result<()> {
+        if self.blobs.takes(stamp.kind, value) {
+            return self.add_large(key, stamp, value, is_newest);
+        }
+        self.add_as_stored(key, stamp, value, is_newest)
+    }
+
+    #[inline(always)]
+    fn add_as_stored(
+        &mut self,
+        key: &[u8],
+        stamp: Stamp,
+        value: &[u8],
+        is_newest: bool,
+    ) -> Result<()> {
+        match &mut self.writer {
+            Some(writer) if !is_newest => writer.add_older(stamp, value),
+            _ => self.writer_for(key)?.add(key, stamp, value),
+        }
+    }
+
+    #[inline(never)]
+    fn add_large(&mut self, key: &[u8], stamp: Stamp, value: &[u8], is_newest: bool) -> Result<()> {
+        let blob = self.blobs.place(key, stamp.kind, value, &mut self.sealed)?;
+        self.add_as_stored(
+            key,
+            Stamp { kind: stamp.kind.as_blob(), ..stamp },
+            &blob.encode(),
+            is_newest,
+        )?;
+        self.writer.iter_mut().for_each(|writer| writer.note_blob(&blob, is_newest));
+        Ok(())
     }
 
     /// Where the key that was just added went, among the tables that lack their filters.
@@ -183,13 +195,13 @@ impl Outputs {
         for table in self.unsealed.drain(..) {
             let origin =
                 if beneath.overlaps(&table.summary().range) { *origin } else { Origin::FOUNDATION };
-            self.sealed.tables.push(Arc::new(table.seal(
+            self.sealed.add_table(table.seal(
                 &store,
                 &mut filters,
                 &mut prefix_filters,
                 *oldest_write,
                 origin,
-            )?));
+            )?);
         }
         Ok(())
     }
@@ -213,9 +225,10 @@ impl Outputs {
     }
 
     /// Every table must have been closed and sealed.
-    pub fn finish(self) -> NewTables {
+    pub fn finish(mut self) -> Result<NewTables> {
         assert!(self.writer.is_none() && self.unsealed.is_empty());
-        self.sealed
+        self.blobs.seal(&mut self.sealed)?;
+        Ok(self.sealed)
     }
 
     #[inline(always)]
@@ -283,7 +296,7 @@ impl Outputs {
         let id = self.factory.directory.new_id();
         let writer =
             TableWriter::create(&self.factory.store(), id, form, self.factory.limits.buffers)?;
-        self.sealed.ids.push(id);
+        self.sealed.note_created(FileName::Table(id));
         Ok(writer)
     }
 

@@ -8,6 +8,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::collect::small_files_within;
 use super::limits::{Bulk, Limits, STACK_DEPTH};
 use super::merge::MergeJob;
 use super::outputs::Placement;
@@ -173,6 +174,7 @@ impl<'v> Stacks<'v> {
         let placement = Placement {
             stacks,
             origin,
+            emptied: small_files_within(self.version, &inputs, self.limits),
             ..Placement::above(older.filter(|table| !is_input(table)), oldest_write)
         };
         MergeJob { inputs, output_level, placement }

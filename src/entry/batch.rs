@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{KeyRange, KeyspaceId, Kind, MAX_VALUE_BYTES, Timestamp, check_key};
+use super::{BlobRef, KeyRange, KeyspaceId, Kind, MAX_VALUE_BYTES, Timestamp, check_key};
 use crate::codec::{Decoder, Encode};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{Fingerprint, KeyHasher};
@@ -11,6 +11,7 @@ const INSERT: u8 = 1;
 const INSERT_UNTIL: u8 = 2;
 const REMOVE: u8 = 3;
 const REMOVE_RANGE: u8 = 4;
+const INSERT_BLOB: u8 = 5;
 /// A kind, two lengths and an expiry.
 const MAX_FRAMING_BYTES: usize = 17;
 
@@ -48,6 +49,10 @@ impl<'a> Write<'a> {
                 value: decoder.bytes()?,
                 kind: Kind::Value { expires_at: Timestamp(decoder.u64()?) },
             },
+            INSERT_BLOB => Change::Set {
+                value: decoder.bytes()?,
+                kind: Kind::Blob { expires_at: Timestamp(decoder.u64()?) },
+            },
             REMOVE => Change::Set { kind: Kind::Delete, value: &[] },
             REMOVE_RANGE => Change::RemoveUpTo { end: decoder.bytes()? },
             _ => return None,
@@ -70,6 +75,8 @@ pub struct WriteBatch {
     encoded: SmallVec<[u8; 256]>,
     fingerprints: SmallVec<[Fingerprint; 4]>,
     footprint_bytes: usize,
+    longest_value_bytes: usize,
+    has_blobs: bool,
 }
 
 impl WriteBatch {
@@ -82,7 +89,19 @@ impl WriteBatch {
 
     #[inline]
     pub fn new(hasher: KeyHasher) -> Self {
-        Self { hasher, encoded: SmallVec::new(), fingerprints: SmallVec::new(), footprint_bytes: 0 }
+        Self {
+            hasher,
+            encoded: SmallVec::new(),
+            fingerprints: SmallVec::new(),
+            footprint_bytes: 0,
+            longest_value_bytes: 0,
+            has_blobs: false,
+        }
+    }
+
+    /// An empty batch of the same database.
+    pub fn empty_like(&self) -> Self {
+        Self::new(self.hasher)
     }
 
     /// Reads a batch back from the log. `None` if it is malformed.
@@ -136,8 +155,13 @@ impl WriteBatch {
         let tag = match kind {
             Kind::LASTING => INSERT,
             Kind::Value { .. } => INSERT_UNTIL,
+            Kind::Blob { .. } => {
+                self.has_blobs = true;
+                INSERT_BLOB
+            }
             Kind::Delete => REMOVE,
         };
+        self.longest_value_bytes = self.longest_value_bytes.max(value.len());
         let out = &mut self.encoded;
         let needed_bytes = out.len() + key_len + value.len() + MAX_FRAMING_BYTES;
         if needed_bytes > out.capacity() {
@@ -152,7 +176,7 @@ impl WriteBatch {
         if tag != REMOVE {
             out.put_bytes(value);
         }
-        if tag == INSERT_UNTIL {
+        if tag == INSERT_UNTIL || tag == INSERT_BLOB {
             out.put(&kind.expires_at().0.to_le_bytes());
         }
         self.fingerprints.push(self.hasher.fingerprint(&out[key_end - key_len..key_end]));
@@ -192,6 +216,30 @@ impl WriteBatch {
     /// The most memory that the batch needs in a memtable.
     pub fn footprint_bytes(&self) -> usize {
         self.footprint_bytes
+    }
+
+    /// No value in the batch is longer.
+    #[inline]
+    pub fn longest_value_bytes(&self) -> usize {
+        self.longest_value_bytes
+    }
+
+    /// The references that stand for large values.
+    pub fn blobs(&self) -> impl Iterator<Item = BlobRef> {
+        let writes = self.writes_from(if self.has_blobs { Mark::default() } else { self.end() });
+        writes.filter_map(|(write, _)| match write.change {
+            Change::Set { kind: Kind::Blob { .. }, value } => Some(BlobRef::decode(value)),
+            _ => None,
+        })
+    }
+
+    /// Replaces the reference that the write at `mark` holds.
+    pub fn set_blob_at(&mut self, mark: Mark, blob: &BlobRef) {
+        let mut rest = Decoder(&self.encoded[mark.offset..]);
+        let change = Write::decode(&mut rest).map(|write| write.change);
+        assert!(matches!(change, Some(Change::Set { kind: Kind::Blob { .. }, .. })));
+        let end = self.encoded.len() - rest.0.len() - size_of::<Timestamp>();
+        self.encoded[end - BlobRef::BYTES..end].copy_from_slice(&blob.encode());
     }
 
     /// The place after the last write so far.

@@ -10,6 +10,7 @@
 //! as zero, which takes no space.
 
 mod batch;
+mod blob_ref;
 mod cursor;
 mod key;
 mod merge;
@@ -20,7 +21,8 @@ pub mod work;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-pub use batch::{Change, Mark, WriteBatch, check_value};
+pub use batch::{Change, Mark, Write, WriteBatch, check_value};
+pub use blob_ref::BlobRef;
 pub use cursor::{Cursor, Direction, SeekStep};
 pub use key::{
     KeyRange, KeyspaceId, MAX_KEY_BYTES, RangeSet, StoredKey, abbreviate, check_key,
@@ -83,6 +85,10 @@ pub enum Kind {
     Value {
         expires_at: Timestamp,
     },
+    /// As `Value`, but what is stored is a [`BlobRef`] to the value.
+    Blob {
+        expires_at: Timestamp,
+    },
     Delete,
 }
 
@@ -94,9 +100,24 @@ impl Kind {
     #[inline]
     pub fn expires_at(self) -> Timestamp {
         match self {
-            Self::Value { expires_at } => expires_at,
+            Self::Value { expires_at } | Self::Blob { expires_at } => expires_at,
             Self::Delete => Timestamp::NEVER,
         }
+    }
+
+    #[inline]
+    pub fn is_blob(self) -> bool {
+        matches!(self, Self::Blob { .. })
+    }
+
+    /// The kind of this value once it is in a blob file.
+    pub fn as_blob(self) -> Self {
+        Self::Blob { expires_at: self.expires_at() }
+    }
+
+    /// The kind of this value once it has been read from its blob file.
+    pub fn as_value(self) -> Self {
+        Self::Value { expires_at: self.expires_at() }
     }
 }
 
@@ -115,7 +136,7 @@ impl Stamp {
 
     #[inline]
     pub fn is_live(self, now: Timestamp) -> bool {
-        matches!(self.kind, Kind::Value { expires_at } if expires_at > now)
+        matches!(self.kind, Kind::Value { expires_at } | Kind::Blob { expires_at } if expires_at > now)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt;
 
-/// Numbers a log or a table. A number that a manifest has named is never used again.
+/// Numbers a log, a table or a blob file. A number that a manifest has named is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(pub u64);
 
@@ -26,12 +26,14 @@ pub enum FileName {
     Reserve,
     Log(FileId),
     Table(FileId),
+    /// The one that commits write has the id of their log.
+    Blob(FileId),
 }
 
 impl FileName {
     pub fn id(self) -> Option<FileId> {
         match self {
-            Self::Log(id) | Self::Table(id) => Some(id),
+            Self::Log(id) | Self::Table(id) | Self::Blob(id) => Some(id),
             Self::Manifest | Self::NextManifest | Self::SpareManifest | Self::Reserve => None,
         }
     }
@@ -41,7 +43,7 @@ impl FileName {
         let number = name.split_once('.')?.0.parse().ok().filter(|&id| id < FileId::LIMIT);
         let id = FileId(number.unwrap_or(0));
         let unnumbered = [Self::Manifest, Self::NextManifest, Self::SpareManifest, Self::Reserve];
-        [Self::Table(id), Self::Log(id)]
+        [Self::Table(id), Self::Log(id), Self::Blob(id)]
             .into_iter()
             .chain(unnumbered)
             .find(|candidate| candidate.to_string() == name)
@@ -57,6 +59,7 @@ impl fmt::Display for FileName {
             Self::Reserve => f.write_str("chastka.reserve"),
             Self::Log(id) => write!(f, "{:06}.qlog", id.0),
             Self::Table(id) => write!(f, "{:06}.qtable", id.0),
+            Self::Blob(id) => write!(f, "{:06}.qblob", id.0),
         }
     }
 }

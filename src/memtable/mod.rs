@@ -26,9 +26,11 @@ pub use cursor::{MemCursor, MemEntry};
 use self::arena::{Arena, ArenaWriter, NewVersion, Node};
 use self::order::{Order, OrderedKey};
 use self::prefixes::PrefixMarks;
+use crate::blob::{BlobFile, BlobFiles};
 use crate::cache::{Cache, Reservation};
 use crate::entry::{Change, KeyRange, Layer, Mark, RangeDelete, RangeDeleteIndex, Seq, WriteBatch};
 use crate::filter::frozen::Fingerprint;
+use crate::fs::FileId;
 use crate::prefetch::prefetch_bytes;
 use crate::sync::Mutex;
 
@@ -59,6 +61,8 @@ pub struct Memtable {
     ordered_through: AtomicU64,
     ordering: Mutex<()>,
     prefixes: PrefixMarks,
+    /// The unsealed files that its references lead to.
+    blob_files: parking_lot::RwLock<BlobFiles>,
     /// Its share of the memory budget, which it holds for as long as anybody reads it.
     reservation: parking_lot::Mutex<Option<Reservation>>,
 }
@@ -116,6 +120,19 @@ impl Memtable {
         let mut deletes = Vec::new();
         self.range_deletes.load().collect(after, through, &mut deletes);
         deletes
+    }
+
+    pub fn blob_file(&self, id: FileId) -> Option<Arc<BlobFile>> {
+        self.blob_files.read().get(id).cloned()
+    }
+
+    pub fn blob_files(&self) -> BlobFiles {
+        self.blob_files.read().clone()
+    }
+
+    /// Call this before a reader can see a write that refers to `file`.
+    pub fn add_blob_file(&self, file: &Arc<BlobFile>) {
+        self.blob_files.write().insert(file.clone());
     }
 
     /// The versions written after `after`, newest first.
@@ -179,6 +196,7 @@ impl MemtableWriter {
             ordered_through: base.0.into(),
             ordering: Mutex::new(()),
             prefixes: PrefixMarks::new(base, max_keys),
+            blob_files: Default::default(),
             reservation: None.into(),
         });
         Self {

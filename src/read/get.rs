@@ -40,7 +40,7 @@ impl Lookup {
         if let Some(entry) = memtable.get(key, fingerprint).and_then(|newest| newest.visible_at(at))
         {
             stamp = Some(entry.stamp());
-            if wanted == Wanted::Value {
+            if wanted != Wanted::Stamp {
                 found.value = entry.value().into_slice();
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here writes to the disk or waits for a writer. A read-only database is only a [`Reader`].
 
+mod blobs;
 mod catalog;
 mod clock;
 mod counters;

@@ -2,13 +2,14 @@
 
 use arc_swap::Guard;
 
+use crate::cache::Caching;
 use super::get::Approach;
 use super::rows::Pinned;
 use super::{
     KeyspaceState, Lookup, OwnWrites, ProbeCounts, Reader, Rows, Shortlist, Tracking, View,
 };
 use crate::entry::{
-    KeyRange, KeyspaceId, Kind, Moment, Seq, StoredKey, Timestamp, WriteBatch, check_key,
+    BlobRef, KeyRange, KeyspaceId, Kind, Moment, Seq, StoredKey, Timestamp, WriteBatch, check_key,
 };
 use crate::error::Result;
 use crate::filter::frozen::{Fingerprint, with_cpu_features};
@@ -83,6 +84,16 @@ impl<'a> Query<'a> {
 
     pub fn contains_key(self, keyspace: KeyspaceId, key: &[u8]) -> Result<bool> {
         Ok(self.expiry(keyspace, key)?.is_some())
+    }
+
+    /// The length of the value. `None` if there is no row.
+    pub fn size_of(self, keyspace: KeyspaceId, key: &[u8]) -> Result<Option<u64>> {
+        let mut found = Version::default();
+        let is_live = self.look_up(keyspace, key, Wanted::Stored, &mut found)?;
+        Ok(is_live.then(|| match found.stamp.kind {
+            Kind::Blob { .. } => BlobRef::decode(&found.value).raw_len.into(),
+            _ => found.value.len() as u64,
+        }))
     }
 
     /// When the row expires. `None` if there is no row.
@@ -209,9 +220,21 @@ impl<'a> Query<'a> {
                 found.stamp = stamp;
                 // Most rows are judged without the cost of reading the clock.
                 Ok(stamp.kind == Kind::LASTING
-                    || !stamp.is_delete() && stamp.is_live(self.moment().now))
+                    || !stamp.is_delete() && self.complete(view, sought, found)?)
             },
         )
+    }
+
+    /// For a value that expires or is large: says whether it is live, and reads it if it is wanted.
+    #[inline(never)]
+    fn complete(&self, view: &View, sought: &Sought, found: &mut Version) -> Result<bool> {
+        let kind = found.stamp.kind;
+        let is_live =
+            kind.expires_at() == Timestamp::NEVER || found.stamp.is_live(self.moment().now);
+        if is_live && kind.is_blob() && sought.wanted == Wanted::Value {
+            found.value = view.read_blob(&found.value, Caching::Always)?.into();
+        }
+        Ok(is_live)
     }
 
     /// Call this after pinning the view.

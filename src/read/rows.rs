@@ -138,6 +138,8 @@ pub struct Rows {
     keyspace: KeyspaceId,
     /// Where the end that is read next starts anew.
     seek_to: Option<Slice>,
+    /// If not, every row comes with an empty value.
+    reads_values: bool,
     /// The last large value that was lent.
     large_value: Option<Arc<[u8]>>,
 }
@@ -157,6 +159,7 @@ impl Rows {
             refusal: None,
             keyspace,
             seek_to: None,
+            reads_values: true,
             large_value: None,
         }
     }
@@ -176,6 +179,11 @@ impl Rows {
         self.progress = if self.refusal.is_some() { Progress::Refused } else { Progress::Reading };
     }
 
+    /// Leaves the values unread from now on.
+    pub fn skip_values(&mut self) {
+        self.reads_values = false;
+    }
+
     /// The next row from one end. After the last row or an error, there are no more.
     #[inline(always)]
     pub fn next(&mut self, reader: &Reader, direction: Direction) -> Result<Option<LentRow<'_>>> {
@@ -192,7 +200,7 @@ impl Rows {
         direction: Direction,
         row: &mut LentRow<'r>,
     ) -> Result<bool> {
-        let Self { scans, progress, refusal, keyspace, seek_to, large_value } = self;
+        let Self { scans, progress, refusal, keyspace, seek_to, reads_values, large_value } = self;
         if large_value.is_some() {
             *large_value = None;
         }
@@ -213,11 +221,13 @@ impl Rows {
                     .and_then(|key| key.get(keyspace.prefix_len()..))
                     .unwrap_or_default();
                 row.expires_at = source.stamp().kind.expires_at();
-                match source.value()? {
-                    Bytes::Borrowed(value) => row.value = value,
-                    Bytes::Shared(value) => {
-                        let value = &*large_value.insert(value);
-                        (row.value, row.shared) = (value, Some(value));
+                if *reads_values {
+                    match pinned.view.value_of(source)? {
+                        Bytes::Borrowed(value) => row.value = value,
+                        Bytes::Shared(value) => {
+                            let value = &*large_value.insert(value);
+                            (row.value, row.shared) = (value, Some(value));
+                        }
                     }
                 }
                 *progress = Progress::Reading;

@@ -1,5 +1,6 @@
 //! Opening a directory: what both ways of doing so need from its files.
 
+mod logged_blobs;
 mod read_only;
 mod refill;
 mod writable;
@@ -7,8 +8,10 @@ mod writable;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use logged_blobs::LoggedBlobs;
 pub use refill::Refill;
 
+use crate::blob::BlobFiles;
 use crate::compaction::TableFactory;
 use crate::entry::Seq;
 use crate::error::Result;
@@ -17,7 +20,7 @@ use crate::fs::{Directory, FileId, FileName};
 use crate::memtable::MemtableWriter;
 use crate::options::Options;
 use crate::read::View;
-use crate::sstable::{Table, TableStore};
+use crate::sstable::Table;
 use crate::version::{Manifest, TableListing, Version};
 use crate::wal::LogReader;
 
@@ -46,7 +49,7 @@ pub fn recover(options: &Options) -> Result<Recovered> {
 fn read_manifest(directory: &Directory, found: &[FileName]) -> Result<Option<Manifest>> {
     for &name in found {
         let holds_data = match name {
-            FileName::Manifest | FileName::Table(_) => true,
+            FileName::Manifest | FileName::Table(_) | FileName::Blob(_) => true,
             FileName::Log(_) => directory.open(name)?.size_bytes()? > 0,
             FileName::NextManifest | FileName::SpareManifest | FileName::Reserve => false,
         };
@@ -62,20 +65,31 @@ pub fn open_logs(directory: &Directory, manifest: &Manifest) -> Result<Vec<LogRe
     manifest.logs.iter().map(|&id| LogReader::open(directory, id, hasher)).collect()
 }
 
-/// Opens every table of the manifest that is not in `opened` already.
-fn open_tables(
-    store: &TableStore,
-    manifest: &Manifest,
-    opened: &mut HashMap<FileId, Arc<Table>>,
-) -> Result<Version> {
-    let mut open = |listing: &TableListing| {
-        if let Some(table) = opened.get(&listing.summary.id) {
-            return Ok(table.clone());
+/// The sealed files that are open so far.
+#[derive(Default)]
+struct Opened {
+    tables: HashMap<FileId, Arc<Table>>,
+    blobs: BlobFiles,
+}
+
+impl Opened {
+    /// Opens every table and blob file of the manifest that is not open already.
+    fn version_of(&mut self, factory: &TableFactory, manifest: &Manifest) -> Result<Version> {
+        let (tables, blobs) = (factory.store(), factory.blob_store());
+        for listing in &manifest.blobs {
+            if !self.blobs.contains(listing.id) {
+                self.blobs.insert(listing.open(&blobs)?);
+            }
         }
-        let table = Arc::new(listing.open(store)?);
-        opened.insert(table.id(), table.clone());
-        Ok(table)
-    };
-    let levels = manifest.levels.iter().map(|level| level.iter().map(&mut open).collect());
-    Ok(Version::new(levels.collect::<Result<_>>()?))
+        let mut open = |listing: &TableListing| {
+            if let Some(table) = self.tables.get(&listing.summary.id) {
+                return Ok(table.clone());
+            }
+            let table = Arc::new(listing.open(&tables)?);
+            self.tables.insert(table.id(), table.clone());
+            Ok(table)
+        };
+        let levels = manifest.levels.iter().map(|level| level.iter().map(&mut open).collect());
+        Ok(Version::new(levels.collect::<Result<_>>()?).with_blobs(self.blobs.iter()))
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::LoggedBlobs;
 use crate::entry::{MAX_KEY_BYTES, Mark, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::memtable::{Memtable, MemtableWriter};
@@ -11,13 +12,20 @@ use crate::wal::{self, LogReader};
 /// Replays the logs into memtables, hands each to `full` in turn, and returns the last write's number.
 pub fn replay(
     logs: &mut [LogReader],
+    blobs: &LoggedBlobs,
     flushed: Seq,
     memtable_bytes: usize,
     mut full: impl FnMut(Arc<Memtable>) -> Result<()>,
 ) -> Result<Seq> {
     let mut refill = Refill::new(memtable_bytes);
-    let last_seq =
-        wal::replay(logs, flushed, |previous, batch| refill.add(previous, batch, &mut full))?;
+    let mut full = |memtable: Arc<Memtable>| {
+        blobs.share_with(&memtable);
+        full(memtable)
+    };
+    let check = |batch: &WriteBatch| blobs.check(batch);
+    let last_seq = wal::replay(logs, flushed, &check, |previous, batch| {
+        refill.add(previous, batch, &mut full)
+    })?;
     refill.finish(full)?;
     Ok(last_seq)
 }
@@ -27,23 +35,26 @@ pub fn replay(
 /// A removal can then join the rows that it removes, and the flush need not write those.
 pub fn replay_into_one(
     logs: &mut [LogReader],
+    blobs: &LoggedBlobs,
     flushed: Seq,
     room_bytes: usize,
 ) -> Result<MemtableWriter> {
     let mut capacity_bytes = room_bytes.max(4 * MAX_KEY_BYTES);
-    wal::replay(logs, flushed, |_, batch| {
+    let check = |batch: &WriteBatch| blobs.check(batch);
+    wal::replay(logs, flushed, &check, |_, batch| {
         capacity_bytes += batch.footprint_bytes();
         Ok(())
     })?;
     logs.iter_mut().try_for_each(|log| log.restart_at(0))?;
     let mut writer = MemtableWriter::new(flushed, capacity_bytes);
-    wal::replay(logs, flushed, |_, batch| {
+    wal::replay(logs, flushed, &check, |_, batch| {
         if !writer.has_room_for(batch) {
             return Err(Error::invalid("a log grew while it was being replayed"));
         }
         writer.apply(batch, Mark::default());
         Ok(())
     })?;
+    blobs.share_with(writer.memtable());
     Ok(writer)
 }
 

@@ -7,12 +7,12 @@
 //!   started anew, by the first commit.
 //! - A database that exists opens with no free space at all.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use super::refill::{replay, replay_into_one};
-use super::{Recovered, open_logs, open_tables, read_manifest};
+use super::{LoggedBlobs, Opened, Recovered, open_logs, read_manifest};
 use crate::compaction::{self, NewTables, TableFactory};
 use crate::entry::Seq;
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ use crate::filter::frozen::{Fingerprints, KeyHasher};
 use crate::fs::{Directory, FileName};
 use crate::memtable::MemtableWriter;
 use crate::options::Options;
-use crate::read::{Horizon, View};
+use crate::read::View;
 use crate::version::{Manifest, Version};
 
 pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
@@ -44,16 +44,22 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     directory.skip_ids_to(manifest.next_id);
     found.iter().filter_map(|name| name.id()).for_each(|id| directory.skip_ids_past(id));
     let factory = options.table_factory(directory.clone(), manifest.hash_seed);
-    let mut version = Arc::new(open_tables(&factory.store(), &manifest, &mut HashMap::new())?);
-    remove_orphans(&directory, &manifest, found)?;
+    let mut version = Arc::new(Opened::default().version_of(&factory, &manifest)?);
+    remove_orphans(&directory, &manifest, &found)?;
+    let logged_blobs =
+        Vec::from_iter(manifest.unsealed_blob_files().filter(|it| found.contains(it)));
 
     let (flushed, mut unflushed) = (manifest.flushed, None);
     if is_new || !manifest.logs.is_empty() {
         match flush_logs(&manifest, &version, &factory, options.memtable_bytes()) {
-            Ok(Ok(replaced)) => (manifest, version) = replaced,
+            Ok(Ok(replaced)) => {
+                (manifest, version) = replaced;
+                logged_blobs.into_iter().for_each(|name| directory.discard(name));
+            }
             Err(error) if error.is_disk_full() && !is_new => {
                 tracing::warn!(%error, "the logs stay, and are replayed into memory");
-                unflushed = Some(keep_logs(&directory, &manifest, options.memtable_bytes())?);
+                let room_bytes = options.memtable_bytes();
+                unflushed = Some(keep_logs(&factory, &manifest, &logged_blobs, room_bytes)?);
             }
             Err(error) | Ok(Err(error)) => return Err(error),
         }
@@ -66,10 +72,11 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
 }
 
 /// Removes what a dead writer left unfinished, which may be all that fills the disk.
-fn remove_orphans(directory: &Directory, manifest: &Manifest, found: Vec<FileName>) -> Result<()> {
-    let needed: HashSet<_> =
-        manifest.files().chain([FileName::SpareManifest, FileName::Reserve]).collect();
-    let orphans: Vec<_> = found.into_iter().filter(|name| !needed.contains(name)).collect();
+fn remove_orphans(directory: &Directory, manifest: &Manifest, found: &[FileName]) -> Result<()> {
+    let optional =
+        manifest.unsealed_blob_files().chain([FileName::SpareManifest, FileName::Reserve]);
+    let needed: HashSet<_> = manifest.files().chain(optional).collect();
+    let orphans: Vec<_> = found.iter().copied().filter(|name| !needed.contains(name)).collect();
     // The writer may have died between renaming the manifest and syncing its name. If that was the
     // manifest of a close, its logs are still here.
     if !manifest.is_closed || !orphans.is_empty() {
@@ -79,7 +86,8 @@ fn remove_orphans(directory: &Directory, manifest: &Manifest, found: Vec<FileNam
     Ok(())
 }
 
-/// Writes what the logs hold as tables, and a manifest that names those in place of the logs.
+/// Writes what the logs hold as tables, and a manifest that names those in place of the logs. Their
+/// large values are written anew too, since the page cache may be all that has them.
 ///
 /// After the outer error nothing has changed. After the inner one, either manifest may be on disk.
 fn flush_logs(
@@ -90,22 +98,15 @@ fn flush_logs(
 ) -> Result<Result<(Manifest, Arc<Version>)>> {
     let directory = &*factory.directory;
     let (mut version, mut replayed) = (version.clone(), Vec::<NewTables>::new());
-    let flushed =
-        replay(&mut open_logs(directory, old)?, old.flushed, memtable_bytes, |memtable| {
-            factory.follow_catalog_in(&View::new(vec![memtable.clone()], version.clone()));
-            let fresh = Fingerprints::new(KeyHasher::new(old.hash_seed));
-            let tables = compaction::flush(
-                factory,
-                &memtable,
-                Seq::LATEST,
-                &version,
-                &Horizon::timeless(),
-                fresh,
-            )?;
-            version = Arc::new(version.with_newest(tables.tables()));
-            replayed.push(tables);
-            Ok(())
-        })?;
+    let (mut logs, blobs) = (open_logs(directory, old)?, LoggedBlobs::new(factory.blob_store()));
+    let flushed = replay(&mut logs, &blobs, old.flushed, memtable_bytes, |memtable| {
+        factory.follow_catalog_in(&View::new(vec![memtable.clone()], version.clone()));
+        let fresh = Fingerprints::new(KeyHasher::new(old.hash_seed));
+        let tables = compaction::flush_anew(factory, &memtable, Seq::LATEST, &version, fresh)?;
+        version = Arc::new(version.with_newest(tables.files()));
+        replayed.push(tables);
+        Ok(())
+    })?;
     let mut manifest = Manifest { flushed, ..Manifest::new(old.hash_seed) };
     manifest.set_tables(&version);
     let staged = manifest.stage(directory)?;
@@ -116,17 +117,27 @@ fn flush_logs(
     }))
 }
 
-/// Makes the logs durable where they are, which takes no space, and replays them into a memtable.
+/// Makes the logs and their blob files durable where they are, which takes no space, and replays
+/// them into a memtable.
 fn keep_logs(
-    directory: &Directory,
+    factory: &TableFactory,
     manifest: &Manifest,
+    logged_blobs: &[FileName],
     memtable_bytes: usize,
 ) -> Result<MemtableWriter> {
-    for &id in &manifest.logs {
-        let file = directory.open(FileName::Log(id))?;
+    let directory = &*factory.directory;
+    for name in manifest.logs.iter().map(|&id| FileName::Log(id)).chain(logged_blobs.to_vec()) {
+        let file = directory.open(name)?;
         file.sync()?;
         // An earlier sync that failed may have left pages in the cache that the disk never got.
         file.drop_cache();
     }
-    replay_into_one(&mut open_logs(directory, manifest)?, manifest.flushed, memtable_bytes)
+    let (mut logs, blobs) =
+        (open_logs(directory, manifest)?, LoggedBlobs::new(factory.blob_store()));
+    let writer = replay_into_one(&mut logs, &blobs, manifest.flushed, memtable_bytes)?;
+    // The flush removes those that the memtable has.
+    let is_unused =
+        |name: &&FileName| name.id().and_then(|id| writer.memtable().blob_file(id)).is_none();
+    logged_blobs.iter().filter(is_unused).for_each(|&name| directory.discard(name));
+    Ok(writer)
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::appender::Appender;
-use super::compression::{Codec, Compressor, Effort};
+use super::compression::{Codec, Compressor, Effort, pays};
 use super::footer::{Section, Tag};
 use super::frame::{CRC_BYTES, Content, Header, MAX_COMPRESSED_BLOCK_BYTES, Packing, Salts};
 use super::writer::Buffers;
@@ -71,12 +71,7 @@ pub struct WrittenFrames {
     pub sections: Vec<Section>,
 }
 
-/// Whether compressing gained enough to be worth decoding.
-fn pays(stored_len: usize, raw_len: usize) -> bool {
-    stored_len + raw_len / 16 + 2 < raw_len
-}
-
-/// Whether it gained enough to be worth trying on what follows.
+/// Whether compressing gained enough to be worth trying on what follows.
 fn is_promising(stored_len: usize, raw_len: usize) -> bool {
     stored_len + raw_len / 8 < raw_len
 }

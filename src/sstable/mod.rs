@@ -9,6 +9,7 @@
 //! bytes may suggest where to look, but never decide an answer.
 
 mod appender;
+mod blobs;
 mod block;
 mod buffer;
 mod compression;
@@ -41,9 +42,9 @@ mod writer;
 
 #[cfg(feature = "internals")]
 pub use block::{BlockCursor, SLACK_BYTES};
-pub use compression::Compression;
 #[cfg(feature = "internals")]
-pub use compression::{Codec, Compressor, Dictionary, Effort, decompress};
+pub use compression::Dictionary;
+pub use compression::{Codec, Compression, Compressor, Effort, Undecodable, decompress, pays};
 pub use footer::Footer;
 pub use partitioner::Form;
 pub use prefixes::{PrefixHint, PrefixProbe, SoughtPrefix};

@@ -21,6 +21,8 @@ use crate::slice::Slice;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wanted {
     Stamp,
+    /// What is stored, which for a large value is only its reference.
+    Stored,
     Value,
 }
 
@@ -183,7 +185,7 @@ impl Table {
             }
         }
         found.stamp = rows.stamp();
-        if sought.wanted == Wanted::Value {
+        if sought.wanted != Wanted::Stamp {
             found.value = rows.value()?.into_slice();
         }
         Ok(Probe::Found)

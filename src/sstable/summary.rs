@@ -1,6 +1,9 @@
 //! What can be known of a table without reading it.
 
+use std::sync::Arc;
+
 use super::Compression;
+use super::blobs::BlobUse;
 use crate::codec::{Decoder, Encode, Format};
 use crate::entry::{KeyRange, MAX_VALUE_BYTES, Seq, Timestamp};
 use crate::fs::FileId;
@@ -58,6 +61,8 @@ pub struct Summary {
     pub compressions: u8,
     /// The entries in its filters of prefixes.
     pub prefixes: u32,
+    /// The blob files that its rows refer to, sorted.
+    pub blobs: Arc<[BlobUse]>,
 }
 
 impl Summary {
@@ -83,6 +88,7 @@ impl Summary {
             is_final: true,
             compressions: 0,
             prefixes: 0,
+            blobs: Arc::default(),
         }
     }
 
@@ -96,6 +102,11 @@ impl Summary {
     pub fn mean_row_bytes(&self) -> usize {
         let size_bytes = self.data_bytes.max(self.key_bytes + self.value_bytes);
         (size_bytes / u64::from(self.keys.max(1))).min(MAX_VALUE_BYTES as u64) as usize
+    }
+
+    /// The stored bytes of the large values that it refers to.
+    pub fn blob_bytes(&self) -> u64 {
+        self.blobs.iter().fold(0, |sum, used| sum.saturating_add(used.size_bytes))
     }
 
     /// Whether all rows were written under `compression`.
@@ -131,6 +142,12 @@ impl Summary {
             self.prefixes.into(),
         ];
         numbers.into_iter().for_each(|number| out.put_varint(number));
+        out.put_varint(self.blobs.len() as u64);
+        let mut previous = FileId(0);
+        for &BlobUse { file, size_bytes } in self.blobs.iter() {
+            out.put_varint(file.0 - std::mem::replace(&mut previous, file).0);
+            out.put_varint(size_bytes);
+        }
     }
 
     /// `encoding` is the format of the file that holds the summary.
@@ -156,10 +173,16 @@ impl Summary {
             is_final: false,
             compressions: 0,
             prefixes: 0,
+            blobs: Arc::default(),
         };
         if encoding == Format::V1 {
             return Some(in_every_format);
         }
+        let mut file = FileId(0);
+        let blob_use = |decoder: &mut Decoder| {
+            file.0 = file.0.checked_add(decoder.varint()?)?;
+            Some(BlobUse { file, size_bytes: decoder.below(MAX_COUNT)? })
+        };
         Some(Self {
             format: Format::from_number(decoder.varint()?)?,
             key_bytes: decoder.below(MAX_COUNT)?,
@@ -168,6 +191,7 @@ impl Summary {
             is_final: decoder.below(2)? == 1,
             compressions: decoder.narrow()?,
             prefixes: decoder.narrow().filter(|&prefixes| prefixes <= in_every_format.keys)?,
+            blobs: decoder.list(blob_use)?.into(),
             ..in_every_format
         })
     }

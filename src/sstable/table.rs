@@ -286,12 +286,6 @@ impl Table {
 
     #[cold]
     pub(super) fn undecodable(&self, fault: Undecodable, at: u64) -> Error {
-        match fault {
-            Undecodable::Malformed => self.damage_at(at, "the bytes do not decompress"),
-            #[cfg(not(feature = "zstd"))]
-            Undecodable::NoZstd => {
-                Error::MissingFeature { path: self.path().to_owned(), feature: "zstd" }
-            }
-        }
+        fault.in_file(self.path(), at)
     }
 }

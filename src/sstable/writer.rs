@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::appender::Appender;
+use super::blobs::BlobTally;
 use super::block::{BlockBuilder, Stored};
 use super::footer::{Footer, Section, Tag, encode_layers};
 use super::frame::{Content, Salts};
@@ -16,7 +17,8 @@ use super::summary::{Origin, Summary};
 use super::table::{Table, TableStore};
 use crate::codec::checksum;
 use crate::entry::{
-    KeyRange, Layer, Prefix, Seq, Stamp, Timestamp, common_prefix_len, key_after, separator,
+    BlobRef, KeyRange, Layer, Prefix, Seq, Stamp, Timestamp, common_prefix_len, key_after,
+    separator,
 };
 use crate::error::Result;
 use crate::filter::frozen::{Destination, Filter, Ordinal, Shape, WantedFilter};
@@ -47,6 +49,7 @@ pub struct TableWriter {
     salts: Salts,
     write_bytes: usize,
     summary: Summary,
+    blobs: BlobTally,
     /// That of the open partition, and that of the next key if it must start another.
     form: Form,
     next_form: Option<Form>,
@@ -72,6 +75,7 @@ impl TableWriter {
             salts,
             write_bytes: buffers.write_bytes,
             summary: Summary::empty(id),
+            blobs: BlobTally::default(),
             form,
             next_form: Some(form),
             partitioner: Partitioner::default(),
@@ -161,6 +165,13 @@ impl TableWriter {
         Ok(())
     }
 
+    /// Counts the reference that the last version holds.
+    pub fn note_blob(&mut self, blob: &BlobRef, is_newest: bool) {
+        self.blobs.add(blob);
+        self.summary.compressions |= 1u8.unbounded_shl(blob.compression.into());
+        self.summary.old_version_bytes += if is_newest { 0 } else { blob.stored_len.into() };
+    }
+
     /// Writes everything but the filters, and closes the file. The table must not be empty.
     pub fn finish(mut self, range_deletes: &[Layer]) -> Result<UnsealedTable> {
         self.end_block()?;
@@ -175,6 +186,7 @@ impl TableWriter {
             range_deletes: deletes.clone().count() as u64,
             data_bytes: out.position(),
             newest_seq: deletes.map(|delete| delete.seq).fold(self.summary.newest_seq, Seq::max),
+            blobs: self.blobs.finish(),
             ..self.summary
         };
         let directory = self.seek_index.finish(&mut out, self.salts)?;

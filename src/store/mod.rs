@@ -6,7 +6,7 @@ mod stats;
 
 use std::sync::Arc;
 
-pub use stats::{FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
+pub use stats::{BlobStats, FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
 
 use crate::commit::{Pipeline, Writer};
 use crate::compaction::TableFactory;
@@ -38,13 +38,8 @@ impl WriteSide {
         options: &Options,
     ) -> Self {
         let sizes = options.memtable_sizes();
-        let pipeline = Arc::new(Pipeline::new(
-            reader.clone(),
-            unflushed,
-            options.durability,
-            sizes,
-            factory.cache.clone(),
-        ));
+        let pipeline =
+            Arc::new(Pipeline::new(reader.clone(), unflushed, options.durability, sizes, factory));
         let installer = Installer::new(factory.directory.clone(), manifest, reader.clone());
         let jobs = Jobs::new(reader.clone(), pipeline.clone(), factory.clone(), installer);
         let upkeep =

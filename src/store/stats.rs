@@ -15,6 +15,8 @@ use crate::version::{Level, Run};
 pub struct Stats {
     /// The tables of each level, starting with level 0, where flushes go.
     pub levels: Vec<LevelStats>,
+    /// The files that hold large values.
+    pub blobs: BlobStats,
     /// The memory that holds writes which are not yet in tables.
     pub memtable_bytes: u64,
     /// The memory that holds decoded blocks, large values, and the tables' indexes and dictionaries.
@@ -37,7 +39,7 @@ pub struct Stats {
     pub filter: FilterStats,
     /// What snapshots and iterators keep from being freed.
     pub pinned: PinnedStats,
-    /// One error for each damaged table that compaction has met. It works around those, so writes go
+    /// One error for each damaged table or blob file that compaction has met. It works around those, so writes go
     /// on, but the dead space in their key ranges does not come back.
     pub damage: Vec<Error>,
 }
@@ -64,15 +66,28 @@ pub struct LevelStats {
     pub raw_value_bytes: u64,
 }
 
+/// The blob files that tables refer to. Like a log, the file of a memtable counts only once that is
+/// flushed.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct BlobStats {
+    /// Blob files.
+    pub files: u64,
+    /// The files together.
+    pub size_bytes: u64,
+    /// The part that tables refer to. An overwritten value counts until a merge drops its version.
+    pub live_bytes: u64,
+}
+
 /// Bytes written to disk, by cause.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct WrittenStats {
-    /// Log records.
+    /// Log records, and the large values of their commits.
     pub log_bytes: u64,
-    /// Tables made by flushes and bulk loads.
+    /// Tables and blob files made by flushes and bulk loads.
     pub flush_bytes: u64,
-    /// Tables made by merges.
+    /// Tables and blob files made by merges.
     pub compaction_bytes: u64,
 }
 
@@ -100,7 +115,7 @@ pub struct PinnedStats {
     pub snapshots: u64,
     /// Overwritten versions that tables carry for snapshots, held now or when they were written.
     pub old_version_bytes: u64,
-    /// Replaced tables whose disk space is not free, because iterators still read them.
+    /// Replaced tables and blob files whose disk space is not free, because iterators still read them.
     pub table_bytes: u64,
     /// Flushed memtables that iterators still read.
     pub memtable_bytes: u64,
@@ -127,6 +142,12 @@ impl Stats {
     pub(super) fn add_reader(&mut self, reader: &Reader) {
         let view = reader.view().hold();
         self.levels = view.version.levels().iter().map(LevelStats::of).collect();
+        let (blobs, files) = (view.version.blobs(), view.version.blobs().files());
+        self.blobs = BlobStats {
+            files: files.iter().len() as u64,
+            size_bytes: files.sealed_bytes(),
+            live_bytes: blobs.live_bytes(),
+        };
         self.memtable_bytes =
             view.memtables.iter().map(|memtable| memtable.size_bytes() as u64).sum();
         let probes = reader.probe_counts();

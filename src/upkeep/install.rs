@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::reserve::{Footprint, Reserve};
+use crate::blob::BlobFile;
 use crate::commit::MEMTABLES;
 use crate::error::Result;
 use crate::fs::{Directory, FileId, FileName};
@@ -17,13 +18,14 @@ use crate::memtable::Memtable;
 use crate::read::Reader;
 use crate::sstable::Table;
 use crate::sync::Mutex;
-use crate::version::{Edit, Manifest, Run, Version};
+use crate::version::{Edit, Manifest, NewFiles, Run, Version};
 
-/// Replaced tables and flushed memtables that readers may still hold. Freeing one takes
+/// Replaced files and flushed memtables that readers may still hold. Freeing one takes
 /// milliseconds, which would otherwise fall on whichever reader came last.
 #[derive(Default)]
 struct Retired {
     tables: Vec<Arc<Table>>,
+    blobs: Vec<Arc<BlobFile>>,
     memtables: Vec<Arc<Memtable>>,
 }
 
@@ -63,16 +65,20 @@ impl Installer {
         self.level_0_depth.load(Relaxed)
     }
 
-    /// Makes the edit durable, and then visible. `new_tables` are those that it adds and the
-    /// current version lacks. If it fails with nothing changed, they and its log are removed.
-    pub fn install(&self, edit: &Edit, new_tables: &[Arc<Table>]) -> Result<Obsolete<'_>> {
+    /// Makes the edit durable, and then visible. If it fails with nothing changed, the files that
+    /// were made for it are removed.
+    pub fn install(&self, edit: &Edit, new: &NewFiles) -> Result<Obsolete<'_>> {
         let mut on_disk = self.manifest.lock();
         let mut manifest = on_disk.clone()?;
         let old = self.reader.view().version();
         let tables: Vec<_> =
             old.tables().filter(|table| edit.discards(table.id())).cloned().collect();
         let mut files: Vec<_> = tables.iter().map(|table| FileName::Table(table.id())).collect();
-        let version = Arc::new(old.edited(edit, new_tables));
+        let version = Arc::new(old.edited(edit, new));
+        let is_unused = |file: &&Arc<BlobFile>| !version.blobs().files().contains(file.id());
+        let mut blobs: Vec<_> = old.blobs().files().iter().filter(is_unused).cloned().collect();
+        // A flush seals the blob files of its logs, which the old manifest still needs.
+        let logged: Vec<_> = manifest.unsealed_blob_files().collect();
         manifest.set_tables(&version);
         manifest.is_closed = false;
         manifest.flushed = edit.flushed.unwrap_or(manifest.flushed);
@@ -80,8 +86,11 @@ impl Installer {
             manifest.logs.push(spare_log);
             // A memtable that was replayed on a full disk has the older logs as well as its own.
             files.extend(manifest.logs.drain(..manifest.logs.len() - MEMTABLES).map(FileName::Log));
+            let unsealed = self.reader.view().pin().memtables.last().map(|it| it.blob_files());
+            blobs.extend(unsealed.unwrap_or_default().iter().filter(is_unused).cloned());
         }
-        let new_files = new_tables.iter().map(|table| FileName::Table(table.id()));
+        files.extend(blobs.iter().map(|file| FileName::Blob(file.id())));
+        let new_files = new.names().filter(|name| !logged.contains(name));
         self.replace(&mut on_disk, manifest, new_files.chain(edit.spare_log.map(FileName::Log)))?;
 
         self.level_0_depth.store(level_0_depth(&version), Relaxed);
@@ -94,7 +103,7 @@ impl Installer {
         // The memtable is freed before writers may start another in its place.
         let still_read = flushed.filter(|memtable| Arc::strong_count(memtable) > 1);
         self.retired.lock().memtables.extend(still_read);
-        Ok(Obsolete { installer: self, files, tables })
+        Ok(Obsolete { installer: self, files, tables, blobs })
     }
 
     /// Names the logs that the next commits go to. If it fails with nothing changed, they are removed.
@@ -172,14 +181,16 @@ impl Installer {
         // The lock is held throughout, so that the space is free when any caller returns.
         let mut retired = self.retired.lock();
         retired.tables.retain(|table| Arc::strong_count(table) > 1);
+        retired.blobs.retain(|file| Arc::strong_count(file) > 1);
         retired.memtables.retain(|memtable| Arc::strong_count(memtable) > 1);
     }
 
     pub fn pinned(&self) -> Pinned {
         self.free_retired();
         let retired = self.retired.lock();
+        let blobs = retired.blobs.iter().map(|file| file.sealed_bytes());
         Pinned {
-            table_bytes: retired.tables.iter().map(|table| table.size_bytes()).sum(),
+            table_bytes: retired.tables.iter().map(|table| table.size_bytes()).chain(blobs).sum(),
             memtable_bytes: retired
                 .memtables
                 .iter()
@@ -200,12 +211,15 @@ pub struct Obsolete<'a> {
     installer: &'a Installer,
     files: Vec<FileName>,
     tables: Vec<Arc<Table>>,
+    blobs: Vec<Arc<BlobFile>>,
 }
 
 impl Drop for Obsolete<'_> {
     fn drop(&mut self) {
         self.files.iter().for_each(|&name| self.installer.directory.discard(name));
-        self.installer.retired.lock().tables.append(&mut self.tables);
+        let mut retired = self.installer.retired.lock();
+        retired.tables.append(&mut self.tables);
+        retired.blobs.append(&mut self.blobs);
     }
 }
 

@@ -16,7 +16,7 @@ use crate::fs::{FileId, FileName};
 use crate::read::Reader;
 use crate::sstable::Table;
 use crate::sync::Mutex;
-use crate::version::Edit;
+use crate::version::{Edit, NewFiles};
 use crate::wal::LogWriter;
 
 /// What the jobs have done since the database was opened.
@@ -150,7 +150,6 @@ impl Jobs {
         let tables = compaction::flush(
             &self.factory,
             &memtable,
-            Seq::LATEST,
             &view.version(),
             &self.reader.horizon(),
             Fingerprints::new(self.reader.hasher()),
@@ -158,13 +157,13 @@ impl Jobs {
         drop(memtable);
         let size_bytes = tables.size_bytes();
         let spare = LogWriter::create(&self.factory.directory, self.factory.hash_seed)?;
-        let tables = tables.keep();
+        let new = tables.keep();
         let edit = Edit {
             flushed: Some(through),
             spare_log: Some(spare.id()),
-            ..Edit::add_newest(&tables)
+            ..Edit::add_newest(&new.tables)
         };
-        let obsolete = self.installer.install(&edit, &tables)?;
+        let obsolete = self.installer.install(&edit, &new)?;
         self.pipeline.recycle_log(spare);
         drop(obsolete);
         let mut counts = self.counts.lock();
@@ -176,7 +175,7 @@ impl Jobs {
 
     /// Changes only the manifest.
     pub fn rearrange(&self, edit: &Edit) -> Result<()> {
-        self.installer.install(edit, &[]).map(drop)
+        self.installer.install(edit, &NewFiles::default()).map(drop)
     }
 
     /// Commits a bulk load's tables as the next write. The caller holds an exclusive claim on
@@ -186,12 +185,13 @@ impl Jobs {
         let before = self.reader.snapshot();
         let seq = before.moment().seq.plus(1);
         let size_bytes = tables.size_bytes();
-        let tables = tables.keep().into_iter();
-        let tables = tables.map(|table| Arc::into_inner(table).expect("it is ours alone"));
-        let tables: Vec<_> =
-            tables.map(|table| Arc::new(table.with_loaded_at(Some(seq)))).collect();
+        let NewFiles { tables, blobs } = tables.keep();
+        let tables =
+            tables.into_iter().map(|table| Arc::into_inner(table).expect("it is ours alone"));
+        let tables = tables.map(|table| Arc::new(table.with_loaded_at(Some(seq)))).collect();
+        let new = NewFiles { tables, blobs };
         self.installer
-            .install(&Edit { flushed: Some(seq), ..Edit::add_newest(&tables) }, &tables)?;
+            .install(&Edit { flushed: Some(seq), ..Edit::add_newest(&new.tables) }, &new)?;
         self.pipeline.publish_unlogged(seq);
         self.counts.lock().flush_bytes += size_bytes;
         Ok(())
@@ -219,8 +219,8 @@ impl Jobs {
 
     /// Puts a merge's outputs in the place of its inputs.
     pub fn install_merge(&self, job: MergeJob, outputs: NewTables) -> Result<()> {
-        let tables = outputs.keep();
-        let edit = Edit::replace(&job.inputs, &tables, job.output_level);
-        self.installer.install(&edit, &tables).map(drop)
+        let new = outputs.keep();
+        let edit = Edit::replace(&job.inputs, &new.tables, job.output_level);
+        self.installer.install(&edit, &new).map(drop)
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::blob::BlobFiles;
 use crate::entry::Seq;
-use crate::fs::FileId;
+use crate::fs::{FileId, FileName};
 use crate::sstable::Table;
 
 /// A change to the number of levels.
@@ -14,6 +15,22 @@ pub enum Resize {
     AddLevel,
     /// Removes level 1, which must be empty and not the last.
     RemoveLevel,
+}
+
+/// What an edit adds that the version lacks.
+#[derive(Default)]
+pub struct NewFiles {
+    /// Oldest first.
+    pub tables: Vec<Arc<Table>>,
+    /// Sealed, and each referred to by one of the tables.
+    pub blobs: BlobFiles,
+}
+
+impl NewFiles {
+    pub fn names(&self) -> impl Iterator<Item = FileName> {
+        let tables = self.tables.iter().map(|table| FileName::Table(table.id()));
+        tables.chain(self.blobs.iter().map(|file| FileName::Blob(file.id())))
+    }
 }
 
 /// All that one write of the manifest changes. It names files by id, and holds none open.

@@ -1,10 +1,12 @@
-//! The one file that says which tables and logs make up the database.
+//! The one file that says which tables, blob files and logs make up the database.
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::Version;
-use crate::codec::{Decoder, Encode, Envelope};
+use crate::blob::{BlobFile, BlobStore};
+use crate::codec::{Decoder, Encode, Envelope, Format};
 use crate::entry::Seq;
 use crate::error::{Error, Result};
 use crate::fs::{FileId, FileName};
@@ -27,6 +29,25 @@ impl TableListing {
     }
 }
 
+/// A sealed blob file as the manifest lists it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlobListing {
+    pub id: FileId,
+    pub size_bytes: u64,
+}
+
+impl BlobListing {
+    pub fn open(&self, store: &BlobStore) -> Result<Arc<BlobFile>> {
+        let (file, Self { size_bytes, .. }) = (store.open_sealed(self.id)?, *self);
+        let found_bytes = file.sealed_bytes();
+        if found_bytes != size_bytes {
+            let reason = format!("the file has {found_bytes} bytes, but should have {size_bytes}");
+            return Err(Error::corruption(file.path(), found_bytes.min(size_bytes), reason));
+        }
+        Ok(file)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Manifest {
     pub hash_seed: u64,
@@ -42,6 +63,8 @@ pub struct Manifest {
     pub is_closed: bool,
     /// Level 0 first, each oldest first.
     pub levels: Vec<Vec<TableListing>>,
+    /// Those that the tables refer to, oldest first. Each log may have one more, with its own id.
+    pub blobs: Vec<BlobListing>,
 }
 
 impl Manifest {
@@ -53,24 +76,35 @@ impl Manifest {
             logs: Vec::new(),
             is_closed: false,
             levels: Vec::new(),
+            blobs: Vec::new(),
         }
     }
 
-    /// Lists exactly the tables of `version`.
+    /// Lists exactly the tables and blob files of `version`.
     pub fn set_tables(&mut self, version: &Version) {
-        let listing = |table: &std::sync::Arc<Table>| TableListing {
+        let listing = |table: &Arc<Table>| TableListing {
             summary: table.summary().clone(),
             size_bytes: table.size_bytes(),
             loaded_at: table.loaded_at(),
         };
         self.levels =
             version.levels().iter().map(|level| level.iter().map(listing).collect()).collect();
+        let blobs = version.blobs().files().iter();
+        self.blobs =
+            blobs.map(|it| BlobListing { id: it.id(), size_bytes: it.sealed_bytes() }).collect();
     }
 
     /// The files that the database needs.
     pub fn files(&self) -> impl Iterator<Item = FileName> {
         let tables = self.levels.iter().flatten().map(|table| FileName::Table(table.summary.id));
-        tables.chain(self.logs.iter().map(|&id| FileName::Log(id))).chain([FileName::Manifest])
+        let blobs = self.blobs.iter().map(|blob| FileName::Blob(blob.id));
+        let logs = self.logs.iter().map(|&id| FileName::Log(id));
+        tables.chain(blobs).chain(logs).chain([FileName::Manifest])
+    }
+
+    /// The blob files of the logs. Each exists only if a commit has had a large value.
+    pub fn unsealed_blob_files(&self) -> impl Iterator<Item = FileName> {
+        self.logs.iter().map(|&id| FileName::Blob(id))
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -89,6 +123,11 @@ impl Manifest {
                 body.put_varint(table.loaded_at.unwrap_or_default().0);
             }
         }
+        body.put_varint(self.blobs.len() as u64);
+        for blob in &self.blobs {
+            body.put_varint(blob.id.0);
+            body.put_varint(blob.size_bytes);
+        }
         ENVELOPE.seal(body)
     }
 
@@ -101,6 +140,9 @@ impl Manifest {
                 loaded_at: Some(Seq(body.below(Seq::LIMIT)?)).filter(|&seq| seq != Seq::ZERO),
             })
         };
+        let blob = |body: &mut Decoder| {
+            Some(BlobListing { id: FileId(body.below(FileId::LIMIT)?), size_bytes: body.varint()? })
+        };
         let manifest = ENVELOPE.open(path, tail, tail_at, |body, format| {
             Some(Self {
                 hash_seed: body.u64()?,
@@ -109,6 +151,7 @@ impl Manifest {
                 logs: body.list(|body| body.below(FileId::LIMIT).map(FileId))?,
                 is_closed: body.below(2)? == 1,
                 levels: body.list(|body| body.list(|body| table(body, format)))?,
+                blobs: if format == Format::V1 { Vec::new() } else { body.list(blob)? },
             })
         })?;
         let mut seen = HashSet::new();

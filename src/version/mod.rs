@@ -1,9 +1,10 @@
-//! Which tables exist. A version never changes: it derives its successor.
+//! Which tables and blob files exist. A version never changes: it derives its successor.
 //!
 //! Tables have one order of age: a higher level is newer than a lower one, and within a level a
 //! later table is newer than an earlier one. Of two tables that hold a key, the newer has the
 //! newer versions. Tables of one level may overlap.
 
+mod blobs;
 mod edit;
 mod locator;
 mod manifest;
@@ -13,12 +14,14 @@ mod run;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use edit::{Edit, Resize};
+pub use blobs::{ReferencedBlobs, referenced_bytes};
+pub use edit::{Edit, NewFiles, Resize};
 pub use manifest::{Manifest, TableListing};
 pub use run::Run;
 
 use self::locator::TableLocator;
 use crate::entry::KeyRange;
+use crate::blob::BlobFile;
 use crate::sstable::Table;
 
 /// Tables in order of age, oldest first.
@@ -28,6 +31,7 @@ pub struct Version {
     levels: Vec<Level>,
     runs: Vec<Run>,
     locator: TableLocator,
+    blobs: ReferencedBlobs,
 }
 
 impl Default for Version {
@@ -37,11 +41,27 @@ impl Default for Version {
 }
 
 impl Version {
-    /// `levels` starts with level 0.
+    /// `levels` starts with level 0. Their large values can be read only after [`Self::with_blobs`].
     pub fn new(mut levels: Vec<Level>) -> Self {
         levels.resize_with(levels.len().max(2), Level::new);
         let runs = Run::layer(levels.iter().rev().flatten());
-        Self { locator: TableLocator::new(&runs), levels, runs }
+        Self { locator: TableLocator::new(&runs), levels, runs, blobs: ReferencedBlobs::default() }
+    }
+
+    /// Takes those of `files` that the tables refer to.
+    pub fn with_blobs<'a>(self, files: impl IntoIterator<Item = &'a Arc<BlobFile>>) -> Self {
+        let blobs = ReferencedBlobs::new(self.tables(), files);
+        Self { blobs, ..self }
+    }
+
+    #[inline]
+    pub fn blobs(&self) -> &ReferencedBlobs {
+        &self.blobs
+    }
+
+    /// The size of all tables.
+    pub fn table_bytes(&self) -> u64 {
+        self.tables().map(|table| table.size_bytes()).sum()
     }
 
     /// Level 0 first. There are at least two.
@@ -75,12 +95,12 @@ impl Version {
         self.locator.tables_throughout(range)
     }
 
-    /// The successor under `edit`. `new_tables` are those that it adds and this version lacks.
-    pub fn edited(&self, edit: &Edit, new_tables: &[Arc<Table>]) -> Self {
+    /// The successor under `edit`.
+    pub fn edited(&self, edit: &Edit, new: &NewFiles) -> Self {
         let is_removed = |table: &Arc<Table>| edit.removed.contains(&table.id());
         let moved = self.tables().filter(|table| is_removed(table));
         let by_id: HashMap<_, _> =
-            moved.chain(new_tables).map(|table| (table.id(), table)).collect();
+            moved.chain(&new.tables).map(|table| (table.id(), table)).collect();
         let mut levels = self.levels.clone();
         let newer = levels[edit.level].iter().rev().position(is_removed).unwrap_or(0);
         levels.iter_mut().for_each(|level| level.retain(|table| !is_removed(table)));
@@ -91,11 +111,11 @@ impl Version {
             Some(Resize::RemoveLevel) => assert!(levels.remove(1).is_empty()),
             None => {}
         }
-        Self::new(levels)
+        Self::new(levels).with_blobs(self.blobs.files().iter().chain(new.blobs.iter()))
     }
 
-    /// The successor that has `tables` as the newest of all.
-    pub fn with_newest(&self, tables: &[Arc<Table>]) -> Self {
-        self.edited(&Edit::add_newest(tables), tables)
+    /// The successor that has the tables of `new` as the newest of all.
+    pub fn with_newest(&self, new: &NewFiles) -> Self {
+        self.edited(&Edit::add_newest(&new.tables), new)
     }
 }

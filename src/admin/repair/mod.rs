@@ -6,6 +6,7 @@
 mod inventory;
 mod report;
 mod tables;
+mod values;
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
@@ -16,7 +17,9 @@ pub use report::{RepairReport, SuspectRange};
 
 use self::inventory::Inventory;
 use self::report::Findings;
+use self::values::Values;
 use super::staging::Staging;
+use crate::blob::BlobStore;
 use crate::compaction::{self, TableFactory};
 use crate::entry::{Cursor, Direction, KeyRange, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
@@ -24,7 +27,7 @@ use crate::filter::frozen::{Fingerprints, KeyHasher};
 use crate::fs::{Directory, FileId};
 use crate::memtable::Memtable;
 use crate::options::Options;
-use crate::read::{Catalog, Horizon, KeyspaceOptions, Listing, Scan, View};
+use crate::read::{Catalog, KeyspaceOptions, Listing, Scan, View};
 use crate::recovery::Refill;
 use crate::sstable::TableStore;
 use crate::version::{Level, Version};
@@ -44,18 +47,23 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
 
     let old_tables = TableStore { directory: source.clone(), ..factory.store() };
     factory.follow_catalog_in(&catalog_tables(&old_tables, &inventory));
-    let mut levels = vec![Level::new(); inventory.levels.len()];
+    let mut values = Values::new(BlobStore { directory: source.clone(), ..factory.blob_store() });
+    let (mut levels, mut blobs) = (vec![Level::new(); inventory.levels.len()], Vec::new());
     for (new, old) in levels.iter_mut().zip(&inventory.levels).rev() {
         for remains in old {
-            new.extend(tables::rewrite(&old_tables, remains, &factory, &mut findings)?);
+            let files =
+                tables::rewrite(&old_tables, &mut values, remains, &factory, &mut findings)?;
+            new.extend(files.tables);
+            blobs.extend(files.blobs.iter().cloned());
         }
     }
     let mut tree = NewTree {
-        top: Top { factory, version: Arc::new(Version::new(levels)) },
+        top: Top { factory, version: Arc::new(Version::new(levels).with_blobs(&blobs)) },
         refill: Refill::new(options.memtable_bytes()),
         last_seq: Seq::ZERO,
     };
-    let mut logs = Logs { source: &source, inventory: &inventory, hasher, last: inventory.flushed };
+    let mut logs =
+        Logs { source: &source, inventory: &inventory, hasher, values, last: inventory.flushed };
     for &id in &inventory.logs {
         logs.salvage(id, &mut tree, &mut findings)?;
     }
@@ -89,14 +97,7 @@ impl Top {
         let Self { factory, version } = self;
         factory.follow_catalog_in(&View::new(vec![memtable.clone()], version.clone()));
         let fresh = Fingerprints::new(KeyHasher::new(factory.hash_seed));
-        let tables = compaction::flush(
-            factory,
-            &memtable,
-            Seq::LATEST,
-            version,
-            &Horizon::timeless(),
-            fresh,
-        )?;
+        let tables = compaction::flush_anew(factory, &memtable, Seq::LATEST, version, fresh)?;
         *version = Arc::new(version.with_newest(&tables.keep()));
         Ok(())
     }
@@ -128,6 +129,7 @@ struct Logs<'a> {
     source: &'a Directory,
     inventory: &'a Inventory,
     hasher: KeyHasher,
+    values: Values,
     /// The last write so far, as the old database numbered it, if that is known.
     last: Option<Seq>,
 }
@@ -135,28 +137,30 @@ struct Logs<'a> {
 impl Logs<'_> {
     /// A lost commit could have written any key, so it makes them all suspect.
     fn salvage(&mut self, id: FileId, tree: &mut NewTree, findings: &mut Findings) -> Result<()> {
-        let mut lose = |error| findings.lose(KeyRange::everything(), error);
-        let Ok(mut log) = self.open(id).map_err(&mut lose) else { return Ok(()) };
+        let lose = |findings: &mut Findings, error| findings.lose(KeyRange::everything(), error);
+        let Ok(mut log) = self.open(id).map_err(|error| lose(findings, error)) else {
+            return Ok(());
+        };
         let lost = |log: &LogReader, offset| {
             Error::corruption(log.path(), offset, "a commit is damaged or missing")
         };
         let mut end = 0;
-        while let Ok(Some(record)) = log.next_valid().map_err(&mut lose) {
+        while let Ok(Some(record)) = log.next_valid().map_err(|error| lose(findings, error)) {
             let first = record.position.first;
             let is_gap = self.last.is_some_and(|last| first > last.plus(1));
             if record.offset > end || is_gap {
-                lose(lost(&log, end));
+                lose(findings, lost(&log, end));
             }
             end = log.offset();
             if Some(first) > self.last {
-                tree.commit(&record.batch)?;
+                tree.commit(&self.values.fill_in(&record.batch, findings)?)?;
                 self.last = Some(first.plus(record.batch.len() - 1));
             }
         }
         match log.restart_at(end).and_then(|()| log.ends_cleanly()) {
             Ok(true) => {}
-            Ok(false) => lose(lost(&log, end)),
-            Err(error) => lose(error),
+            Ok(false) => lose(findings, lost(&log, end)),
+            Err(error) => lose(findings, error),
         }
         Ok(())
     }

@@ -1,15 +1,16 @@
 //! Writes the readable rows of one table anew.
 
-use std::sync::Arc;
-
 use super::inventory::Remains;
 use super::report::Findings;
+use super::values::Values;
+use crate::blob::BlobFiles;
 use crate::compaction::{Outputs, Placement, TableFactory};
 use crate::entry::{KeyRange, Layer, RangeDelete, RangeSet, Seq, Stamp, key_after};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{Fingerprints, KeyHasher};
 use crate::slice::Slice;
-use crate::sstable::{Salvage, SalvagedRow, Table, TableStore};
+use crate::sstable::{Salvage, SalvagedRow, TableStore};
+use crate::version::NewFiles;
 
 /// Past this many holes in one table, the rest are reported as one.
 const MAX_HOLES: usize = 64;
@@ -43,10 +44,11 @@ impl Holes {
 /// The new tables keep each key's newest version, deletes included, so they take the old one's place.
 pub fn rewrite(
     source: &TableStore,
+    values: &mut Values,
     remains: &Remains,
     factory: &TableFactory,
     findings: &mut Findings,
-) -> Result<Vec<Arc<Table>>> {
+) -> Result<NewFiles> {
     let table = source.open_unlisted(remains.id);
     table.and_then(|table| table.verify()).unwrap_or_else(|error| findings.note(error));
     let salvage = match Salvage::open(source, remains.id, remains.summary.clone()) {
@@ -54,7 +56,7 @@ pub fn rewrite(
         Err(error @ Error::NewerFormat { .. }) => return Err(error),
         Err(error) => {
             findings.lose(remains.range(), error);
-            return Ok(Vec::new());
+            return Ok(NewFiles::default());
         }
     };
     let deletes = salvage.range_deletes().unwrap_or_else(|error| {
@@ -68,6 +70,7 @@ pub fn rewrite(
         beneath: RangeSet::from_iter([KeyRange::everything()]),
         origin: remains.origin(),
         oldest_write: Seq::ZERO,
+        emptied: BlobFiles::default(),
     };
     let mut outputs = Outputs::new(factory, placement, vec![layer], 0);
 
@@ -94,10 +97,10 @@ pub fn rewrite(
         if deletes.covering(key).is_some_and(|delete| delete.seq > stamp.seq) {
             return Ok(());
         }
-        match value {
-            Ok(value) => {
+        match value.and_then(|stored| values.read(stamp.kind, stored)) {
+            Ok((kind, value)) => {
                 fingerprints.push(hasher.fingerprint(key));
-                outputs.add_row(key, Stamp { seq: Seq::ZERO, ..stamp }, &value)?;
+                outputs.add_row(key, Stamp { seq: Seq::ZERO, kind }, &value)?;
                 outputs.seal_from(&mut fingerprints)
             }
             Err(error) => {
@@ -111,5 +114,5 @@ pub fn rewrite(
     holes.ranges.into_iter().for_each(|range| findings.suspect(range));
     outputs.close_table()?;
     outputs.seal_from(&mut fingerprints)?;
-    Ok(outputs.finish().keep())
+    Ok(outputs.finish()?.keep())
 }

@@ -18,8 +18,10 @@ pub use self::claim::Claim;
 use self::group::SyncGroup;
 use super::logs::Logs;
 use super::queue::WaitQueue;
+use super::separate::Separator;
 use super::{Admission, Durability, MemtableSizes};
 use crate::cache::Cache;
+use crate::compaction::TableFactory;
 use crate::entry::{Mark, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::memtable::MemtableWriter;
@@ -67,6 +69,7 @@ pub struct Pipeline {
     syncs_each_commit: bool,
     sizes: MemtableSizes,
     cache: Arc<Cache>,
+    separator: Separator,
 }
 
 impl Pipeline {
@@ -77,13 +80,13 @@ impl Pipeline {
         unflushed: Option<MemtableWriter>,
         durability: Durability,
         sizes: MemtableSizes,
-        cache: Arc<Cache>,
+        factory: &TableFactory,
     ) -> Self {
         let view = reader.view();
         let last = view.visible();
         let active = unflushed
             .unwrap_or_else(|| MemtableWriter::new(last, sizes.each_bytes))
-            .sharing_budget_with(&cache);
+            .sharing_budget_with(&factory.cache);
         view.update(|view| view.memtables = vec![active.memtable().clone()]);
         Self {
             state: Mutex::new(State {
@@ -96,7 +99,8 @@ impl Pipeline {
             reader,
             syncs_each_commit: durability == Durability::Sync,
             sizes,
-            cache,
+            cache: factory.cache.clone(),
+            separator: Separator::new(factory),
         }
     }
 
@@ -124,6 +128,7 @@ impl Pipeline {
         admission: Admission,
         validate: impl FnOnce(Seq) -> Result<()>,
     ) -> Result<Attempt<Receipt>> {
+        let mut separated = self.separator.separate(batch);
         let mut state = lock_briefly_held(&self.state);
         if !state.queue.is_empty() {
             Self::queue_behind_claims(&mut state, batch)?;
@@ -136,8 +141,11 @@ impl Pipeline {
         // On a full disk, the flush that would make room may have to wait for this very removal.
         let overfills =
             || admission == Admission::OnReserve && state.active.can_overfill_with(batch);
-        if !state.active.has_room_for(batch) && !overfills() {
-            match self.rotate(&mut state, batch.footprint_bytes())? {
+        let stored = separated.as_ref().map_or(batch, |it| it.batch());
+        let values_fit = |separated| state.logs.has_room_for(separated, self.sizes.each_bytes);
+        let fits = state.active.has_room_for(stored) && separated.as_deref().is_none_or(values_fit);
+        if !fits && !overfills() {
+            match self.rotate(&mut state, stored.footprint_bytes())? {
                 Attempt::Done(froze) => receipt.froze = froze,
                 Attempt::NoRoom { flush_through } => return Ok(Attempt::NoRoom { flush_through }),
             }
@@ -145,11 +153,17 @@ impl Pipeline {
         state.active.prefetch(batch);
 
         let position = Position { first: previous.plus(1), durable: self.group.durable() };
-        if let Err(error) = state.logs.append(position, batch.encoded(), !self.syncs_each_commit) {
+        let (State { logs, active, .. }, write_now) = (&mut *state, !self.syncs_each_commit);
+        let appended = match &mut separated {
+            None => logs.append(position, batch.encoded(), write_now),
+            Some(it) => logs.append_separated(position, it, write_now, active.memtable()),
+        };
+        if let Err(error) = appended {
             self.settle_failed_append(state, &error);
             return Err(error);
         }
 
+        let batch = separated.as_ref().map_or(batch, |it| it.batch());
         let size_before = state.active.size_bytes();
         state.active.apply(batch, Mark::default());
         let (last, size_bytes) = (state.active.last_seq(), state.active.size_bytes());

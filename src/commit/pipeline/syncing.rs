@@ -1,6 +1,7 @@
 //! Makes ordered commits durable, and under `Sync` publishes them.
 
 use super::Pipeline;
+use crate::commit::logs::Unsynced;
 use crate::entry::Seq;
 use crate::error::Result;
 
@@ -60,7 +61,7 @@ impl Pipeline {
         let mut state = self.state.lock();
         let (files, last) = (state.logs.take_unsynced()?, state.active.last_seq());
         drop(state);
-        files.iter().try_for_each(|file| file.sync())?;
+        files.iter().try_for_each(Unsynced::sync)?;
         Ok(last)
     }
 }

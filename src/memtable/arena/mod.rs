@@ -50,8 +50,16 @@ struct Header {
     key_len: u32,
     /// From [`SHARED_VALUE_BYTES`] on, the key is followed by an `Arc<[u8]>` and not by the value.
     value_len: u16,
-    is_delete: bool,
+    tag: Tag,
     grade: Grade,
+}
+
+/// A [`Kind`] without its expiry.
+#[derive(Clone, Copy)]
+enum Tag {
+    Value,
+    Blob,
+    Delete,
 }
 
 const _: () = assert!(size_of::<Header>() == 32);
@@ -90,8 +98,12 @@ impl<'a> Node<'a> {
 
     #[inline]
     pub fn kind(&self) -> Kind {
-        let Header { is_delete, expires_at, .. } = *self.header();
-        if is_delete { Kind::Delete } else { Kind::Value { expires_at } }
+        let Header { tag, expires_at, .. } = *self.header();
+        match tag {
+            Tag::Value => Kind::Value { expires_at },
+            Tag::Blob => Kind::Blob { expires_at },
+            Tag::Delete => Kind::Delete,
+        }
     }
 
     /// Counts from the last write before the memtable.
@@ -283,7 +295,11 @@ impl ArenaWriter {
             previous: self.last,
             key_len: key.len().try_into().expect("a key is short"),
             value_len: value.len().min(SHARED_VALUE_BYTES) as u16,
-            is_delete: kind == Kind::Delete,
+            tag: match kind {
+                Kind::Value { .. } => Tag::Value,
+                Kind::Blob { .. } => Tag::Blob,
+                Kind::Delete => Tag::Delete,
+            },
             grade,
         };
         let address = self.allocate(size_bytes);

@@ -1,7 +1,7 @@
 //! Collects entries, and writes them as a block.
 
 use super::column::{self, Bounds};
-use super::{APART, DELETE, HAS_STAMPS, LENGTH_WIDTHS, OLDER};
+use super::{APART, BLOB, DELETE, HAS_STAMPS, LENGTH_WIDTHS, OLDER};
 use crate::codec::Encode;
 use crate::entry::Stamp;
 
@@ -61,6 +61,7 @@ impl BlockBuilder {
             Stored::Inline(value) => (flags, value),
             Stored::Apart => (flags | APART, &[][..]),
         };
+        let flags = if stamp.kind.is_blob() { flags | BLOB } else { flags };
         // Adding one makes "never" zero.
         let fields = [flags, stamp.seq.0, stamp.kind.expires_at().0.wrapping_add(1)];
         if fields[0] | fields[1] | fields[2] != 0 {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::column::Column;
-use super::{ALL_FLAGS, APART, DELETE, HAS_STAMPS, LENGTH_WIDTHS, OLDER, SLACK_BYTES};
+use super::{ALL_FLAGS, APART, BLOB, DELETE, HAS_STAMPS, LENGTH_WIDTHS, OLDER, SLACK_BYTES};
 use crate::codec::Decoder;
 use crate::entry::{Kind, Seq, Stamp, Timestamp, common_prefix_len};
 use crate::sstable::buffer::Buffer;
@@ -277,8 +277,11 @@ impl BlockCursor {
             self.flags = Some(flags.get(bytes, entry)).filter(|&flags| flags <= ALL_FLAGS)?;
             let seq = Some(seqs.get(bytes, entry)).filter(|&seq| seq < Seq::LIMIT)?;
             let expires_at = Timestamp(expiries.get(bytes, entry).wrapping_sub(1));
-            let kind =
-                if self.flags & DELETE == 0 { Kind::Value { expires_at } } else { Kind::Delete };
+            let kind = match self.flags & (DELETE | BLOB) {
+                0 => Kind::Value { expires_at },
+                BLOB => Kind::Blob { expires_at },
+                _ => Kind::Delete,
+            };
             self.stamp = Stamp { seq: Seq(seq).max(self.least_seq), kind };
         }
         (end <= self.layout.end).then_some(())

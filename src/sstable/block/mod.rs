@@ -25,7 +25,9 @@ const DELETE: u64 = 1;
 const OLDER: u64 = 1 << 1;
 /// Its value is a frame of its own, before the block.
 const APART: u64 = 1 << 2;
-const ALL_FLAGS: u64 = DELETE | OLDER | APART;
+/// What it stores is a reference to its value, which is in a blob file.
+const BLOB: u64 = 1 << 3;
+const ALL_FLAGS: u64 = DELETE | OLDER | APART | BLOB;
 
 #[cfg(test)]
 mod tests {

@@ -6,6 +6,9 @@ mod train;
 #[cfg(feature = "zstd")]
 mod zstd;
 
+use crate::error::Error;
+use std::path::Path;
+
 use super::block::SLACK_BYTES;
 use crate::cache::Part;
 use crate::entry::MAX_VALUE_BYTES;
@@ -61,11 +64,21 @@ pub enum Codec {
 impl Codec {
     pub const ALL: [Self; 2] = [Self::Lz4, Self::Zstd];
 
+    /// The one that does most for the setting with this [code](Compression::code).
+    pub fn of_setting(code: u8) -> Option<Self> {
+        Self::ALL.get(usize::from(code.checked_sub(1)?)).copied()
+    }
+
     /// The most that `stored_len` bytes can decompress to, so that a false length asks for little.
     pub fn max_raw_len(self, stored_len: usize) -> usize {
         let ratio = if self == Self::Lz4 { 255 } else { 1 << 16 };
         stored_len.saturating_mul(ratio).min(MAX_VALUE_BYTES)
     }
+}
+
+/// Whether compressing gained enough to be worth decoding.
+pub fn pays(stored_len: usize, raw_len: usize) -> bool {
+    stored_len + raw_len / 16 + 2 < raw_len
 }
 
 /// How hard to look for matches.
@@ -138,6 +151,17 @@ pub enum Undecodable {
     /// This build lacks the cargo feature `zstd`.
     #[cfg(not(feature = "zstd"))]
     NoZstd,
+}
+
+impl Undecodable {
+    #[cold]
+    pub fn in_file(self, path: &Path, offset: u64) -> Error {
+        match self {
+            Self::Malformed => Error::corruption(path, offset, "the bytes do not decompress"),
+            #[cfg(not(feature = "zstd"))]
+            Self::NoZstd => Error::MissingFeature { path: path.to_owned(), feature: "zstd" },
+        }
+    }
 }
 
 impl Dictionary {

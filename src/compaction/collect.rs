@@ -1,0 +1,125 @@
+//! Chooses the blob files to empty.
+//!
+//! A file is emptied by ordinary merges, which move each value that survives them and store its new
+//! place. Nothing goes through the commit path, so a collection cannot bring a deleted key back. The
+//! file goes when no table refers to it.
+
+use std::sync::Arc;
+
+use super::limits::{Limits, STACK_DEPTH};
+use super::stack::Stacks;
+use crate::blob::{BlobFile, BlobFiles};
+use crate::sstable::Table;
+use crate::version::{Version, referenced_bytes};
+
+/// A blob file is small below this share of a table.
+const SMALL_SHARE: u64 = 16;
+/// Fewer small files than this are not worth joining.
+const FEWEST_JOINED: usize = STACK_DEPTH / 2;
+
+/// The blob files that can be emptied, and how much of the database is dead in them.
+pub struct BlobSpace {
+    /// The deadest first.
+    files: Vec<Weighed>,
+    /// All tables and blob files.
+    total_bytes: u64,
+    table_bytes: u64,
+    tables: usize,
+    limits: Limits,
+}
+
+struct Weighed {
+    file: Arc<BlobFile>,
+    live_bytes: u64,
+    dead_bytes: u64,
+}
+
+impl BlobSpace {
+    /// It leaves out the files that are damaged, or that a damaged table refers to.
+    pub fn of(stacks: &Stacks) -> Self {
+        let (version, blobs) = (stacks.version, stacks.version.blobs());
+        let stuck = referenced_bytes(version.tables().filter(|it| stacks.set_aside.contains(it)));
+        let can_go =
+            |file: &&Arc<BlobFile>| file.damage().is_none() && !stuck.contains_key(&file.id());
+        let weigh = |file: &Arc<BlobFile>| {
+            let live_bytes = blobs.live_bytes_of(file);
+            Weighed { file: file.clone(), live_bytes, dead_bytes: file.sealed_bytes() - live_bytes }
+        };
+        let mut files: Vec<_> = blobs.files().iter().filter(can_go).map(weigh).collect();
+        let live_share = |it: &Weighed| it.live_bytes as f64 / it.file.sealed_bytes() as f64;
+        files.sort_by(|a, b| live_share(a).total_cmp(&live_share(b)));
+        let table_bytes = version.table_bytes();
+        let total_bytes = table_bytes + blobs.files().sealed_bytes();
+        let (tables, limits) = (version.tables().count(), stacks.limits);
+        Self { files, total_bytes, table_bytes, tables, limits }
+    }
+
+    pub fn dead_bytes(&self) -> u64 {
+        self.files.iter().map(|it| it.dead_bytes).sum()
+    }
+
+    /// Of all tables and blob files. Emptying a file rewrites the tables that refer to it, so a few
+    /// large values in a large tree wait until they matter.
+    pub fn dead_share(&self) -> f64 {
+        self.dead_bytes() as f64 / self.total_bytes.max(1) as f64
+    }
+
+    /// The deadest files, as many as must go to bring the dead share down to `target_share`.
+    pub fn deadest(&self, target_share: f64) -> BlobFiles {
+        let (mut dead_bytes, mut total_bytes) = (self.dead_bytes(), self.total_bytes);
+        let is_needed = |it: &&Weighed| {
+            let is_over = dead_bytes as f64 > target_share * total_bytes as f64;
+            (dead_bytes, total_bytes) = (dead_bytes - it.dead_bytes, total_bytes - it.dead_bytes);
+            is_over
+        };
+        self.files.iter().take_while(is_needed).map(|it| it.file.clone()).collect()
+    }
+
+    /// What a manual compaction empties: files with any dead space, those that are `stale`, and the
+    /// small ones if there are more than merges would leave.
+    pub fn improvable(&self, stale: impl Fn(&BlobFile) -> bool) -> BlobFiles {
+        let is_small = |it: &&Weighed| is_small(&it.file, self.limits);
+        let joins = self.files.iter().filter(is_small).count() >= self.tables + FEWEST_JOINED;
+        let wanted = |it: &&Weighed| it.dead_bytes > 0 || stale(&it.file) || joins && is_small(it);
+        self.files.iter().filter(wanted).map(|it| it.file.clone()).collect()
+    }
+
+    /// What one round of merges moves: enough to be worth rewriting the tables, and otherwise about
+    /// what any job writes. The space of the old files comes back only after each round.
+    pub fn round_bytes(&self) -> u64 {
+        self.limits.job.size_bytes.max(4 * self.table_bytes)
+    }
+
+    /// The deadest of `wanted`, up to the one that takes their live bytes past `most_bytes`.
+    pub fn round(&self, wanted: impl Fn(&BlobFile) -> bool, most_bytes: u64) -> BlobFiles {
+        let mut moved_bytes = 0;
+        let has_room = |it: &&Weighed| {
+            let before_bytes = moved_bytes;
+            moved_bytes += it.live_bytes;
+            before_bytes <= most_bytes
+        };
+        let wanted = self.files.iter().filter(|it| wanted(&it.file));
+        wanted.take_while(has_room).map(|it| it.file.clone()).collect()
+    }
+}
+
+fn is_small(file: &BlobFile, limits: Limits) -> bool {
+    file.sealed_bytes() < limits.table.size_bytes / SMALL_SHARE
+}
+
+/// The small files that only `inputs` refer to, if there are enough to join. Each flush with a large
+/// value leaves a file, however rare such values are.
+pub fn small_files_within(version: &Version, inputs: &[Arc<Table>], limits: Limits) -> BlobFiles {
+    let (blobs, mut moved_bytes) = (version.blobs(), 0);
+    let joinable = referenced_bytes(inputs).into_iter().filter_map(|(id, size_bytes)| {
+        let file = blobs.files().get(id)?;
+        let is_within = size_bytes == blobs.live_bytes_of(file);
+        (is_within && is_small(file, limits) && file.damage().is_none()).then_some(file)
+    });
+    let has_room = |file: &&Arc<BlobFile>| {
+        moved_bytes += file.sealed_bytes();
+        moved_bytes <= limits.table.size_bytes
+    };
+    let files: BlobFiles = joinable.take_while(has_room).cloned().collect();
+    if files.iter().len() >= FEWEST_JOINED { files } else { BlobFiles::default() }
+}
