@@ -103,6 +103,10 @@ impl BlobFile {
         }
     }
 
+    pub fn size_bytes(&self) -> Result<u64> {
+        self.unsealed().map_or(Ok(self.sealed_bytes()), OpenFile::size_bytes)
+    }
+
     /// The length of a sealed file, and 0 for any other.
     pub fn sealed_bytes(&self) -> u64 {
         self.sealed().map_or(0, ImmutableFile::size_bytes)
@@ -189,16 +193,11 @@ impl BlobFile {
     /// The value's place, which lies within the file and has been asked of the disk.
     fn prepare(&self, blob: &BlobRef) -> Result<Range<u64>> {
         let extent = blob.offset..blob.offset.saturating_add(blob.stored_len.into());
-        let size_bytes = match &self.source {
-            Source::Sealed(file) => {
-                file.read_ahead_if_cold(extent.clone());
-                file.size_bytes()
-            }
-            Source::Unsealed { file, .. } => file.size_bytes()?,
-        };
+        let size_bytes = self.size_bytes()?;
         if extent.end > size_bytes {
             return Err(self.cut_short(extent.start.min(size_bytes)));
         }
+        self.sealed().into_iter().for_each(|file| file.read_ahead_if_cold(extent.clone()));
         Ok(extent)
     }
 

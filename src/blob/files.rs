@@ -28,10 +28,6 @@ impl BlobFiles {
         self.0.contains_key(&id)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// Oldest first.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<BlobFile>> + Clone {
         self.0.values()

@@ -4,11 +4,14 @@
 //! place. Nothing goes through the commit path, so a collection cannot bring a deleted key back. The
 //! file goes when no table refers to it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::limits::{Limits, STACK_DEPTH};
 use super::stack::Stacks;
 use crate::blob::{BlobFile, BlobFiles};
+use crate::entry::RangeSet;
+use crate::fs::FileId;
 use crate::sstable::Table;
 use crate::version::{Version, referenced_bytes};
 
@@ -18,13 +21,13 @@ const SMALL_SHARE: u64 = 16;
 const FEWEST_JOINED: usize = STACK_DEPTH / 2;
 
 /// The blob files that can be emptied, and how much of the database is dead in them.
-pub struct BlobSpace {
+pub struct BlobSpace<'v> {
+    version: &'v Version,
     /// The deadest first.
     files: Vec<Weighed>,
     /// All tables and blob files.
     total_bytes: u64,
     table_bytes: u64,
-    tables: usize,
     limits: Limits,
 }
 
@@ -34,9 +37,9 @@ struct Weighed {
     dead_bytes: u64,
 }
 
-impl BlobSpace {
+impl<'v> BlobSpace<'v> {
     /// It leaves out the files that are damaged, or that a damaged table refers to.
-    pub fn of(stacks: &Stacks) -> Self {
+    pub fn of(stacks: &Stacks<'v>) -> Self {
         let (version, blobs) = (stacks.version, stacks.version.blobs());
         let stuck = referenced_bytes(version.tables().filter(|it| stacks.set_aside.contains(it)));
         let can_go =
@@ -49,9 +52,8 @@ impl BlobSpace {
         let live_share = |it: &Weighed| it.live_bytes as f64 / it.file.sealed_bytes() as f64;
         files.sort_by(|a, b| live_share(a).total_cmp(&live_share(b)));
         let table_bytes = version.table_bytes();
-        let total_bytes = table_bytes + blobs.files().sealed_bytes();
-        let (tables, limits) = (version.tables().count(), stacks.limits);
-        Self { files, total_bytes, table_bytes, tables, limits }
+        let total_bytes = version.size_bytes();
+        Self { version, files, total_bytes, table_bytes, limits: stacks.limits }
     }
 
     pub fn dead_bytes(&self) -> u64 {
@@ -65,23 +67,27 @@ impl BlobSpace {
     }
 
     /// The deadest files, as many as must go to bring the dead share down to `target_share`.
-    pub fn deadest(&self, target_share: f64) -> BlobFiles {
+    pub fn deadest(&self, target_share: f64) -> BTreeSet<FileId> {
         let (mut dead_bytes, mut total_bytes) = (self.dead_bytes(), self.total_bytes);
         let is_needed = |it: &&Weighed| {
             let is_over = dead_bytes as f64 > target_share * total_bytes as f64;
             (dead_bytes, total_bytes) = (dead_bytes - it.dead_bytes, total_bytes - it.dead_bytes);
             is_over
         };
-        self.files.iter().take_while(is_needed).map(|it| it.file.clone()).collect()
+        self.files.iter().take_while(is_needed).map(|it| it.file.id()).collect()
     }
 
-    /// What a manual compaction empties: files with any dead space, those that are `stale`, and the
-    /// small ones if there are more than merges would leave.
-    pub fn improvable(&self, stale: impl Fn(&BlobFile) -> bool) -> BlobFiles {
+    /// What a manual compaction empties: files with any dead space, those that `is_stale` tables refer
+    /// to, and the small ones if there are more than merges would leave.
+    pub fn improvable(&self, is_stale: impl Fn(&Table) -> bool) -> BTreeSet<FileId> {
+        let stale = referenced_bytes(self.version.tables().filter(|table| is_stale(table)));
         let is_small = |it: &&Weighed| is_small(&it.file, self.limits);
-        let joins = self.files.iter().filter(is_small).count() >= self.tables + FEWEST_JOINED;
-        let wanted = |it: &&Weighed| it.dead_bytes > 0 || stale(&it.file) || joins && is_small(it);
-        self.files.iter().filter(wanted).map(|it| it.file.clone()).collect()
+        let small_files = self.files.iter().filter(is_small).count();
+        let joins = small_files >= self.version.tables().count() + FEWEST_JOINED;
+        let is_wanted = |it: &&Weighed| {
+            it.dead_bytes > 0 || stale.contains_key(&it.file.id()) || joins && is_small(it)
+        };
+        self.files.iter().filter(is_wanted).map(|it| it.file.id()).collect()
     }
 
     /// What one round of merges moves: enough to be worth rewriting the tables, and otherwise about
@@ -91,15 +97,26 @@ impl BlobSpace {
     }
 
     /// The deadest of `wanted`, up to the one that takes their live bytes past `most_bytes`.
-    pub fn round(&self, wanted: impl Fn(&BlobFile) -> bool, most_bytes: u64) -> BlobFiles {
+    pub fn first_of(&self, wanted: &BTreeSet<FileId>, most_bytes: u64) -> BTreeSet<FileId> {
         let mut moved_bytes = 0;
         let has_room = |it: &&Weighed| {
             let before_bytes = moved_bytes;
             moved_bytes += it.live_bytes;
             before_bytes <= most_bytes
         };
-        let wanted = self.files.iter().filter(|it| wanted(&it.file));
-        wanted.take_while(has_room).map(|it| it.file.clone()).collect()
+        let wanted = self.files.iter().filter(|it| wanted.contains(&it.file.id()));
+        wanted.take_while(has_room).map(|it| it.file.id()).collect()
+    }
+
+    pub fn files(&self, ids: &BTreeSet<FileId>) -> BlobFiles {
+        ids.iter().filter_map(|&id| self.version.blobs().files().get(id).cloned()).collect()
+    }
+
+    /// The key ranges that must be merged to empty some files.
+    pub fn ranges_that_refer_to(&self, ids: &BTreeSet<FileId>) -> RangeSet {
+        let summaries = self.version.tables().map(|table| table.summary());
+        let referring = summaries.filter(|it| it.blobs.iter().any(|used| ids.contains(&used.file)));
+        referring.map(|summary| summary.range.clone()).collect()
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::merge::MergeJob;
 use super::stack::{Stack, Stacks};
+use crate::blob::BlobFiles;
 use crate::entry::{Moment, RangeSet};
 use crate::fs::FileId;
 use crate::sstable::Table;
@@ -19,6 +20,8 @@ pub struct RangeCompaction {
     pub first_new_table: FileId,
     /// Tables to rewrite even if nothing else calls for it.
     pub recompressed: BTreeSet<FileId>,
+    /// Blob files whose values move. No others do, so that freeing space needs little.
+    pub emptied: BlobFiles,
 }
 
 impl RangeCompaction {
@@ -31,7 +34,9 @@ impl RangeCompaction {
             targets.iter().all(|target| self.ranges.overlaps(&target.range))
         };
         let due = stacks.levels[level].iter().filter(has_work);
-        stacks.first_to_start(due, |stack| stacks.push_down(stack, all_included))
+        let mut job = stacks.first_to_start(due, |stack| stacks.push_down(stack, all_included))?;
+        job.placement.emptied = self.emptied.clone();
+        Some(job)
     }
 
     pub fn is_done(&self, stacks: &Stacks) -> bool {
@@ -56,7 +61,9 @@ impl RangeCompaction {
         let summary = table.summary();
         // A table that was moved here keeps the form, or the format, that it was written in.
         let is_improvable = summary.may_hold_dead_versions(self.began.now) || !summary.is_final;
+        let mut emptied = summary.blobs.iter().filter_map(|used| self.emptied.get(used.file));
         table.id() < self.first_new_table && is_improvable
             || self.recompressed.contains(&table.id())
+            || emptied.any(|file| file.damage().is_none())
     }
 }

@@ -3,6 +3,9 @@
 //! Counting deletes would miss overwrites, and could not tell a delete of a large value from one
 //! of a small value. So the estimate samples bytes from the tables, and asks of each the question
 //! that a full compaction would ask: does this survive?
+//!
+//! A table stands for the large values that it refers to as well. Merging away a dead reference is
+//! what shows its value to be dead.
 
 use std::sync::Arc;
 
@@ -15,6 +18,9 @@ use crate::slice::Slice;
 use crate::sstable::{self, Table};
 
 const MIN_BYTES_PER_SAMPLE: u64 = 512;
+/// A merge does not rewrite the large values that are live, so those weigh this many times less
+/// against it than live rows do.
+const BLOB_DISCOUNT: u64 = 4;
 /// A range is this many neighbouring samples wide.
 const SAMPLES_PER_RANGE: usize = 8;
 
@@ -29,7 +35,7 @@ pub struct Sampling {
 
 #[derive(Default)]
 pub struct Survey {
-    /// Of all table bytes.
+    /// Of what the tables stand for, with the large values at a discount. At most 1.
     pub dead_share: f64,
     pub dead_bytes: u64,
     /// Where nearly all of it is.
@@ -50,7 +56,8 @@ pub fn survey(view: &View, at: Seq, horizon: &Horizon, sampling: Sampling) -> Re
     if has_one_source && !tables.clone().any(|table| table.summary().may_hold_dead_versions(now)) {
         return Ok(Survey::default());
     }
-    let total_bytes: u64 = tables.clone().map(|table| table.size_bytes()).sum();
+    let (table_bytes, blob_bytes) = (view.version.table_bytes(), view.version.blobs().live_bytes());
+    let total_bytes = table_bytes + blob_bytes;
     let versions = sample_versions(tables, total_bytes, sampling.samples)?;
     if versions.is_empty() {
         return Ok(Survey::default());
@@ -82,10 +89,10 @@ pub fn survey(view: &View, at: Seq, horizon: &Horizon, sampling: Sampling) -> Re
         }));
     }
     samples.sort_by(|a, b| a.key.cmp(&b.key));
-    let dead_share = mean_dead_share(&samples);
+    let dead_bytes = mean_dead_share(&samples) * total_bytes as f64;
     Ok(Survey {
-        dead_share,
-        dead_bytes: (dead_share * total_bytes as f64) as u64,
+        dead_share: (dead_bytes / (table_bytes + blob_bytes / BLOB_DISCOUNT) as f64).min(1.0),
+        dead_bytes: dead_bytes as u64,
         ranges: dead_ranges(&samples, sampling.worthwhile_share),
     })
 }
@@ -112,7 +119,12 @@ fn sample_versions<'a>(
         if table.summary().keys > 0 && !offsets.is_empty() {
             versions.extend(table.samples_at(&offsets)?.into_iter().map(|it| (&**table, it)));
         }
-        table_start = table_end;
+        table_start = table_end.saturating_add(table.summary().blob_bytes()).min(total_bytes);
+        let within = std::iter::from_fn(|| positions.next_if(|&position| position < table_start));
+        let offsets = Vec::from_iter(within.map(|position| position - table_end));
+        if !offsets.is_empty() {
+            versions.extend(table.blob_samples_at(&offsets)?.into_iter().map(|it| (&**table, it)));
+        }
     }
     Ok(versions)
 }

@@ -2,12 +2,12 @@
 
 use arc_swap::Guard;
 
-use crate::cache::Caching;
 use super::get::Approach;
 use super::rows::Pinned;
 use super::{
     KeyspaceState, Lookup, OwnWrites, ProbeCounts, Reader, Rows, Shortlist, Tracking, View,
 };
+use crate::cache::Caching;
 use crate::entry::{
     BlobRef, KeyRange, KeyspaceId, Kind, Moment, Seq, StoredKey, Timestamp, WriteBatch, check_key,
 };

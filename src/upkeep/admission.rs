@@ -7,6 +7,8 @@ use std::sync::Arc;
 use super::Jobs;
 use super::compactor::Compactor;
 use super::flusher::Flusher;
+use super::reclaim::Activity;
+use super::running::OnClose;
 use crate::commit::{Admission, Pipeline, WriteSet};
 use crate::compaction::{self, SetAside, Stacks};
 use crate::entry::{Change, Mark, WriteBatch};
@@ -88,7 +90,9 @@ impl Admitter {
             self.flusher.drop_tables_under(&removed).map(|()| removed)
         })?;
         self.flusher.flush_all()?;
-        self.compactor.compact_ranges(removed)
+        self.compactor.compact_ranges(removed)?;
+        let collector = self.compactor.collector(OnClose::Abandon);
+        collector.reclaim(Activity::Idle.due_share(), 0, u64::MAX).map(drop)
     }
 
     /// As [`Self::admit`], but it looks at the disk whatever was found before.

@@ -28,6 +28,8 @@ pub struct CatchUp<'a> {
     pub compactor: &'a Compactor,
     /// The size of the tables that the run's own writes made.
     pub own_bytes: u64,
+    /// What the run logged, large values included.
+    pub logged_bytes: u64,
 }
 
 impl CatchUp<'_> {
@@ -48,8 +50,18 @@ impl CatchUp<'_> {
         Ok(())
     }
 
-    /// Keeps the tables within a few times the size of the live rows.
+    /// Keeps the tables and blob files within a few times the size of the live rows.
     pub fn reclaim_overdue(&self) -> Result<()> {
+        self.reclaim_tables()?;
+        // A file that is mostly dead frees more than emptying it writes, so every run gains ground.
+        let limits = self.jobs.limits();
+        let most_bytes = (2 * (self.own_bytes + self.logged_bytes)).max(limits.table.size_bytes);
+        let (collector, least_bytes) =
+            (self.compactor.collector(OnClose::Finish), reclaim::min_overdue_bytes(limits) / 2);
+        collector.reclaim(reclaim::OVERDUE_DEAD_SHARE, least_bytes, most_bytes).map(drop)
+    }
+
+    fn reclaim_tables(&self) -> Result<()> {
         while self.compactor.run(OnClose::Finish, |stacks| {
             let (horizon, nothing) = (self.reader.horizon(), RangeSet::default());
             Ok(compaction::drop_covered(&stacks, &horizon, nothing)?.map(Job::Rearrange))

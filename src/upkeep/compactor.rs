@@ -11,11 +11,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Jobs;
+use super::collect::Collector;
 use super::damage::Damage;
 use super::interleaving::Interleaving;
 use super::reclaim::{self, Activity, Reclaimer, Urgency};
 use super::running::{OnClose, Running, Started};
 use super::signal::Signals;
+use crate::blob::BlobFiles;
 use crate::compaction::{self, Job, RangeCompaction, STACK_DEPTH, Scope, Stacks};
 use crate::entry::{KeyRange, RangeSet};
 use crate::error::{Error, Result};
@@ -109,6 +111,7 @@ impl Compactor {
     /// reports the first that is still damaged once it has done the rest.
     pub fn compact_all(&self) -> Result<()> {
         self.damage.lock().retry_all();
+        self.reader.view().version().blobs().files().iter().for_each(|file| file.forget_damage());
         let mut compaction = self.begin(RangeSet::from_iter([KeyRange::everything()]));
         compaction.recompressed = {
             let version = self.reader.view().version();
@@ -116,6 +119,10 @@ impl Compactor {
             stale.map(|table| table.id()).collect()
         };
         self.finish(compaction)?;
+        // Every table has just been rewritten if need be, so only its large values can be stale.
+        let (collector, is_stale) =
+            (self.collector(OnClose::Abandon), |it: &_| self.jobs.should_recompress(it));
+        collector.empty(collector.look(|space| space.improvable(is_stale))?)?;
         self.damage().into_iter().next().map_or(Ok(()), Err)
     }
 
@@ -125,7 +132,7 @@ impl Compactor {
     }
 
     /// Runs all jobs of `compaction`, alternating with those that fall due meanwhile.
-    fn finish(&self, compaction: RangeCompaction) -> Result<()> {
+    pub fn finish(&self, compaction: RangeCompaction) -> Result<()> {
         let compaction = Arc::new(compaction);
         if self.jobs.limits().merges > 1 {
             self.shared.lock().push(compaction.clone());
@@ -149,7 +156,17 @@ impl Compactor {
         // makes its outputs count as old, so that they are compacted too.
         let (began, first_new_table) =
             self.paused(|| (self.reader.present(), self.jobs.next_table_id()));
-        RangeCompaction { ranges, began, first_new_table, recompressed: BTreeSet::new() }
+        RangeCompaction {
+            ranges,
+            began,
+            first_new_table,
+            recompressed: BTreeSet::new(),
+            emptied: BlobFiles::default(),
+        }
+    }
+
+    pub fn collector(&self, on_close: OnClose) -> Collector<'_> {
+        Collector { compactor: self, on_close }
     }
 
     /// The key ranges to compact, if enough is dead to make that worthwhile.
@@ -196,9 +213,12 @@ impl Compactor {
         self.look(on_close, work)
     }
 
-    /// What is wrong with each table that has been set aside.
+    /// What is wrong with each table that has been set aside, and each blob file that cannot be emptied.
     pub fn damage(&self) -> Vec<Error> {
-        self.damage.lock().errors(&self.reader.view().version())
+        let version = self.reader.view().version();
+        let mut errors = self.damage.lock().errors(&version);
+        errors.extend(version.blobs().files().iter().filter_map(|file| file.damage()));
+        errors
     }
 
     /// Runs `work` while no job runs.

@@ -10,6 +10,7 @@
 
 mod admission;
 mod catch_up;
+mod collect;
 mod compactor;
 mod damage;
 mod flusher;

@@ -16,11 +16,13 @@ const IDLE_DEAD_SHARE: f64 = 0.15;
 const BUSY_DEAD_SHARE: f64 = 0.5;
 /// A close waits for a compaction when this much is: more than a busy database allows, and enough less
 /// than two thirds that the tables stay within three times the live size.
-const OVERDUE_DEAD_SHARE: f64 = 0.55;
+pub const OVERDUE_DEAD_SHARE: f64 = 0.55;
 /// A close leaves tables of less than this, or than half of a full one, as they are.
 const MIN_OVERDUE_BYTES: u64 = 32 << 20;
 /// Less than this, or than a quarter of a memtable, is not worth a job.
 const MIN_DEAD_BYTES: usize = 64 << 10;
+/// Less than this in the blob files of the memtables, or than a quarter of one, is not worth a flush.
+const MIN_UNSEALED_BYTES: usize = 1 << 20;
 /// Estimates that nobody asked for take at most one part in this many of the time.
 const REST_FACTOR: u32 = 50;
 
@@ -34,6 +36,13 @@ const GLANCE_MARGIN: f64 = 0.15;
 pub enum Activity {
     Idle,
     Busy,
+}
+
+impl Activity {
+    /// Dead space is reclaimed from this share on.
+    pub fn due_share(self) -> f64 {
+        if self == Self::Idle { IDLE_DEAD_SHARE } else { BUSY_DEAD_SHARE }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,7 +68,7 @@ pub struct Reclaimer {
 
 impl Reclaimer {
     pub fn new(memtable_bytes: usize) -> Self {
-        Self { min_dead_bytes: MIN_DEAD_BYTES.min(memtable_bytes / 4) as u64, last: None }
+        Self { min_dead_bytes: min_dead_bytes(memtable_bytes), last: None }
     }
 
     pub fn forget(&mut self) {
@@ -99,13 +108,34 @@ impl Reclaimer {
         let estimate = compaction::survey(&view, moment.seq, &horizon, THOROUGH)?;
         let rest_until = started + started.elapsed() * REST_FACTOR;
         self.last = Some(Estimated { activity, moment, horizon, rest_until });
-        let threshold = if activity == Activity::Idle { IDLE_DEAD_SHARE } else { BUSY_DEAD_SHARE };
-        if estimate.dead_share < threshold || estimate.dead_bytes < self.min_dead_bytes {
+        if estimate.dead_share < activity.due_share() || estimate.dead_bytes < self.min_dead_bytes {
             return Ok(None);
         }
         tracing::debug!(estimate.dead_bytes, estimate.dead_share, "reclaiming dead space");
         Ok(Some(estimate.ranges))
     }
+}
+
+pub fn min_dead_bytes(memtable_bytes: usize) -> u64 {
+    MIN_DEAD_BYTES.min(memtable_bytes / 4) as u64
+}
+
+/// Whether the memtables' blob files are large enough to hide dead space that an idle database
+/// should reclaim. Only a flush, which does not rewrite them, brings them within reach.
+pub fn should_seal_blob_files(view: &View, memtable_bytes: usize) -> Result<bool> {
+    let mut unsealed_bytes = 0;
+    for memtable in &view.memtables {
+        for file in memtable.blob_files().iter() {
+            unsealed_bytes += file.size_bytes()?;
+        }
+    }
+    let least_bytes = (IDLE_DEAD_SHARE * view.version.size_bytes() as f64) as u64;
+    Ok(unsealed_bytes >= least_bytes.max(MIN_UNSEALED_BYTES.min(memtable_bytes / 4) as u64))
+}
+
+/// A close leaves a database of less than this as it is.
+pub fn min_overdue_bytes(limits: Limits) -> u64 {
+    MIN_OVERDUE_BYTES.min(limits.table.size_bytes / 2).max(MIN_DEAD_BYTES as u64)
 }
 
 /// Dead space that must not wait for a program that lives longer.
@@ -119,10 +149,10 @@ pub struct Overdue {
 /// Every write must be in a table.
 pub fn overdue(reader: &Reader, set_aside: &SetAside, limits: Limits) -> Result<Option<Overdue>> {
     let (view, horizon) = (reclaimable(reader, set_aside), reader.horizon());
-    let total_bytes: u64 = view.version.tables().map(|table| table.size_bytes()).sum();
+    let total_bytes = view.version.table_bytes();
     let estimate =
         |sampling| compaction::survey(&view, reader.view().visible(), &horizon, sampling);
-    if total_bytes < MIN_OVERDUE_BYTES.min(limits.table.size_bytes / 2).max(MIN_DEAD_BYTES as u64)
+    if view.version.size_bytes() < min_overdue_bytes(limits)
         || estimate(GLANCE)?.dead_share < OVERDUE_DEAD_SHARE - GLANCE_MARGIN
     {
         return Ok(None);
@@ -139,7 +169,8 @@ pub fn reclaimable(reader: &Reader, set_aside: &SetAside) -> View {
     if view.version.tables().any(|table| set_aside.contains(table)) {
         let mut levels = view.version.levels().to_vec();
         levels.iter_mut().for_each(|level| level.retain(|table| !set_aside.overlaps(table)));
-        view.version = Arc::new(Version::new(levels));
+        view.version =
+            Arc::new(Version::new(levels).with_blobs(view.version.blobs().files().iter()));
     }
     view
 }

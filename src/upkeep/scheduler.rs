@@ -12,7 +12,8 @@ use super::catch_up::CatchUp;
 use super::compactor::Compactor;
 use super::flusher::Flusher;
 use super::interleaving::Interleaving;
-use super::reclaim::{Activity, Reclaimer, Urgency};
+use super::reclaim::{self, Activity, Reclaimer, Urgency};
+use super::running::OnClose;
 use super::signal::Signals;
 use super::{Installer, Jobs, WorkCounts};
 use crate::commit::{Admission, Drain, Pipeline};
@@ -152,15 +153,24 @@ impl Upkeep {
         &self.compactor
     }
 
-    /// Compacts the ranges that hold dead space, if there is enough of it. An idle database also
-    /// rewrites what is loosely packed or in an older format. Says whether there was work.
+    /// Compacts the ranges and empties the blob files that hold dead space, if there is enough of it.
+    /// An idle database also rewrites what is loosely packed or in an older format. Says whether there was work.
     pub(super) fn reclaim(&self, activity: Activity, urgency: Urgency) -> Result<bool> {
+        let memtable_bytes = self.pipeline.memtable_bytes();
+        if activity == Activity::Idle
+            && reclaim::should_seal_blob_files(&self.reader.view().hold(), memtable_bytes)?
+        {
+            self.flusher.flush_all()?;
+        }
         let dead = self.compactor.dead_ranges(activity, urgency)?;
         let reclaimed =
             self.compact_any(dead, activity).inspect_err(|_| self.compactor.forget_estimate())?;
         let rewrote = activity == Activity::Idle
             && self.compact_any(self.compactor.ranges_to_rewrite()?, activity)?;
-        Ok(reclaimed || rewrote)
+        let least_bytes = reclaim::min_dead_bytes(memtable_bytes);
+        let collector = self.compactor.collector(OnClose::Abandon);
+        let collected = collector.reclaim(activity.due_share(), least_bytes, u64::MAX)?;
+        Ok(reclaimed || rewrote || collected)
     }
 
     fn compact_any(&self, ranges: Option<RangeSet>, activity: Activity) -> Result<bool> {
@@ -199,7 +209,14 @@ impl Upkeep {
     }
 
     fn catch_up(&self, own_bytes: u64) -> CatchUp<'_> {
-        CatchUp { reader: &self.reader, jobs: &self.jobs, compactor: &self.compactor, own_bytes }
+        let logged_bytes = self.pipeline.logged_bytes();
+        CatchUp {
+            reader: &self.reader,
+            jobs: &self.jobs,
+            compactor: &self.compactor,
+            own_bytes,
+            logged_bytes,
+        }
     }
 }
 

@@ -20,8 +20,8 @@ pub use manifest::{Manifest, TableListing};
 pub use run::Run;
 
 use self::locator::TableLocator;
-use crate::entry::KeyRange;
 use crate::blob::BlobFile;
+use crate::entry::KeyRange;
 use crate::sstable::Table;
 
 /// Tables in order of age, oldest first.
@@ -57,6 +57,11 @@ impl Version {
     #[inline]
     pub fn blobs(&self) -> &ReferencedBlobs {
         &self.blobs
+    }
+
+    /// The size of all tables and blob files.
+    pub fn size_bytes(&self) -> u64 {
+        self.table_bytes() + self.blobs.files().sealed_bytes()
     }
 
     /// The size of all tables.

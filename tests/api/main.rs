@@ -9,6 +9,7 @@ mod fairness;
 mod filters;
 mod gate;
 mod growth;
+mod large_values;
 mod loads;
 mod maps;
 mod odd_rows;

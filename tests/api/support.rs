@@ -40,9 +40,10 @@ pub fn collect(rows: impl Iterator<Item = Result<(Slice, Slice)>>) -> Rows {
     rows.map(Result::unwrap).map(|(key, value)| (key.to_vec(), value.to_vec())).collect()
 }
 
-/// Whether a file is the manifest, a table or a log. The others can be lost at no cost.
+/// Whether a file is the manifest, a table, a blob file or a log. The others can be lost at no cost.
 pub fn holds_data(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it == "manifest" || it == "qtable" || it == "qlog")
+    path.extension()
+        .is_some_and(|it| ["manifest", "qtable", "qblob", "qlog"].iter().any(|data| it == *data))
 }
 
 /// The database's files, with their bytes.

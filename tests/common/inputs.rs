@@ -24,6 +24,8 @@ pub struct Inputs {
     shape: KeyShape,
     pub distinct_keys: u32,
     large_values_in_256: u8,
+    /// These go to blob files under the smaller memtables, several to a file.
+    middling_values_in_16: u8,
     expiring_rows_in_16: u8,
     range_removals_in_64: u8,
     values_made: u64,
@@ -38,6 +40,7 @@ impl Inputs {
             shape: rng.choice(shapes).unwrap(),
             distinct_keys: (most_keys >> rng.u32(..6)).max(4),
             large_values_in_256: rng.choice([0, 1, 6]).unwrap(),
+            middling_values_in_16: rng.choice([0, 1, 1, 8]).unwrap(),
             expiring_rows_in_16: rng.choice([0, 2, 8]).unwrap(),
             range_removals_in_64: rng.choice([0, 1, 1, 6]).unwrap(),
             values_made: 0,
@@ -111,6 +114,7 @@ impl Inputs {
         self.values_made += 1;
         let len = match self.rng.u8(..) {
             odds if odds < self.large_values_in_256 => self.rng.usize(2_000..40_000),
+            _ if self.rng.u8(..16) < self.middling_values_in_16 => self.rng.usize(500..2_000),
             0..24 => return Bytes::default(),
             24..96 => 0,
             _ => self.rng.usize(..400),

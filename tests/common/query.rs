@@ -74,11 +74,13 @@ pub enum Move {
 pub enum Query {
     Get(Bytes),
     ContainsKey(Bytes),
+    SizeOf(Bytes),
     ExpiresAt(Bytes),
     GetMany(Vec<Bytes>),
     First,
     Last,
     Iterate(Scan, Walk),
+    Keys(Scan, Walk),
     Cursor(Span, Vec<Move>),
     ReverseCursor(Span, Vec<Move>),
 }
@@ -88,6 +90,8 @@ pub enum Query {
 pub enum Fact {
     Nothing,
     Present,
+    Size(u64),
+    Key(Bytes),
     Value(Bytes),
     Expiry(SystemTime),
     Pair(Bytes, Bytes),
@@ -166,6 +170,9 @@ impl Reader<'_> {
         let fact = match query {
             Query::Get(key) => Fact::value(read!(self, keyspace, get(key))?),
             Query::ContainsKey(key) => Fact::presence(read!(self, keyspace, contains_key(key))?),
+            Query::SizeOf(key) => {
+                read!(self, keyspace, size_of(key))?.map_or(Fact::Nothing, Fact::Size)
+            }
             Query::ExpiresAt(key) => {
                 read!(self, keyspace, expires_at(key))?.map_or(Fact::Nothing, Fact::Expiry)
             }
@@ -178,6 +185,10 @@ impl Reader<'_> {
             Query::Iterate(scan, walk) => {
                 let rows = walk.over(&mut self.scan(keyspace, scan));
                 return rows.into_iter().map(|row| row.map(Fact::pair)).collect();
+            }
+            Query::Keys(scan, walk) => {
+                let keys = walk.over(&mut self.scan(keyspace, scan).keys());
+                return keys.into_iter().map(|key| Ok(Fact::Key(Bytes::new(key?)))).collect();
             }
             Query::Cursor(span, moves) => {
                 return Ok(drive!(read!(self, keyspace, cursor(span.bounds())), moves));
@@ -192,7 +203,7 @@ impl Reader<'_> {
 
 impl Query {
     pub fn draw(inputs: &mut Inputs) -> Self {
-        match inputs.rng.u8(..15) {
+        match inputs.rng.u8(..17) {
             0..4 => Self::Get(inputs.key()),
             4 => Self::ContainsKey(inputs.key()),
             5 => Self::ExpiresAt(inputs.key()),
@@ -200,6 +211,8 @@ impl Query {
             7 => Self::First,
             8 => Self::Last,
             9..12 => Self::Iterate(Scan::draw(inputs), Walk::draw(inputs)),
+            12 => Self::SizeOf(inputs.key()),
+            13 => Self::Keys(Scan::draw(inputs), Walk::draw(inputs)),
             _ => {
                 let span = if inputs.one_in(2) { Span::ALL } else { inputs.span() };
                 let step = |_| if inputs.one_in(4) { Move::Seek(inputs.key()) } else { Move::Next };
@@ -220,6 +233,9 @@ impl Query {
         let fact = match self {
             Self::Get(key) => value(key),
             Self::ContainsKey(key) => Fact::presence(get(key).is_some()),
+            Self::SizeOf(key) => {
+                get(key).map_or(Fact::Nothing, |row| Fact::Size(row.value.len() as u64))
+            }
             Self::ExpiresAt(key) => {
                 get(key).and_then(|row| row.expires_at).map_or(Fact::Nothing, Fact::Expiry)
             }
@@ -228,6 +244,11 @@ impl Query {
             Self::GetMany(keys) => return keys.iter().map(value).collect(),
             Self::Iterate(scan, walk) => {
                 return walk.over(&mut scan.expected(model, name, now).into_iter());
+            }
+            Self::Keys(scan, walk) => {
+                let keys =
+                    model.rows(name, now).map(|(key, _)| key).filter(|key| scan.contains(key));
+                return walk.over(&mut Vec::from_iter(keys.cloned().map(Fact::Key)).into_iter());
             }
             Self::Cursor(span, moves) | Self::ReverseCursor(span, moves) => {
                 let mut rows =

@@ -32,6 +32,13 @@ fn insert(driver: &mut Driver, name: Name, number: u32, value: String) {
     driver.write(name, Change::Insert(key, Row::lasting(Bytes::new(value)))).unwrap();
 }
 
+/// Values that go to a blob file: one that is compressed, and one that is not.
+fn insert_large(driver: &mut Driver, [text, noise]: [u32; 2]) {
+    insert(driver, NAMES[1], text, format!("row {text}, ").repeat(80));
+    let mut random = fastrand::Rng::with_seed(noise.into());
+    insert(driver, NAMES[1], noise, (0..512).map(|_| random.alphanumeric()).collect());
+}
+
 /// Old values lie under newer values, deletes, a range delete and expiring rows in other tables,
 /// so that any of those going unnoticed changes a read.
 fn closed_database(seed: u64) -> Driver {
@@ -41,6 +48,7 @@ fn closed_database(seed: u64) -> Driver {
             r#"{"state":"old","padding":"the same in every row"}"#.repeat(number as usize % 4);
         insert(&mut driver, NAMES[number as usize % 2], number, format!("{number}{text}"));
     }
+    insert_large(&mut driver, [3, 5]);
     driver.db().compact().unwrap();
     let key = |number| driver.inputs.key_numbered(number);
     let changes = [
@@ -57,18 +65,22 @@ fn closed_database(seed: u64) -> Driver {
     driver.close().unwrap();
     driver.clock.advance(Duration::from_secs(2));
     let tables = files(&driver.disk).into_keys().filter(|path| has_extension(path, "qtable"));
-    assert!(tables.count() >= 2);
+    assert!(tables.count() >= 2 && files(&driver.disk).keys().any(|it| has_extension(it, "qblob")));
     driver
+}
+
+fn is_logged(path: &Path) -> bool {
+    has_extension(path, "qlog") || has_extension(path, "qblob")
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found == extension)
 }
 
-/// The manifest, tables and logs. No read depends on the other files.
+/// The manifest, tables, blob files and logs. No read depends on the other files.
 fn files(disk: &Disk) -> BTreeMap<PathBuf, Vec<u8>> {
     let holds_data =
-        |path: &PathBuf| ["manifest", "qtable", "qlog"].map(|it| has_extension(path, it));
+        |path: &PathBuf| ["manifest", "qtable", "qblob", "qlog"].map(|it| has_extension(path, it));
     let paths = disk.list(DIR).unwrap().into_iter().filter(|path| holds_data(path).contains(&true));
     paths.map(|path| (path.clone(), disk.read(path).unwrap())).collect()
 }
@@ -96,10 +108,12 @@ impl<'a> Damaged<'a> {
         self.original.settings.builder(&self.disk, DIR, &self.original.clock).open()
     }
 
-    /// A refused open must leave the tables and the damaged file as they were, for `repair`.
+    /// A refused open must leave the tables, the blob files and the damaged file as they were, for `repair`.
     fn open(&self) -> Option<Database> {
         let mut before = files(&self.disk);
-        before.retain(|path, _| path == self.file || has_extension(path, "qtable"));
+        before.retain(|path, _| {
+            path == self.file || ["qtable", "qblob"].iter().any(|it| has_extension(path, it))
+        });
         let db = self.unless_noticed(self.try_open());
         if db.is_none() {
             let after = files(&self.disk);
@@ -205,12 +219,13 @@ fn a_flip_in_a_log_record_that_a_later_one_vouches_for_is_an_error() {
     for_each_seed(0..2, |seed| {
         let mut driver = open_empty(seed);
         (0..10).for_each(|number| insert(&mut driver, NAMES[0], number, format!("row {number}")));
+        insert_large(&mut driver, [10, 11]);
         let (earlier_files, earlier_model) = (files(&driver.disk), driver.model.clone());
         insert(&mut driver, NAMES[1], 0, "nothing vouches for this one".into());
         driver.disk.kill_process();
         driver.abandon();
         let mut errors = 0;
-        for (file, bytes) in files(&driver.disk).iter().filter(|it| has_extension(it.0, "qlog")) {
+        for (file, bytes) in files(&driver.disk).iter().filter(|it| is_logged(it.0)) {
             let common = earlier_files[file].iter().zip(bytes).take_while(|(a, b)| a == b).count();
             for offset in 0..bytes.len() {
                 let _context = OnFailure(|| format!("with byte {offset} of {file:?} flipped"));
@@ -280,7 +295,7 @@ fn with_format_version(file: &[u8], version: u32) -> Vec<u8> {
 #[test]
 fn a_newer_format_is_refused_by_name_and_left_untouched() {
     let driver = closed_database(0);
-    for (file, bytes) in files(&driver.disk).iter().filter(|it| !has_extension(it.0, "qlog")) {
+    for (file, bytes) in files(&driver.disk).iter().filter(|it| !is_logged(it.0)) {
         let newer = with_format_version(bytes, 99);
         let damaged = Damaged::new(&driver, file, Some(&newer));
         let before = files(&damaged.disk);

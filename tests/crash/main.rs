@@ -8,6 +8,7 @@ mod damage;
 mod damage_while_open;
 mod errors;
 mod full_disk;
+mod large_values;
 mod mapped_appends;
 mod power_loss;
 mod real;
