@@ -103,6 +103,24 @@ pub enum Error {
         reason: String,
     },
 
+    /// A [`Feed`](crate::Feed) fell too far behind the writers, and has ended with commits missing.
+    #[error("the feed lagged more than {limit_bytes} bytes behind the writers; watch again")]
+    Lagged {
+        /// What the database's feeds may hold together.
+        limit_bytes: usize,
+    },
+
+    /// A row is intact, but is not of the types that its keyspace was opened with.
+    #[error("cannot decode the row \"{}\" of keyspace {keyspace:?}: {reason}", key[..key.len().min(64)].escape_ascii())]
+    Undecodable {
+        /// The keyspace's name.
+        keyspace: String,
+        /// The row's key, as it is stored.
+        key: Vec<u8>,
+        /// Which part it is, and the type that was expected.
+        reason: String,
+    },
+
     /// A [`QuotientFilter`](crate::filter::QuotientFilter) refused an operation, and is unchanged.
     #[error(transparent)]
     Filter(#[from] FilterError),
@@ -188,7 +206,9 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match &error {
             Error::Io { source, .. } => source.kind(),
-            Error::Corruption { .. } | Error::NewerFormat { .. } => io::ErrorKind::InvalidData,
+            Error::Corruption { .. } | Error::NewerFormat { .. } | Error::Undecodable { .. } => {
+                io::ErrorKind::InvalidData
+            }
             Error::NotFound { .. } | Error::NoSuchKeyspace { .. } => io::ErrorKind::NotFound,
             Error::MissingFeature { .. } => io::ErrorKind::Unsupported,
             Error::Locked { .. } => io::ErrorKind::ResourceBusy,
@@ -217,6 +237,12 @@ impl Clone for Error {
             Self::NotFound { path } => Self::NotFound { path: path.clone() },
             Self::NoSuchKeyspace { name } => Self::NoSuchKeyspace { name: name.clone() },
             Self::InvalidInput { reason } => Self::invalid(reason),
+            Self::Lagged { limit_bytes } => Self::Lagged { limit_bytes: *limit_bytes },
+            Self::Undecodable { keyspace, key, reason } => Self::Undecodable {
+                keyspace: keyspace.clone(),
+                key: key.clone(),
+                reason: reason.clone(),
+            },
             Self::Panicked { message } => Self::Panicked { message: message.clone() },
             Self::MissingFeature { path, feature } => {
                 Self::MissingFeature { path: path.clone(), feature }

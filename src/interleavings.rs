@@ -2,6 +2,8 @@
 //!
 //! A failure prints a schedule that `shuttle::replay` runs again.
 
+mod feed;
+
 use std::sync::Arc;
 
 use shuttle::future::block_on;

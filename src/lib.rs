@@ -45,6 +45,7 @@ mod version;
 
 mod read;
 
+mod change;
 mod compaction;
 
 mod commit;
@@ -59,6 +60,9 @@ mod admin;
 
 mod api;
 
+#[cfg(feature = "typed")]
+pub mod typed;
+
 #[cfg(any(test, doctest))]
 mod docs;
 
@@ -70,11 +74,12 @@ mod interleavings;
 
 pub use admin::{RepairReport, SuspectRange};
 pub use api::{
-    Batch, Builder, BulkLoad, Cursor, Database, FilterInfo, Iter, KeyBounds, KeyInfo, Keys,
+    Batch, Builder, BulkLoad, Cursor, Database, Feed, FilterInfo, Iter, KeyBounds, KeyInfo, Keys,
     Keyspace, LookupOutcome, LookupStep, Pending, PrefixRange, Readable, ReverseCursor, Row,
     Snapshot, TableInfo, Transaction, Writable,
 };
-pub use commit::Durability;
+pub use change::{Change, Changes, Commit, KeyspaceName, LoadedChanges, LoadedRows};
+pub use commit::{Durability, Savepoint};
 pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Prefix};
 pub use error::{Error, Result};
 pub use read::{KeyspaceOptions, MAX_KEYSPACE_NAME_BYTES};

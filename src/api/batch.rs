@@ -59,7 +59,17 @@ impl Batch {
         &mut self,
         keyspace: &Keyspace,
         key: impl AsRef<[u8]>,
-        change: impl FnMut(Option<&[u8]>) -> Option<Vec<u8>> + Send + 'static,
+        mut change: impl FnMut(Option<&[u8]>) -> Option<Vec<u8>> + Send + 'static,
+    ) {
+        self.try_update(keyspace, key, move |old| Ok(change(old)));
+    }
+
+    /// As [`update`](Self::update). An error fails the commit.
+    pub(crate) fn try_update(
+        &mut self,
+        keyspace: &Keyspace,
+        key: impl AsRef<[u8]>,
+        change: impl FnMut(Option<&[u8]>) -> Result<Option<Vec<u8>>> + Send + 'static,
     ) {
         self.updates.stand_in_next(&self.writes, Box::new(change));
         self.remove(keyspace, key);
@@ -76,6 +86,12 @@ impl Batch {
     pub fn submit(self) -> Result<Pending> {
         let Self { writes, mut updates, store } = self;
         Pending::new(&store, updates.order(&writes, store.reader(), || store.writer())?)
+    }
+
+    /// Forgets every write so far, refused ones too. The memory stays, for the next ones.
+    pub fn clear(&mut self) {
+        self.writes.truncate(Default::default());
+        self.updates = Updates::default();
     }
 
     /// The number of writes so far.

@@ -238,6 +238,13 @@ impl Database {
     }
 }
 
+#[cfg(feature = "typed")]
+impl Database {
+    pub(crate) fn of(keyspace: &Keyspace) -> Self {
+        Self { store: keyspace.store.clone() }
+    }
+}
+
 impl fmt::Debug for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Database").finish_non_exhaustive()

@@ -31,7 +31,11 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub(super) fn new(store: Arc<Store>) -> Self {
-        Self { guard: Arc::new(store.reader().snapshot()), store }
+        Self::holding(store.reader().snapshot(), store)
+    }
+
+    pub(super) fn holding(guard: SnapshotGuard, store: Arc<Store>) -> Self {
+        Self { guard: Arc::new(guard), store }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::readable::{HasReads, Reads};
 use super::writable::{HasWrites, WritesTo};
 use super::{Pending, Readable, Writable};
-use crate::commit::{self, Ordered};
+use crate::commit::{self, Ordered, Savepoint};
 use crate::error::{Error, Result};
 use crate::store::Store;
 
@@ -39,6 +39,35 @@ pub struct Transaction {
 impl Transaction {
     pub(super) fn new(store: Arc<Store>) -> Self {
         Self { inner: commit::Transaction::begin(store.reader()), store }
+    }
+
+    /// Marks the writes so far, for [`rollback_to`](Self::rollback_to). It copies nothing.
+    pub fn savepoint(&mut self) -> Savepoint {
+        self.inner.savepoint()
+    }
+
+    /// Undoes the writes since `savepoint`, refused ones too. What was read since still counts for
+    /// conflicts, and iterators keep the rows of their moment.
+    ///
+    /// The savepoint can be used again. One that was made after it, or by another transaction, is
+    /// [`Error::InvalidInput`].
+    ///
+    /// ```
+    /// use chastka::prelude::*;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = Database::open(&dir)?;
+    /// let cart = db.keyspace("cart")?;
+    /// let mut tx = db.transaction();
+    /// tx.insert(&cart, "lamp", "1");
+    /// let before_extras = tx.savepoint();
+    /// tx.insert(&cart, "bulb", "2");
+    /// tx.rollback_to(before_extras)?;
+    /// tx.commit()?;
+    /// assert!(cart.contains_key("lamp")? && !cart.contains_key("bulb")?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn rollback_to(&mut self, savepoint: Savepoint) -> Result<()> {
+        self.inner.rollback_to(savepoint)
     }
 
     /// Applies every write, or none. A transaction that only read never conflicts.

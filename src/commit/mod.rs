@@ -6,6 +6,7 @@
 //! [`Submitted`] to a thread that syncs.
 
 mod conflict;
+mod feed;
 mod lease;
 mod logs;
 mod pipeline;
@@ -19,12 +20,14 @@ mod updates;
 mod writer;
 mod writes;
 
+use feed::Feeds;
+pub use feed::{Scope, Subscription};
 pub use pipeline::{Attempt, Pipeline};
 pub use queue::WriteSet;
 pub use settings::{Durability, MEMTABLES, MemtableSizes};
 pub use stall::{Admission, Drain, Stalls};
 pub use syncer::Submitted;
-pub use transaction::Transaction;
+pub use transaction::{Savepoint, Transaction};
 pub use updates::Updates;
 pub use writer::{Ordered, Writer};
 pub use writes::Writes;

@@ -5,10 +5,13 @@
 //! commit is durable only if all earlier ones are, and because the loop gives out no result, with or
 //! without a commit, until what was read for it is durable.
 
+use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use super::lease::Lease;
+use super::writes::WritesMark;
 use super::{Ordered, Writer, Writes, conflict};
 use crate::entry::{Seq, Timestamp};
 use crate::error::{Error, Result};
@@ -20,11 +23,29 @@ use crate::sync::{Mutex, thread};
 /// After this many conflicts, a transaction holds off the writers that it conflicts with.
 const CONFLICTS_BEFORE_A_LEASE: u32 = 3;
 
+/// A point in a [`Transaction`](crate::Transaction)'s writes, to which it can be rolled back.
+#[derive(Clone, Copy)]
+pub struct Savepoint {
+    /// Unique in the process, so that no other transaction takes this for its own.
+    id: u64,
+    /// Its index among the transaction's savepoints.
+    depth: usize,
+    writes: WritesMark,
+}
+
+impl fmt::Debug for Savepoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Savepoint").finish_non_exhaustive()
+    }
+}
+
 /// A snapshot, the writes made on top of it, and a record of what was read from it.
 pub struct Transaction {
     snapshot: SnapshotGuard,
     tracking: Tracking,
     writes: Writes,
+    /// The ids of those that no rollback has passed, oldest first.
+    savepoints: Vec<u64>,
 }
 
 impl Transaction {
@@ -33,7 +54,8 @@ impl Transaction {
     }
 
     fn at(snapshot: SnapshotGuard, reader: &Reader) -> Self {
-        Self { snapshot, tracking: Tracking::default(), writes: Writes::new(reader) }
+        let (tracking, savepoints) = Default::default();
+        Self { snapshot, tracking, writes: Writes::new(reader), savepoints }
     }
 
     /// Reads the snapshot under the transaction's own writes.
@@ -50,6 +72,26 @@ impl Transaction {
     #[inline]
     pub fn writes_mut(&mut self) -> &mut Writes {
         &mut self.writes
+    }
+
+    pub fn savepoint(&mut self) -> Savepoint {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let (id, depth) = (IDS.fetch_add(1, Relaxed), self.savepoints.len());
+        self.savepoints.push(id);
+        Savepoint { id, depth, writes: self.writes.mark() }
+    }
+
+    /// Undoes the later writes. The reads stay on record, since they may have led to this rollback.
+    pub fn rollback_to(&mut self, savepoint: Savepoint) -> Result<()> {
+        if self.savepoints.get(savepoint.depth) != Some(&savepoint.id) {
+            return Err(Error::invalid(
+                "the savepoint is another transaction's, or a rollback has gone back past it",
+            ));
+        }
+        self.savepoints.truncate(savepoint.depth + 1);
+        self.tracking.undo(self.writes.batch(), savepoint.writes.batch);
+        self.writes.truncate(savepoint.writes);
+        Ok(())
     }
 
     /// Puts `new` in the place of the row `old`, with the same expiry. `None` stands for no row.

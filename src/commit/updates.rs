@@ -10,7 +10,7 @@ use crate::entry::{KeyspaceId, Mark};
 use crate::error::Result;
 use crate::read::Reader;
 
-type Change = Box<dyn FnMut(Option<&[u8]>) -> Option<Vec<u8>> + Send>;
+type Change = Box<dyn FnMut(Option<&[u8]>) -> Result<Option<Vec<u8>>> + Send>;
 
 /// Each is filed under the index of the write that stands in for it, and has its key.
 ///
@@ -48,7 +48,7 @@ impl Updates {
             match self.0.get_mut().get_mut(&index) {
                 Some(change) => {
                     let old = into.query(reader).row(id, key)?;
-                    let new = change(old.as_ref().map(|old| &*old.value));
+                    let new = change(old.as_ref().map(|old| &*old.value))?;
                     into.replace(keyspace, key, old, new.as_deref());
                 }
                 None => into.writes_mut().add(keyspace, |batch| batch.push(write)),

@@ -4,14 +4,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Ordered, Writer};
-use crate::entry::{KeyspaceId, Seq, WriteBatch};
+use crate::entry::{KeyspaceId, Mark, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::read::{KeyspaceState, Reader};
+
+/// A state of [`Writes`] to go back to. The default is that of none.
+#[derive(Clone, Copy, Default)]
+pub struct WritesMark {
+    pub batch: Mark,
+    keyspaces: usize,
+    has_refusal: bool,
+}
+
+/// A keyspace that has been written to.
+struct Written {
+    keyspace: Arc<KeyspaceState>,
+    /// How many others were written to first.
+    rank: usize,
+}
 
 pub struct Writes {
     batch: WriteBatch,
     /// They must still exist at the commit.
-    keyspaces: BTreeMap<KeyspaceId, Arc<KeyspaceState>>,
+    keyspaces: BTreeMap<KeyspaceId, Written>,
     /// The first write that was refused. It fails the commit.
     refusal: Option<Error>,
 }
@@ -34,8 +49,24 @@ impl Writes {
     ) {
         if self.refusal.is_none() {
             self.refusal = write(&mut self.batch).err();
-            self.keyspaces.entry(keyspace.id).or_insert_with(|| keyspace.clone());
+            let rank = self.keyspaces.len();
+            let written = || Written { keyspace: keyspace.clone(), rank };
+            self.keyspaces.entry(keyspace.id).or_insert_with(written);
         }
+    }
+
+    pub fn mark(&self) -> WritesMark {
+        let (keyspaces, has_refusal) = (self.keyspaces.len(), self.refusal.is_some());
+        WritesMark { batch: self.batch.end(), keyspaces, has_refusal }
+    }
+
+    /// Forgets the writes since `mark`, refused ones too.
+    pub fn truncate(&mut self, mark: WritesMark) {
+        self.batch.truncate(mark.batch);
+        if self.keyspaces.len() > mark.keyspaces {
+            self.keyspaces.retain(|_, written| written.rank < mark.keyspaces);
+        }
+        self.refusal.take_if(|_| !mark.has_refusal);
     }
 
     /// Fails if a write was refused.
@@ -45,7 +76,7 @@ impl Writes {
 
     /// One of the keyspaces that have been written to.
     pub(super) fn keyspace(&self, id: KeyspaceId) -> &Arc<KeyspaceState> {
-        &self.keyspaces[&id]
+        &self.keyspaces[&id].keyspace
     }
 
     /// Orders the commit, if `validate` accepts the history up to the number given. With nothing to
@@ -61,7 +92,7 @@ impl Writes {
             writer => writer?,
         };
         let validate = |last| {
-            self.keyspaces.values().try_for_each(|keyspace| keyspace.check_exists())?;
+            self.keyspaces.values().try_for_each(|written| written.keyspace.check_exists())?;
             validate(writer.reader(), last)
         };
         writer.order(&self.batch, validate).map(Some)

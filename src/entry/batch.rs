@@ -66,6 +66,14 @@ impl<'a> Write<'a> {
 pub struct Mark {
     writes: usize,
     offset: usize,
+    footprint_bytes: usize,
+}
+
+impl Mark {
+    /// How many writes lie between `earlier` and this place.
+    pub fn writes_since(self, earlier: Self) -> usize {
+        self.writes.saturating_sub(earlier.writes)
+    }
 }
 
 /// Writes that commit together, each with its key's fingerprint.
@@ -242,9 +250,25 @@ impl WriteBatch {
         self.encoded[end - BlobRef::BYTES..end].copy_from_slice(&blob.encode());
     }
 
+    /// The part of the footprint that the writes from `mark` on have.
+    pub fn footprint_bytes_from(&self, mark: Mark) -> usize {
+        self.footprint_bytes - mark.footprint_bytes
+    }
+
     /// The place after the last write so far.
     pub fn end(&self) -> Mark {
-        Mark { writes: self.len(), offset: self.encoded.len() }
+        Mark {
+            writes: self.len(),
+            offset: self.encoded.len(),
+            footprint_bytes: self.footprint_bytes,
+        }
+    }
+
+    /// Drops the writes from `mark` on.
+    pub fn truncate(&mut self, mark: Mark) {
+        self.encoded.truncate(mark.offset);
+        self.fingerprints.truncate(mark.writes);
+        self.footprint_bytes = mark.footprint_bytes;
     }
 
     #[inline]

@@ -70,6 +70,14 @@ impl RangeDeleteIndex {
         }
     }
 
+    /// Drops the deletes that were written after `last`. Each must have been pushed by itself.
+    pub fn truncate(&mut self, last: Seq) {
+        while let Some(group) = self.groups.pop_if(|group| group.newest > last) {
+            let parts = group.parts.groups.iter().filter(|part| part.oldest <= last);
+            self.groups.extend(parts.cloned());
+        }
+    }
+
     /// The newest delete over `key` that a reader at `at` sees.
     pub fn covering(&self, key: &[u8], at: Seq) -> Option<&RangeDelete> {
         self.search(at, &mut |layer| layer.covering(key))

@@ -303,6 +303,15 @@ impl MemtableWriter {
         }
     }
 
+    /// Takes back the range deletes after `last`, unless the memtable has a reader. Says whether it did.
+    pub fn take_back_range_deletes(&mut self, last: Seq) -> bool {
+        let Some(memtable) = Arc::get_mut(&mut self.memtable) else { return false };
+        let mut range_deletes = RangeDeleteIndex::clone(&memtable.range_deletes.load());
+        range_deletes.truncate(last);
+        memtable.range_deletes.store(Arc::new(range_deletes));
+        true
+    }
+
     #[cold]
     fn reserve_more(&mut self) {
         self.reserved_bytes = self.size_bytes() + self.capacity_bytes / RESERVATION_STEPS;

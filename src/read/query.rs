@@ -203,11 +203,7 @@ impl<'a> Query<'a> {
             #[inline(always)]
             |cpu| {
                 let mut lookup = match own {
-                    Some(own) => Lookup::in_memtable(
-                        &own.memtable,
-                        &Sought { at: own.through, ..*sought },
-                        found,
-                    ),
+                    Some(own) => own.lookup(sought, found),
                     None => Lookup::Absent,
                 };
                 if lookup.is_absent() {

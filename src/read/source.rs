@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{EmptyRanges, View};
+use super::tracking::Undone;
+use super::{EmptyRanges, Lookup, View};
 use crate::cache::Caching;
 use crate::entry::{Cursor, Direction, KeyRange, RangeDelete, Reach, SeekStep, Seq, Stamp};
 use crate::error::Result;
 use crate::memtable::{MemCursor, Memtable};
 use crate::slice::Bytes;
-use crate::sstable::RunCursor;
+use crate::sstable::{RunCursor, Sought, Version};
 
 /// Runs `$body` on whichever kind `$value` holds.
 macro_rules! either {
@@ -25,8 +26,41 @@ macro_rules! either {
 pub struct OwnWrites {
     pub memtable: Arc<Memtable>,
     pub through: Seq,
+    pub(super) undone: Option<Arc<Undone>>,
     /// Where these writes and the view together have no row.
     pub(super) empty_ranges: Arc<EmptyRanges>,
+}
+
+impl OwnWrites {
+    /// What these writes say of a key, whatever `sought.at` is. A wanted value is put in `found`.
+    #[inline]
+    pub(super) fn lookup(&self, sought: &Sought, found: &mut Version) -> Lookup {
+        let mut at = self.through;
+        loop {
+            let lookup = Lookup::in_memtable(&self.memtable, &Sought { at, ..*sought }, found);
+            match self.kept_before(lookup.seq()) {
+                Some(kept) => at = kept,
+                None => return lookup,
+            }
+        }
+    }
+
+    /// As [`Cursor::step_to_visible`], for a cursor over these writes.
+    pub(super) fn step_to_kept(&self, cursor: &mut impl Cursor) -> Result<bool> {
+        let mut at = self.through;
+        while cursor.step_to_visible(at)? {
+            match self.kept_before(cursor.stamp().seq) {
+                Some(kept) => at = kept,
+                None => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline]
+    fn kept_before(&self, seq: Seq) -> Option<Seq> {
+        self.undone.as_ref()?.kept_before(seq)
+    }
 }
 
 /// A cursor over a memtable or a run.

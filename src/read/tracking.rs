@@ -1,11 +1,12 @@
 //! What a transaction's reads need besides its snapshot: its own writes, and a record of each read.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::{EmptyRanges, OwnWrites};
-use crate::entry::{Direction, KeyRange, Mark, RangeSet, Seq, WriteBatch, key_after};
+use crate::entry::{Change, Direction, KeyRange, Kind, Mark, RangeSet, Seq, WriteBatch, key_after};
 use crate::filter::frozen::Fingerprint;
 use crate::memtable::MemtableWriter;
 use crate::slice::Slice;
@@ -16,8 +17,10 @@ const SMALLEST_MEMTABLE_BYTES: usize = 2 << 10;
 /// A private memtable, and how much of the transaction's batch is in it.
 struct Indexed {
     writer: MemtableWriter,
-    capacity_bytes: usize,
+    /// What is left of its capacity. Undone writes give none back.
+    room_bytes: usize,
     applied: Mark,
+    undone: Option<Arc<Undone>>,
     empty_ranges: Arc<EmptyRanges>,
 }
 
@@ -40,21 +43,76 @@ impl Tracking {
             return None;
         }
         let mut indexed = self.indexed.lock();
-        indexed.take_if(|indexed| indexed.capacity_bytes < batch.footprint_bytes());
+        indexed.take_if(|indexed| indexed.room_bytes < batch.footprint_bytes_from(indexed.applied));
         let indexed = indexed.get_or_insert_with(|| {
             let doubled = batch.footprint_bytes().saturating_mul(2);
             let capacity_bytes =
                 doubled.clamp(SMALLEST_MEMTABLE_BYTES, WriteBatch::MAX_FOOTPRINT_BYTES);
             let writer = MemtableWriter::new(base, capacity_bytes);
             let empty_ranges = Arc::new(EmptyRanges::new(base));
-            Box::new(Indexed { writer, capacity_bytes, applied: Mark::default(), empty_ranges })
+            let (applied, undone) = Default::default();
+            Box::new(Indexed { writer, room_bytes: capacity_bytes, applied, undone, empty_ranges })
         });
+        indexed.room_bytes -= batch.footprint_bytes_from(indexed.applied);
         indexed.writer.apply(batch, std::mem::replace(&mut indexed.applied, batch.end()));
         Some(OwnWrites {
             memtable: indexed.writer.memtable().clone(),
             through: indexed.writer.last_seq(),
+            undone: indexed.undone.clone(),
             empty_ranges: indexed.empty_ranges.clone(),
         })
+    }
+
+    /// Hides the writes of `batch` from `mark` on from later reads. The caller then drops them.
+    pub fn undo(&self, batch: &WriteBatch, mark: Mark) {
+        let mut slot = self.indexed.lock();
+        let Some(indexed) = slot.as_mut() else { return };
+        let count = indexed.applied.writes_since(mark);
+        if count == 0 {
+            return;
+        }
+        let (mut hid_rows, mut removed_ranges) = (false, false);
+        for (write, _) in batch.writes_from(mark).take(count) {
+            hid_rows |= !matches!(write.change, Change::Set { kind: Kind::LASTING, .. });
+            removed_ranges |= matches!(write.change, Change::RemoveUpTo { .. });
+        }
+        let last = indexed.writer.last_seq();
+        let kept = Arc::make_mut(indexed.undone.get_or_insert_default()).add(count, last);
+        if removed_ranges && !indexed.writer.take_back_range_deletes(kept) {
+            // An iterator keeps this memtable, and the next read makes another.
+            *slot = None;
+            return;
+        }
+        indexed.applied = mark;
+        if hid_rows {
+            indexed.empty_ranges = Arc::new(EmptyRanges::new(last));
+        }
+    }
+}
+
+/// The writes in a transaction's memtable that rollbacks have undone. It can drop no version.
+///
+/// Each range holds the numbers after its start, up to and including its end. They ascend, and do
+/// not touch.
+#[derive(Clone, Default)]
+pub struct Undone(Vec<Range<Seq>>);
+
+impl Undone {
+    /// Adds the newest `count` writes that are not undone yet. `last` is the newest of all. Returns the
+    /// last that is kept.
+    fn add(&mut self, count: usize, last: Seq) -> Seq {
+        let mut start = last.0 - count as u64;
+        while let Some(range) = self.0.pop_if(|range| range.end.0 >= start) {
+            start -= range.end.0 - range.start.0;
+        }
+        self.0.push(Seq(start)..last);
+        Seq(start)
+    }
+
+    /// If the write `seq` is undone, the last write before it that is not.
+    pub fn kept_before(&self, seq: Seq) -> Option<Seq> {
+        let range = self.0.get(self.0.partition_point(|range| range.end < seq))?;
+        (range.start < seq).then_some(range.start)
     }
 }
 

@@ -192,7 +192,7 @@ impl Jobs {
         let new = NewFiles { tables, blobs };
         self.installer
             .install(&Edit { flushed: Some(seq), ..Edit::add_newest(&new.tables) }, &new)?;
-        self.pipeline.publish_unlogged(seq);
+        self.pipeline.publish_unlogged(seq, &new);
         self.counts.lock().flush_bytes += size_bytes;
         Ok(())
     }

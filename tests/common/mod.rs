@@ -9,6 +9,7 @@ pub mod ledger;
 pub mod model;
 mod pipeline;
 pub mod query;
+pub mod replica;
 pub mod seeds;
 pub mod settings;
 pub mod views;

@@ -1,13 +1,14 @@
-//! Snapshots, iterators and transactions that stay open while the database changes.
+//! Snapshots, iterators, transactions and feeds that stay open while the database changes.
 
 use std::collections::vec_deque;
 use std::time::SystemTime;
 
-use chastka::{Error, Iter, Result, Snapshot, Transaction, Writable};
+use chastka::{Error, Iter, Result, Savepoint, Snapshot, Transaction, Writable};
 
 use super::driver::{Driver, Keyspaces};
 use super::model::{Change, Model, Name, Write};
 use super::query::{Fact, Query, Reader, Scan, Walk, assert_same};
+use super::replica::Replica;
 use super::writes::write_to;
 
 const MOST_VIEWS: usize = 6;
@@ -16,6 +17,7 @@ pub enum View {
     Snapshot { snapshot: Snapshot, keyspaces: Keyspaces, model: Model, moment: SystemTime },
     Iterator { iter: Box<Iter>, scan: Scan, rest: vec_deque::IntoIter<Fact> },
     Transaction(Box<OpenTransaction>),
+    Feed(Box<Replica>),
 }
 
 pub struct OpenTransaction {
@@ -31,11 +33,15 @@ struct Script {
     moment: SystemTime,
     commits_before: u64,
     steps: Vec<Step>,
+    savepoints: Vec<(Savepoint, Model)>,
 }
 
 enum Step {
     Read(Name, Query, Vec<Fact>),
     Write(Write),
+    Savepoint,
+    /// To the savepoint at this depth, which stays.
+    Rollback(usize),
 }
 
 impl Script {
@@ -47,6 +53,7 @@ impl Script {
             moment,
             commits_before: driver.commits,
             steps: Vec::new(),
+            savepoints: Vec::new(),
         }
     }
 
@@ -54,6 +61,16 @@ impl Script {
         for _ in 0..driver.inputs.rng.u8(1..6) {
             let name = driver.inputs.rng.choice(self.model.names()).unwrap();
             let keyspace = &driver.keyspaces[name];
+            if driver.inputs.one_in(4) {
+                self.savepoints.push((transaction.savepoint(), self.model.clone()));
+                self.steps.push(Step::Savepoint);
+            } else if !self.savepoints.is_empty() && driver.inputs.one_in(3) {
+                let depth = driver.inputs.rng.usize(..self.savepoints.len());
+                self.savepoints.truncate(depth + 1);
+                transaction.rollback_to(self.savepoints[depth].0)?;
+                self.model = self.savepoints[depth].1.clone();
+                self.steps.push(Step::Rollback(depth));
+            }
             if driver.inputs.one_in(2) {
                 let change = driver.inputs.timeless_change(self.moment);
                 write_to!(transaction, &change, keyspace);
@@ -72,8 +89,14 @@ impl Script {
 
     /// The result of running all of it on `model`, or the read that would come out otherwise.
     fn replay(&self, mut model: Model) -> Result<Model, String> {
+        let mut saved = Vec::new();
         for step in &self.steps {
             match step {
+                Step::Savepoint => saved.push(model.clone()),
+                &Step::Rollback(depth) => {
+                    saved.truncate(depth + 1);
+                    model = saved[depth].clone();
+                }
                 Step::Write(write) => model.apply(write, self.moment),
                 Step::Read(name, query, seen) => {
                     let fresh = query.expected(&model, name, self.moment);
@@ -85,12 +108,31 @@ impl Script {
         }
         Ok(model)
     }
+
+    /// Whether a write is left that surely adds to the commit.
+    fn has_written(&self) -> bool {
+        let (mut has_written, mut saved) = (false, Vec::new());
+        for step in &self.steps {
+            match step {
+                Step::Write(write) => {
+                    has_written |= !matches!(write.change, Change::RemoveRange(_))
+                }
+                Step::Savepoint => saved.push(has_written),
+                &Step::Rollback(depth) => {
+                    saved.truncate(depth + 1);
+                    has_written = saved[depth];
+                }
+                Step::Read(..) => {}
+            }
+        }
+        has_written
+    }
 }
 
 impl Driver {
     pub fn open_view(&mut self) -> Result<()> {
         let (name, moment) = (self.some_keyspace()?, self.now());
-        let view = match self.inputs.rng.u8(..3) {
+        let view = match self.inputs.rng.u8(..4) {
             0 => {
                 let (keyspaces, model) = (self.keyspaces.clone(), self.model.clone());
                 View::Snapshot { snapshot: self.db().snapshot(), keyspaces, model, moment }
@@ -101,6 +143,7 @@ impl Driver {
                 let rest = scan.expected(&self.model, name, moment).into_iter();
                 View::Iterator { iter, scan, rest }
             }
+            2 => View::Feed(Box::new(Replica::start(self)?)),
             _ => {
                 let (mut transaction, mut script) = (self.db().transaction(), Script::start(self));
                 script.extend(&mut transaction, self)?;
@@ -130,6 +173,11 @@ impl Driver {
                 assert_same(&found.collect::<Result<Vec<_>>>()?, &walk.over(rest), scan);
             }
             View::Transaction(open) => open.script.extend(&mut open.transaction, self)?,
+            View::Feed(replica) => {
+                if !replica.catch_up(self)? {
+                    return Ok(());
+                }
+            }
         }
         match view {
             View::Transaction(open) if self.inputs.one_in(2) => return self.finish(*open),
@@ -144,9 +192,7 @@ impl Driver {
         let serial = script.replay(self.model.without_passing_rows(&script.start, self.now()));
         let next = serial.clone().unwrap_or_else(|_| self.model.clone());
         // One that changes nothing is serializable at its start, whatever has happened since.
-        let wrote = script.steps.iter().any(|step| {
-            matches!(step, Step::Write(write) if !matches!(write.change, Change::RemoveRange(_)))
-        });
+        let wrote = script.has_written();
         match self.commit(next, || transaction.commit()) {
             Ok(()) => {
                 assert!(serial.is_ok() || !wrote, "a stale read committed: {:?}", serial.err())
@@ -165,8 +211,14 @@ impl Driver {
         let (db, keyspaces) = (self.db(), self.keyspaces.clone());
         self.commit(rehearsal.model, || {
             db.transact(|transaction| {
+                let mut savepoints = Vec::new();
                 for step in &rehearsal.steps {
                     match step {
+                        Step::Savepoint => savepoints.push(transaction.savepoint()),
+                        &Step::Rollback(depth) => {
+                            savepoints.truncate(depth + 1);
+                            transaction.rollback_to(savepoints[depth])?;
+                        }
                         Step::Write(write) => {
                             write_to!(transaction, &write.change, &keyspaces[write.keyspace]);
                         }

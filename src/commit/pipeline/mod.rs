@@ -19,7 +19,7 @@ use self::group::SyncGroup;
 use super::logs::Logs;
 use super::queue::WaitQueue;
 use super::separate::Separator;
-use super::{Admission, Durability, MemtableSizes};
+use super::{Admission, Durability, Feeds, MemtableSizes};
 use crate::cache::Cache;
 use crate::compaction::TableFactory;
 use crate::entry::{Mark, Seq, WriteBatch};
@@ -27,6 +27,7 @@ use crate::error::{Error, Result};
 use crate::memtable::MemtableWriter;
 use crate::read::Reader;
 use crate::sync::{Mutex, lock_briefly_held};
+use crate::version::NewFiles;
 use crate::wal::{LogWriter, Position};
 
 /// Writers report their progress each time they have filled this much of a memtable.
@@ -65,6 +66,7 @@ struct State {
 pub struct Pipeline {
     state: Mutex<State>,
     group: SyncGroup,
+    feeds: Arc<Feeds>,
     reader: Arc<Reader>,
     syncs_each_commit: bool,
     sizes: MemtableSizes,
@@ -96,6 +98,7 @@ impl Pipeline {
                 queue: WaitQueue::default(),
             }),
             group: SyncGroup::new(last),
+            feeds: Feeds::new(reader.clone(), &factory.cache, sizes),
             reader,
             syncs_each_commit: durability == Durability::Sync,
             sizes,
@@ -173,8 +176,11 @@ impl Pipeline {
         }
 
         receipt.last = last;
+        self.feeds.record(batch, last, state.active.memtable());
         if !self.syncs_each_commit {
             self.reader.view().publish_under_lock(last);
+            drop(state);
+            self.feeds.announce();
         }
         Ok(Attempt::Done(receipt))
     }
@@ -196,13 +202,20 @@ impl Pipeline {
         drop(retired);
     }
 
-    /// Publishes `seq`, the next number, for a commit that went straight to tables. The caller
+    /// Publishes `seq`, the next number, for a commit that went straight to `files`. The caller
     /// holds an exclusive claim, and has flushed every memtable.
-    pub fn publish_unlogged(&self, seq: Seq) {
+    pub fn publish_unlogged(&self, seq: Seq, files: &NewFiles) {
         let mut state = self.state.lock();
         assert!(state.active.memtable().is_empty() && state.active.last_seq().plus(1) == seq);
         self.replace_active(&mut state, seq, 0, false);
+        self.feeds.record_load(files, seq);
         self.reader.view().publish(seq);
+        drop(state);
+        self.feeds.announce();
+    }
+
+    pub(super) fn feeds(&self) -> &Arc<Feeds> {
+        &self.feeds
     }
 
     /// Refuses all later commits. The first reason given is the one that they report.
@@ -242,13 +255,17 @@ impl Pipeline {
         self.state.lock().logs.appended_bytes()
     }
 
-    /// Lets go of the logs and the memtable. Commits must already be refused.
+    /// Lets go of the logs and the memtable, and ends the feeds. Commits must already be refused.
     pub fn release(&self) {
         let mut state = self.state.lock();
         // What has been flushed needs no log to be durable.
         self.group.advance(Seq(self.oldest_unflushed().0 - 1));
         state.logs.close();
         state.active = MemtableWriter::new(state.active.last_seq(), 0);
+        drop(state);
+        // A commit that the close has made durable is acknowledged, so the feeds must have it.
+        self.reader.view().publish(self.group.durable());
+        self.feeds.close();
     }
 
     #[cold]

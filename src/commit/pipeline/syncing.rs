@@ -13,7 +13,9 @@ impl Pipeline {
 
     /// Returns once the writes up to `last` are durable, by this thread's sync or another's.
     pub fn sync_through(&self, last: Seq) -> Result<()> {
-        self.group.sync_through(last, || {
+        let mut has_led = false;
+        let outcome = self.group.sync_through(last, || {
+            has_led = true;
             let synced = self.sync_logs();
             match &synced {
                 Ok(last) if self.syncs_each_commit => self.reader.view().publish(*last),
@@ -24,7 +26,11 @@ impl Pipeline {
                 }
             }
             synced
-        })
+        });
+        if has_led {
+            self.feeds.announce();
+        }
+        outcome
     }
 
     /// Every write up to this one is durable.

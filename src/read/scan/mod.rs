@@ -135,9 +135,10 @@ impl<'a> Scan<'a> {
     fn resolve(&mut self) -> Result<bool> {
         let (own, moment) = (self.own, self.moment);
         let at = |rank| reader_seq(own, moment, rank);
-        while let at = at(self.merge.rank())
-            && !self.merge.current_mut().step_to_visible(at)?
-        {
+        while !match own.filter(|_| self.merge.rank() == 0) {
+            Some(own) => own.step_to_kept(self.merge.current_mut())?,
+            None => self.merge.current_mut().step_to_visible(moment.seq)?,
+        } {
             if !self.merge.advance()? {
                 return Ok(false);
             }

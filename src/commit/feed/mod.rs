@@ -1,0 +1,174 @@
+//! The change feed: the hand-off of each commit from the writer to those who watch.
+//!
+//! The writer copies a commit's writes to the *topics* that they fall under, one for each watched
+//! prefix. Subscribers take them a chunk at a time, and turn them into changes on their own threads.
+//! Large values and bulk loads are not copied: the topic holds their files.
+//!
+//! # Invariants
+//! - Commits are recorded in their order, under the lock that orders them, and before they are
+//!   visible. A subscriber shows one only once it is visible.
+//! - A subscriber joins, waits until the commits that it may have missed are visible, and only then
+//!   takes its snapshot. It skips what that snapshot has, so there is no gap and no repeat.
+//! - The writer never waits for a subscriber. When the backlog is over its limit, the subscribers
+//!   that are furthest behind are put out, and get [`Error::Lagged`].
+//! - A subscriber reads the visible number and leaves its waker under the lock that an announcement
+//!   takes after publishing, so no wake-up is lost. Wakers run outside this lock and the
+//!   pipeline's.
+
+mod backlog;
+mod chunk;
+mod following;
+mod signal;
+mod subscription;
+mod topic;
+
+use std::sync::Arc;
+use std::task::Waker;
+
+pub use following::Scope;
+use smallvec::SmallVec;
+pub use subscription::Subscription;
+
+use self::backlog::Backlog;
+use self::chunk::Chunk;
+use self::topic::{Due, SubscriberId};
+use super::{MEMTABLES, MemtableSizes};
+use crate::cache::Cache;
+use crate::entry::{KeyRange, Seq, WriteBatch};
+use crate::error::{Error, Result};
+use crate::memtable::Memtable;
+use crate::read::{Reader, View};
+use crate::sync::{AtomicBool, Mutex, Ordering, lock_briefly_held};
+use crate::version::{NewFiles, Version};
+
+/// However small the budget, the backlog may reach this.
+const MIN_LIMIT_BYTES: usize = 256 << 10;
+
+struct State {
+    backlog: Backlog,
+    /// How many have joined and not left. One that has lagged may still wait for a commit it holds.
+    subscribers: usize,
+    last_id: SubscriberId,
+    is_closed: bool,
+}
+
+/// The writer's side of all of a database's feeds.
+pub struct Feeds {
+    /// Spares writers the lock while there is no subscriber.
+    is_watched: AtomicBool,
+    state: Mutex<State>,
+    reader: Arc<Reader>,
+    limit_bytes: usize,
+}
+
+impl Feeds {
+    /// The backlog gets half of what a memtable may take, which is an eighth of the budget.
+    pub fn new(reader: Arc<Reader>, cache: &Arc<Cache>, sizes: MemtableSizes) -> Arc<Self> {
+        let limit_bytes = (sizes.total_bytes / MEMTABLES / 2).max(MIN_LIMIT_BYTES);
+        let backlog = Backlog::new(limit_bytes, cache.reserve(0));
+        let state = Mutex::new(State {
+            backlog,
+            subscribers: 0,
+            last_id: SubscriberId(0),
+            is_closed: false,
+        });
+        Arc::new(Self { is_watched: AtomicBool::new(false), state, reader, limit_bytes })
+    }
+
+    /// Call this under the lock that orders commits. `batch` is as `memtable` has just stored it, and
+    /// `last` is the number of its last write.
+    #[inline]
+    pub fn record(&self, batch: &WriteBatch, last: Seq, memtable: &Memtable) {
+        #[inline(never)]
+        fn record(feeds: &Feeds, batch: &WriteBatch, last: Seq, memtable: &Memtable) {
+            lock_briefly_held(&feeds.state).backlog.record(batch, last, memtable);
+        }
+        if self.is_watched.load(Ordering::Acquire) {
+            record(self, batch, last, memtable);
+        }
+    }
+
+    /// As [`Self::record`], for a bulk load.
+    pub fn record_load(&self, files: &NewFiles, seq: Seq) {
+        if self.is_watched.load(Ordering::Acquire) {
+            let version = Arc::new(Version::default().with_newest(files));
+            self.state.lock().backlog.record_load(&Arc::new(View::new(Vec::new(), version)), seq);
+        }
+    }
+
+    /// Wakes those who wait for commits that are now visible. Call it after publishing, outside
+    /// the lock that orders commits.
+    #[inline]
+    pub fn announce(&self) {
+        #[inline(never)]
+        fn announce(feeds: &Feeds) {
+            let mut state = lock_briefly_held(&feeds.state);
+            let wakers: SmallVec<[Waker; 4]> =
+                state.backlog.take_due(feeds.reader.view().visible()).collect();
+            drop(state);
+            wakers.into_iter().for_each(Waker::wake);
+        }
+        if self.is_watched.load(Ordering::Acquire) {
+            announce(self);
+        }
+    }
+
+    /// Ends every feed after the commits that are visible. No more may become so.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        let wakers = state.backlog.take_all_wakers();
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    fn join(&self, range: &KeyRange) -> SubscriberId {
+        let mut state = self.state.lock();
+        state.subscribers += 1;
+        state.last_id.0 += 1;
+        let id = state.last_id;
+        state.backlog.join(range, id);
+        self.is_watched.store(true, Ordering::Release);
+        id
+    }
+
+    fn leave(&self, prefix: &[u8], id: SubscriberId) {
+        let mut state = self.state.lock();
+        state.backlog.leave(prefix, id);
+        state.subscribers -= 1;
+        self.is_watched.store(state.subscribers > 0, Ordering::Release);
+    }
+
+    /// The subscriber's next chunk. If there is none yet, `waker` will hear of it.
+    fn take(
+        &self,
+        prefix: &[u8],
+        id: SubscriberId,
+        waker: Option<&Waker>,
+    ) -> Result<Option<Arc<Chunk>>> {
+        let mut state = lock_briefly_held(&self.state);
+        match state.backlog.take(prefix, id, waker) {
+            Some(chunk) => Ok(Some(chunk)),
+            None if !state.backlog.has_member(prefix, id) => {
+                Err(Error::Lagged { limit_bytes: self.limit_bytes })
+            }
+            None if state.is_closed => Err(Error::Closed),
+            None => Ok(None),
+        }
+    }
+
+    /// Whether `commit` is visible. If it is not, `waker` will hear when it is.
+    fn has_published(&self, commit: Seq, id: SubscriberId, waker: Option<&Waker>) -> Result<bool> {
+        let mut state = lock_briefly_held(&self.state);
+        if commit <= self.reader.view().visible() {
+            return Ok(true);
+        }
+        if state.is_closed {
+            return Err(Error::Closed);
+        }
+        if let Some(waker) = waker {
+            state.backlog.add_due(Due { subscriber: id, commit, waker: waker.clone() });
+        }
+        Ok(false)
+    }
+}
