@@ -132,7 +132,8 @@ impl Builder {
 
     /// With `false`, the database starts no thread, so a run can be replayed exactly. Flushes and
     /// compactions then run inside the calls that make them due, dead space comes back only in
-    /// [`Database::wait_idle`], and [`Durability::Interval`] syncs only on request.
+    /// [`Database::wait_idle`], and [`Durability::Interval`] syncs only on request. A submitted commit
+    /// is synced by whoever waits for its [`Pending`](crate::Pending).
     pub fn background_threads(mut self, threads: bool) -> Self {
         self.options.background_threads = threads;
         self

@@ -97,6 +97,10 @@ impl Database {
     /// No caller starves: one that keeps losing holds off the writers of what it read for its next
     /// try. If `body` fails, nothing is written.
     ///
+    /// Under [`Durability::Sync`](crate::Durability::Sync), `body` also sees the commits that await
+    /// their sync, so that callers on a hot key share syncs. This call returns, with `Err` too, only
+    /// once what `body` read is durable. So let no result leave `body` by any other way.
+    ///
     /// ```
     /// use chastka::prelude::*;
     /// # let dir = tempfile::tempdir()?;

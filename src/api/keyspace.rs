@@ -268,7 +268,8 @@ impl Keyspace {
 
     /// Atomically replaces the value of `key` by what `change` makes of it, and returns the new value.
     /// `None` stands for no row. A row that is replaced keeps its expiry.
-    /// `change` may be called more than once.
+    /// `change` may be called more than once and, as in [`transact`](crate::Database::transact), may
+    /// see a value that is not durable yet.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
