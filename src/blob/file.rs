@@ -168,6 +168,14 @@ impl BlobFile {
         Ok(value)
     }
 
+    /// Asks the disk for the start of a value, if this thread's reads go there.
+    pub fn fetch(&self, blob: &BlobRef) {
+        if let Some(file) = self.sealed().filter(|file| file.is_cold()) {
+            let size_bytes = u64::from(blob.stored_len).min(PIECE_BYTES as u64);
+            file.read_ahead(blob.offset..blob.offset.saturating_add(size_bytes));
+        }
+    }
+
     /// Checks the stored bytes, in bounded memory.
     pub fn check(&self, blob: &BlobRef) -> Result<()> {
         self.stream(blob, |_| Ok(()))

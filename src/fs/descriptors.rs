@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
@@ -21,6 +22,9 @@ impl Slot {
     }
 }
 
+/// The slots of all of the process's caches.
+static SLOTS: AtomicUsize = AtomicUsize::new(0);
+
 /// Closes the descriptors that were opened longest ago. One that is in use closes after that use.
 #[derive(Default)]
 pub struct DescriptorCache {
@@ -28,9 +32,11 @@ pub struct DescriptorCache {
 }
 
 impl DescriptorCache {
-    /// The cache takes this fraction of the descriptors that the process may have.
+    /// All caches together take this fraction of the descriptors that the process may have.
     const SHARE: u64 = 8;
     const MAX_DESCRIPTORS: u64 = 8192;
+    /// Each may have this many, whatever the others have.
+    const MIN_DESCRIPTORS: usize = 4;
 
     /// The slot's descriptor, from `open` if it has none.
     pub fn get(
@@ -43,8 +49,12 @@ impl DescriptorCache {
         }
         let file = Arc::<dyn File>::from(open()?);
         if slot.0.write().replace(file.clone()).is_none() {
-            self.oldest_first.lock().push_back(Arc::downgrade(slot));
-            self.shrink_to((limit() / Self::SHARE).min(Self::MAX_DESCRIPTORS) as usize);
+            let mut oldest_first = self.oldest_first.lock();
+            let of_others = SLOTS.fetch_add(1, Relaxed) - oldest_first.len();
+            oldest_first.push_back(Arc::downgrade(slot));
+            drop(oldest_first);
+            let for_all = (limit() / Self::SHARE).min(Self::MAX_DESCRIPTORS) as usize;
+            self.shrink_to(for_all.saturating_sub(of_others).max(Self::MIN_DESCRIPTORS));
         }
         Ok(file)
     }
@@ -66,9 +76,16 @@ impl DescriptorCache {
         let mut oldest_first = self.oldest_first.lock();
         let excess = oldest_first.len().saturating_sub(capacity);
         let evicted: Vec<_> = oldest_first.drain(..excess).filter_map(|it| it.upgrade()).collect();
+        SLOTS.fetch_sub(excess, Relaxed);
         drop(oldest_first);
         evicted.iter().for_each(|slot| *slot.0.write() = None);
         !evicted.is_empty()
+    }
+}
+
+impl Drop for DescriptorCache {
+    fn drop(&mut self) {
+        self.clear();
     }
 }
 

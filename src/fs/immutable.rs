@@ -9,16 +9,18 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::cold::is_thread_cold;
 use super::descriptors::{self, Slot};
 use super::handle::{Handle, NameHold};
 use super::map::ReadMap;
-use super::{Access, Context, File, FileName, Resident, is_thread_cold, unopened};
+use super::{Access, Context, File, FileName, Resident, unopened};
 use crate::error::{Error, Result};
 
 /// A finished file. It stays readable after [`Directory::discard`](super::Directory::discard).
 pub struct ImmutableFile {
     map: Option<ReadMap>,
     size_bytes: u64,
+    is_cold: Option<bool>,
     descriptor: Arc<Slot>,
     /// With neither a map nor a descriptor of its own, the file needs its name to stay.
     _name_hold: Option<NameHold>,
@@ -37,6 +39,7 @@ impl ImmutableFile {
             _ => unopened(&path, error),
         })?;
         let size_bytes = file.size_bytes().context("measure", &path)?;
+        let is_cold = file.is_cold();
         let map = directory.may_map.then(|| file.map_to_read(size_bytes)).flatten();
         // Another process may remove a name at any time, so only a writer can count on reopening.
         let _name_hold = (map.is_none() && is_writer).then(|| directory.hold_name(name));
@@ -45,7 +48,7 @@ impl ImmutableFile {
             false => Slot::default(),
         };
         let (descriptor, directory) = (Arc::new(descriptor), directory.clone());
-        Ok(Self { map, size_bytes, descriptor, _name_hold, directory, name, path })
+        Ok(Self { map, size_bytes, is_cold, descriptor, _name_hold, directory, name, path })
     }
 
     /// The file's length when it was opened.
@@ -62,6 +65,12 @@ impl ImmutableFile {
     #[inline]
     pub fn is_mapped(&self) -> bool {
         self.map.is_some()
+    }
+
+    /// Whether this thread's reads are likely to wait for the disk.
+    #[inline(always)]
+    pub fn is_cold(&self) -> bool {
+        self.is_cold.unwrap_or_else(is_thread_cold)
     }
 
     /// Fills `out` from `offset`. A range past the end of the file is damage.
@@ -158,7 +167,7 @@ impl ImmutableFile {
     pub fn read_ahead_if_cold(&self, range: Range<u64>) {
         // Beside copying this much, a needless hint costs little.
         const LONG_READ_BYTES: u64 = 128 << 10;
-        if range.end.saturating_sub(range.start) >= LONG_READ_BYTES || is_thread_cold() {
+        if range.end.saturating_sub(range.start) >= LONG_READ_BYTES || self.is_cold() {
             self.read_ahead(range);
         }
     }

@@ -31,7 +31,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use cold::{is_thread_cold, note_long_read};
+pub use cold::note_long_read;
 pub use directory::Directory;
 pub use file::OpenFile;
 pub use immutable::ImmutableFile;
@@ -132,7 +132,10 @@ pub trait File: Send + Sync {
     fn coarse_time(&self) -> Duration;
     /// A hint that `range` is about to be read.
     fn read_ahead(&self, _range: Range<u64>) {}
-
+    /// Whether reads of the file wait for the disk, if that is known.
+    fn is_cold(&self) -> Option<bool> {
+        None
+    }
     /// A hint that reads come in no order, so that the system reads ahead only when it is asked.
     fn expect_random_reads(&self) {}
     /// A hint that `range` will be synced later, so the disk may start on it now.

@@ -24,6 +24,12 @@ impl View {
         self.read_blob(&cursor.value()?, Caching::IfRoom)
     }
 
+    /// Asks the disk for the value that a version of this view refers to, if reads go there.
+    pub(super) fn fetch_blob(&self, reference: &[u8]) {
+        let blob = BlobRef::decode(reference);
+        self.version.blobs().files().get(blob.file).inspect(|file| file.fetch(&blob));
+    }
+
     /// The value that a version of this view refers to.
     #[inline(never)]
     pub(super) fn read_blob(&self, reference: &[u8], caching: Caching) -> Result<Arc<[u8]>> {

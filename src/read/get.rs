@@ -74,6 +74,14 @@ pub trait Observer {
     fn asked(&mut self, step: Step, answer: &Lookup);
 }
 
+/// Has the tables' filters kept in memory, if this thread's reads go to the disk.
+#[inline(always)]
+pub(super) fn note_probes(tables: &[Arc<Table>]) {
+    if tables.first().is_some_and(|table| table.file().is_cold()) {
+        tables.iter().for_each(|table| table.note_cold_probe());
+    }
+}
+
 /// The tables that a lookup will ask, whose filters have been requested.
 #[derive(Default)]
 pub struct Approach<'v> {
@@ -82,15 +90,15 @@ pub struct Approach<'v> {
 }
 
 impl Approach<'_> {
-    /// For a thread whose reads go to the disk: has these tables' filters kept in memory.
-    #[cold]
-    pub fn note_cold(&self) {
-        self.tables.iter().for_each(|table| table.note_cold_probe());
+    /// As [`note_probes`].
+    #[inline(always)]
+    pub fn note_probes(&self) {
+        note_probes(self.tables);
     }
 
     /// Asks the disk for what the lookup will read of any filter that is not in memory.
     pub fn fetch_buckets(&self, key: &[u8], fingerprint: Fingerprint) {
-        self.note_cold();
+        self.note_probes();
         let hinted = self.tables.iter().zip(&self.hints);
         hinted.for_each(|(table, &hint)| table.fetch_bucket(hint, key, fingerprint));
     }
@@ -126,6 +134,11 @@ impl View {
         for table in into.tables {
             into.hints.push(table.prefetch(key, fingerprint));
         }
+    }
+
+    /// Whether this thread's reads of the tables are likely to wait for the disk.
+    pub fn is_cold(&self) -> bool {
+        self.version.tables().next().is_some_and(|table| table.file().is_cold())
     }
 
     /// Whether a lookup will get as far as the tables.

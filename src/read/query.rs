@@ -13,7 +13,6 @@ use crate::entry::{
 };
 use crate::error::Result;
 use crate::filter::frozen::{Fingerprint, with_cpu_features};
-use crate::fs::is_thread_cold;
 use crate::slice::Slice;
 use crate::sstable::{Sought, Version, Wanted};
 
@@ -115,10 +114,12 @@ impl<'a> Query<'a> {
         let mut keys = keys.into_iter().fuse();
         let mut values = Vec::with_capacity(keys.size_hint().0.min(1 << 16));
         let mut group: Vec<Started> = Vec::with_capacity(OVERLAPPED_LOOKUPS);
+        // Which of the group's values are as yet only references to large ones.
+        let mut large = Vec::new();
         let mut counts = ProbeCounts::default();
         loop {
             group.clear();
-            let is_cold = is_thread_cold();
+            let is_cold = view.is_cold();
             let count = if is_cold { OVERLAPPED_DISK_READS } else { OVERLAPPED_LOOKUPS };
             for key in keys.by_ref().take(count) {
                 check_key(key.as_ref())?;
@@ -140,11 +141,20 @@ impl<'a> Query<'a> {
                 group.iter().for_each(|it| it.approach.prefetch_row(it.fingerprint));
             }
             for Started { key, fingerprint, approach } in &group {
-                let sought = Sought { key, fingerprint: *fingerprint, at, wanted: Wanted::Value };
+                let sought = Sought { key, fingerprint: *fingerprint, at, wanted: Wanted::Stored };
                 let mut found = Version::default();
                 let is_live =
                     query.find(&view, approach, own.as_ref(), &sought, &mut found, &mut counts)?;
+                if is_live && found.stamp.kind.is_blob() {
+                    view.fetch_blob(&found.value);
+                    large.push(values.len());
+                }
                 values.push(is_live.then_some(found.value));
+            }
+            for place in large.drain(..) {
+                if let Some(value) = &mut values[place] {
+                    *value = view.read_blob(value, Caching::Always)?.into();
+                }
             }
         }
     }
@@ -178,9 +188,7 @@ impl<'a> Query<'a> {
         let view = self.reader.view().pin();
         let mut approach = Approach::default();
         view.approach(&key, fingerprint, &mut approach);
-        if is_thread_cold() {
-            approach.note_cold();
-        }
+        approach.note_probes();
         let (at, own) = (self.seq()?, self.own_writes());
         let (sought, mut counts) =
             (Sought { key: &key, fingerprint, at, wanted }, ProbeCounts::default());

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::get::note_probes;
 use super::{KeyspaceState, ProbeCounts, Reader, Source, View};
 use crate::cache::Caching;
 use crate::entry::{Direction, KeyRange, KeyspaceId, Prefix, Seq};
 use crate::filter::frozen::{Fingerprint, with_cpu_features};
-use crate::fs::is_thread_cold;
 use crate::memtable::MemCursor;
 use crate::sstable::{PrefixHint, PrefixProbe, RunCursor, SoughtPrefix, Table};
 
@@ -48,9 +48,7 @@ impl Shortlist {
         for table in tables {
             hints.push(table.prefetch_prefix(&sought));
         }
-        if is_thread_cold() {
-            tables.iter().for_each(|table| table.note_cold_probe());
-        }
+        note_probes(tables);
 
         let mut list = Self { prefix_len: bytes.len(), picks: SmallVec::new() };
         let mut prefixes = PrefixHasher { reader, keyspace: KeyspaceId::CATALOG, rule: None };

@@ -52,6 +52,11 @@ impl File for OpenFile {
         Ok(self.contents.lock().inode)
     }
 
+    /// About half of the files, so that a seed takes both ways of reading, and the same each time.
+    fn is_cold(&self) -> Option<bool> {
+        Some(self.contents.lock().bytes().len() % 2 == 1)
+    }
+
     fn links(&self) -> io::Result<u64> {
         let files = self.mount.machine()?.root.files();
         Ok(files.iter().filter(|file| Arc::ptr_eq(file, &self.contents)).count() as u64)

@@ -14,7 +14,6 @@ use crate::cache::{Caching, Held};
 use crate::entry::{Direction, Stamp, StoredKey, common_prefix_len};
 use crate::error::{Error, Result};
 use crate::filter::frozen::Ordinal;
-use crate::fs::is_thread_cold;
 use crate::slice::Bytes;
 
 /// A group comes from the disk in one request, up to this size.
@@ -223,7 +222,7 @@ impl<'a> TableCursor<'a> {
         if self.ordinals.contains(&ordinal) {
             return Ok(());
         }
-        self.read_ahead = ReadAhead::new(is_thread_cold());
+        self.read_ahead = ReadAhead::new(self.table.file().is_cold());
         self.load_block_of(ordinal, None)
     }
 

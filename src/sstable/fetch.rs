@@ -11,6 +11,7 @@ use crate::filter::frozen::{Cpu, Fingerprint};
 
 impl Table {
     /// Notes that a thread whose reads go to the disk is about to ask the filter.
+    #[cold]
     pub fn note_cold_probe(&self) {
         self.residency().filter.note_cold_read(self.file(), || self.filter_at()..self.size_bytes());
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::frame_reader::MAX_WINDOW_BYTES;
 use super::table::Table;
 use crate::entry::Direction;
-use crate::fs::{is_thread_cold, note_long_read};
+use crate::fs::note_long_read;
 
 /// A scan that has not been told otherwise first asks the disk once it has read this much.
 const FIRST_REQUEST_AFTER_BYTES: u64 = 32 << 10;
@@ -94,7 +94,7 @@ impl ReadAhead {
         });
         if ahead_bytes >= LONG_REQUEST_BYTES {
             note_long_read();
-            self.is_cold = is_thread_cold();
+            self.is_cold = table.file().is_cold();
         }
     }
 }

@@ -15,7 +15,6 @@ use crate::entry::{
 };
 use crate::error::{Error, Result};
 use crate::filter::frozen::Ordinal;
-use crate::fs::is_thread_cold;
 use crate::slice::Bytes;
 
 /// What a short scan reads of all runs together, which a seek requests from the disk. Past the
@@ -164,7 +163,7 @@ impl<'a> RunCursor<'a> {
         };
         (self.aim, self.is_on_key) = (Aim::NearEnd, false);
         let Some(table) = self.tables.get(self.table_index) else { return Ok(()) };
-        self.is_cold = is_thread_cold();
+        self.is_cold = table.file().is_cold();
         table.count_seek(self.is_cold);
         if starts_before(table) && !ends_before(table) && table.summary().keys > 0 {
             self.open(table)?;
@@ -236,7 +235,7 @@ impl<'a> RunCursor<'a> {
     /// Opens the table whose filter has a prefix at `first`. That block has been requested from memory.
     fn aim_at_prefix(&mut self, first: Ordinal) -> Result<()> {
         let table = &*self.tables[0];
-        let is_cold = is_thread_cold();
+        let is_cold = table.file().is_cold();
         table.count_seek(is_cold);
         self.open(table)?;
         if is_cold
