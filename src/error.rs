@@ -1,6 +1,7 @@
 //! The one error type. Each error says which file, where and why.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 /// The result of any fallible call in this crate.
@@ -125,7 +126,7 @@ pub enum Error {
     #[error(transparent)]
     Filter(#[from] FilterError),
 
-    /// A flush or compaction panicked. Writes are refused until the database is reopened.
+    /// A flush, compaction or sync panicked. Writes are refused until the database is reopened.
     #[error("background work panicked: {message}")]
     Panicked {
         /// The panic's message.
@@ -176,6 +177,17 @@ impl Error {
     #[cold]
     pub(crate) fn io(action: &'static str, path: &Path, source: io::Error) -> Self {
         Self::Io { action, path: path.to_owned(), source }
+    }
+
+    /// Runs work that others depend on, and turns its panic into [`Self::Panicked`].
+    pub(crate) fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
+            Err(Self::Panicked { message: text.unwrap_or("no message").to_owned() })
+        })
     }
 
     /// Whether an operation failed for lack of space, on the disk or in a quota.

@@ -7,7 +7,6 @@
 //!   none is called or dropped under a lock.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
@@ -17,7 +16,7 @@ use super::{Durability, Pipeline};
 use crate::entry::Seq;
 use crate::error::Result;
 use crate::sync::thread::{self, JoinHandle};
-use crate::sync::{Condvar, Mutex};
+use crate::sync::{Condvar, Mutex, wake_all};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
@@ -110,13 +109,13 @@ impl Syncer {
             let later = state.wakers.split_off(&Submission { last: served.plus(1), id: 0 });
             let due = mem::replace(&mut state.wakers, later);
             drop(state);
-            wake(due);
+            wake_all(due.into_values());
         }
         let mut state = self.state.lock();
         state.is_running = false;
         let all = mem::take(&mut state.wakers);
         drop(state);
-        wake(all);
+        wake_all(all.into_values());
     }
 
     /// Waits for a request past `served`, or for `tick`. `None` if the thread should end.
@@ -132,11 +131,6 @@ impl Syncer {
         }
         Some(state.wanted)
     }
-}
-
-/// A waker that panics must not leave the others asleep.
-fn wake(wakers: BTreeMap<Submission, Waker>) {
-    wakers.into_values().for_each(|waker| drop(catch_unwind(AssertUnwindSafe(|| waker.wake()))));
 }
 
 /// A commit that has been ordered, and is on its way to the disk.

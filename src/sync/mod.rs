@@ -12,8 +12,16 @@ mod primitives {
     pub use parking_lot::{Condvar, FairMutex, Mutex, MutexGuard, RwLock};
 }
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::Waker;
+
 pub use primitives::atomic::{AtomicBool, AtomicU64, Ordering};
 pub use primitives::*;
+
+/// Wakers are the user's code. One that panics must neither end this thread nor leave the rest asleep.
+pub fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
+    wakers.into_iter().for_each(|waker| drop(catch_unwind(AssertUnwindSafe(|| waker.wake()))));
+}
 
 /// Takes a lock that is held for about one system call. Spinning that long costs far less than
 /// the sleep and the wake-up that `lock` would soon resort to.

@@ -2,7 +2,6 @@
 //!
 //! Nothing here decides when. The caller must keep two jobs from taking the same inputs.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -96,13 +95,7 @@ impl Jobs {
     /// writes if that [is final](Self::is_final).
     pub fn supervise<T>(&self, name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.pipeline.check_health()?;
-        let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-            let text = panic
-                .downcast_ref::<String>()
-                .map(String::as_str)
-                .or(panic.downcast_ref::<&str>().copied());
-            Err(Error::Panicked { message: text.unwrap_or("no message").to_owned() })
-        });
+        let outcome = Error::catching(work);
         self.installer.free_retired();
         outcome.inspect_err(|error| {
             if self.is_final(error) {

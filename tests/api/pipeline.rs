@@ -342,6 +342,21 @@ fn when_a_write_or_sync_fails_every_commit_in_it_or_built_on_it_gets_the_error()
 }
 
 #[test]
+fn a_sync_that_panics_is_an_error_to_those_who_await_it() {
+    watchdog(|| {
+        let disk = Disk::new(1);
+        let (db, rows) = open(roomy(&disk));
+        disk.intercept(|_, operation| operation.kind.is_sync().then(|| panic!("planted")));
+        let outcomes =
+            [block_on(submit(&db, &rows, "key", b"")), rows.insert("key", ""), db.close()];
+        assert!(
+            outcomes.iter().all(|it| matches!(it, Err(Error::Panicked { .. }))),
+            "{outcomes:?}"
+        );
+    });
+}
+
+#[test]
 fn submit_waits_once_the_commits_in_flight_fill_the_memory_budget() {
     const BUDGET_BYTES: usize = 256 << 10;
     watchdog(|| {

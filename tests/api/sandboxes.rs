@@ -41,7 +41,8 @@ fn a_forked_child_is_refused_writes_and_touches_neither_files_nor_lock() {
         for (durability, closes) in [(Durability::Sync, false), (Durability::Buffered, true)] {
             let (db, rows) = open(Database::builder(dir).durability(durability));
             let mut expected = fill(&rows, 0..100, 0, 10);
-            let before = sizes_in(dir);
+            db.sync().unwrap();
+            let (before, pending) = (sizes_in(dir), db.batch().submit().unwrap());
             let mut inherited = Some((db, rows));
             let succeeds = fork(|| {
                 let (db, rows) = inherited.take().unwrap();
@@ -51,6 +52,8 @@ fn a_forked_child_is_refused_writes_and_touches_neither_files_nor_lock() {
                     db.bulk_load().insert(&rows, "child", ""),
                     db.keyspace("child").map(drop),
                     db.delete_keyspace("rows"),
+                    db.batch().submit().map(drop),
+                    pending.wait(),
                     db.sync(),
                     db.compact(),
                     db.wait_idle(),

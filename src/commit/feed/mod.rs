@@ -38,7 +38,7 @@ use crate::entry::{KeyRange, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::memtable::Memtable;
 use crate::read::{Reader, View};
-use crate::sync::{AtomicBool, Mutex, Ordering, lock_briefly_held};
+use crate::sync::{AtomicBool, Mutex, Ordering, lock_briefly_held, wake_all};
 use crate::version::{NewFiles, Version};
 
 /// However small the budget, the backlog may reach this.
@@ -106,7 +106,7 @@ impl Feeds {
             let wakers: SmallVec<[Waker; 4]> =
                 state.backlog.take_due(feeds.reader.view().visible()).collect();
             drop(state);
-            wakers.into_iter().for_each(Waker::wake);
+            wake_all(wakers);
         }
         if self.is_watched.load(Ordering::Acquire) {
             announce(self);
@@ -119,7 +119,7 @@ impl Feeds {
         state.is_closed = true;
         let wakers = state.backlog.take_all_wakers();
         drop(state);
-        wakers.into_iter().for_each(Waker::wake);
+        wake_all(wakers);
     }
 
     fn join(&self, range: &KeyRange) -> SubscriberId {

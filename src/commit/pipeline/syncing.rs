@@ -3,7 +3,7 @@
 use super::Pipeline;
 use crate::commit::logs::Unsynced;
 use crate::entry::Seq;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 impl Pipeline {
     /// Makes every commit so far durable.
@@ -16,7 +16,7 @@ impl Pipeline {
         let mut has_led = false;
         let outcome = self.group.sync_through(last, || {
             has_led = true;
-            let synced = self.sync_logs();
+            let synced = Error::catching(|| self.sync_logs());
             match &synced {
                 Ok(last) if self.syncs_each_commit => self.reader.view().publish(*last),
                 Ok(_) => {}
