@@ -70,7 +70,7 @@ impl Archive {
     fn tagged(&self, tag: &str) -> Result<Vec<Id>> {
         let mut index = self.index.lock().expect("no search has panicked");
         index.catch_up()?;
-        index.by_tag.prefix((tag,)).rev().map(|row| row.map(|((_, id), ())| id)).collect()
+        index.by_tag.prefix((tag,)).keys().rev().map(|key| Ok(key?.1)).collect()
     }
 }
 
@@ -129,8 +129,8 @@ impl Index {
                 TypedChange::Insert { key, value, .. } => self.file(&mut tx, key, value.tags)?,
                 TypedChange::Remove { key } => self.file(&mut tx, key, Vec::new())?,
                 TypedChange::RemoveRange { range } => {
-                    for row in self.filed_under.read(&tx).range(range) {
-                        self.file(&mut tx, row?.0, Vec::new())?;
+                    for id in self.filed_under.read(&tx).range(range).keys() {
+                        self.file(&mut tx, id?, Vec::new())?;
                     }
                 }
             }

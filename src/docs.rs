@@ -1,9 +1,10 @@
 //! Runs the Rust examples of the README and of `docs/` as doctests.
 
 macro_rules! pages {
-    ($($name:ident: $path:literal,)*) => {
+    ($($(#[$condition:meta])? $name:ident: $path:literal,)*) => {
         $(
             #[cfg(doctest)]
+            $(#[$condition])?
             #[doc = include_str!(concat!("../", $path))]
             mod $name {}
         )*
@@ -19,6 +20,8 @@ pages! {
     filter: "docs/filter.md",
     guide: "docs/guide.md",
     migrating: "docs/migrating.md",
+    #[cfg(feature = "typed")]
+    typed: "docs/typed.md",
     ycsb: "docs/ycsb.md",
 }
 

@@ -271,3 +271,40 @@ fn a_cursor_and_a_short_get_allocate_nothing_for_each_row() {
     let heap = measure(read_all);
     assert!(heap.total_bytes < 10_000, "{heap:?}");
 }
+
+#[test]
+fn feeds_that_are_not_read_fit_beside_full_memtables() {
+    for value_bytes in [10, 1000, MIB] {
+        check_rows(&format!("unread feeds of {value_bytes}-byte values"), 8 * MIB, |db, rows| {
+            let whole = [db.watch(), rows.watch()].into_iter();
+            let feeds = whole.chain((0..=255).map(|byte| rows.watch_prefix([byte])));
+            let mut feeds = Vec::from_iter(feeds.map(|watched| watched.unwrap().1));
+            let (mut random, mut row) = (fastrand::Rng::with_seed(1), vec![0; 8 + value_bytes]);
+            for _ in 0..20 * MIB / (value_bytes + 128) {
+                random.fill(&mut row);
+                rows.insert(&row[..8], &row[8..]).unwrap();
+            }
+            assert!(matches!(feeds[0].next(), Some(Err(chastka::Error::Lagged { .. }))));
+        });
+    }
+}
+
+#[test]
+fn a_rollback_in_a_large_transaction_copies_none_of_it() {
+    let _alone = alone();
+    let db = Database::builder("/db").simulated(&Disk::new(1)).open().unwrap();
+    let (rows, mut tx) = (db.keyspace("rows").unwrap(), db.transaction());
+    (0..20_000_u32).for_each(|key| tx.insert(&rows, key.to_be_bytes(), [7; 500]));
+    let mut try_and_undo = |key: u32| {
+        let (savepoint, key) = (tx.savepoint(), key.to_be_bytes());
+        tx.insert(&rows, key, "");
+        tx.remove_prefix(&rows, key);
+        assert!(!tx.contains_key(&rows, key).unwrap());
+        tx.rollback_to(savepoint).unwrap();
+        assert_eq!(tx.range(&rows, key..).next().unwrap().unwrap().1, [7; 500]);
+    };
+    // The first read indexes the transaction's writes.
+    try_and_undo(0);
+    let heap = measure(|| (1..100).for_each(try_and_undo));
+    assert!(heap.total_bytes < 5 * MIB, "{heap:?}");
+}

@@ -201,6 +201,11 @@ pub struct TypedIter<K, V> {
 }
 
 impl<K: Key, V: Value> TypedIter<K, V> {
+    /// Only the keys. No value is decoded, and no large one is read.
+    pub fn keys(self) -> impl DoubleEndedIterator<Item = Result<K>> {
+        self.rows.keys().map(move |key| self.keyspace.decode_key(&key?))
+    }
+
     #[inline]
     fn decode(&self, row: Result<(Slice, Slice)>) -> Result<(K, V)> {
         let (key, value) = row?;

@@ -194,6 +194,30 @@ fn no_one_value_or_batch_is_too_large_for_a_feed() {
 }
 
 #[test]
+fn a_large_commit_that_has_been_read_leaves_no_extra_room_behind() {
+    let (db, rows) = cramped(&Disk::new(1));
+    let (_, mut feed) = db.watch().unwrap();
+    let mut batch = db.batch();
+    (0..4 * LIMIT_BYTES / 1000).for_each(|number| batch.insert(&rows, key(number), [0; 1000]));
+    batch.commit().unwrap();
+    assert_eq!(ready(&mut feed).count(), 1);
+    fill(&rows, 0..2 * LIMIT_BYTES / 1000, 0, 1000);
+    assert!(matches!(feed.next(), Some(Err(Error::Lagged { .. }))));
+}
+
+#[test]
+fn large_values_wait_on_disk_past_their_collection_and_the_close_but_not_without_end() {
+    let (db, rows) = cramped(&Disk::new(1));
+    let [mut stopped, late] = [b"".as_slice(), b"a"].map(|it| rows.watch_prefix(it).unwrap().1);
+    let value = |version| noise(version, LIMIT_BYTES);
+    (0..4).for_each(|version| rows.insert_until("a", value(version), at_second(0)).unwrap());
+    (0..12).for_each(|version| rows.insert("b", value(version)).unwrap());
+    assert!(matches!(stopped.next(), Some(Err(Error::Lagged { .. }))));
+    rows.remove("b").and(db.compact()).and(db.close()).unwrap();
+    assert!(late.map(|commit| only_insert(commit.unwrap()).1).eq((0..4).map(value)));
+}
+
+#[test]
 fn a_feed_that_starts_among_writers_goes_on_exactly_from_its_snapshot() {
     watchdog(|| {
         for durability in [Durability::Sync, Durability::Buffered] {

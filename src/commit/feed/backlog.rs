@@ -44,6 +44,14 @@ impl Tally {
     }
 }
 
+/// The heaviest commit when the backlog was last over its limit. Finding it takes a look at every
+/// chunk, so it is kept until it may have been let go.
+#[derive(Default)]
+struct Excused {
+    commit: Option<Seq>,
+    weight_bytes: usize,
+}
+
 pub struct Backlog {
     /// By their prefixes in stored keys. That of the whole database is empty.
     topics: BTreeMap<Slice, Topic>,
@@ -51,8 +59,7 @@ pub struct Backlog {
     prefix_lens: Vec<usize>,
     tally: Tally,
     limit_bytes: usize,
-    /// The weight of the heaviest commit, when the backlog was last found to be over the limit.
-    excused_bytes: usize,
+    excused: Excused,
     reservation: Reservation,
     reserved_bytes: usize,
 }
@@ -64,7 +71,7 @@ impl Backlog {
             prefix_lens: Vec::new(),
             tally: Tally::default(),
             limit_bytes,
-            excused_bytes: 0,
+            excused: Excused::default(),
             reservation,
             reserved_bytes: 0,
         }
@@ -152,6 +159,7 @@ impl Backlog {
             self.tally.change(topic, |topic, _| topic.leave(id));
         }
         self.drop_if_deserted(prefix);
+        self.excused = Excused::default();
         self.note_release();
     }
 
@@ -169,6 +177,9 @@ impl Backlog {
     ) -> Option<Arc<Chunk>> {
         let topic = self.topics.get_mut(prefix)?;
         let chunk = self.tally.change(topic, |topic, _| topic.take(id, waker))?;
+        if chunk.last_commit() == self.excused.commit {
+            self.excused = Excused::default();
+        }
         self.note_release();
         Some(chunk)
     }
@@ -192,7 +203,7 @@ impl Backlog {
 
     #[inline]
     fn keep_within_limit(&mut self) {
-        if self.tally.weight_bytes > self.limit_bytes + self.excused_bytes {
+        if self.tally.weight_bytes > self.limit_bytes + self.excused.weight_bytes {
             self.expel_laggards();
         }
         if self.tally.weight_bytes > self.reserved_bytes {
@@ -212,8 +223,9 @@ impl Backlog {
                 let copies = topic.chunks().filter(|chunk| chunk.last_commit() == commit);
                 copies.map(Chunk::weight_bytes).sum()
             };
-            self.excused_bytes = self.topics.values().map(excused).sum();
-            if self.tally.weight_bytes <= self.limit_bytes + self.excused_bytes {
+            let weight_bytes = self.topics.values().map(excused).sum();
+            self.excused = Excused { commit, weight_bytes };
+            if self.tally.weight_bytes <= self.limit_bytes + self.excused.weight_bytes {
                 return self.reserve();
             }
             let topics = self.topics.iter_mut();
@@ -237,7 +249,6 @@ impl Backlog {
 
     /// Follows a fall in the weight.
     fn note_release(&mut self) {
-        self.excused_bytes = 0;
         let slack_bytes = self.reserved_bytes.saturating_sub(self.tally.weight_bytes);
         if slack_bytes > 2 * self.limit_bytes / RESERVATION_STEPS || self.topics.is_empty() {
             self.reserve();
