@@ -97,15 +97,19 @@ impl<'v> BlobSpace<'v> {
     }
 
     /// The deadest of `wanted`, up to the one that takes their live bytes past `most_bytes`.
-    pub fn first_of(&self, wanted: &BTreeSet<FileId>, most_bytes: u64) -> BTreeSet<FileId> {
+    pub fn first_of(
+        &self,
+        wanted: &BTreeSet<FileId>,
+        most_bytes: u64,
+    ) -> impl Iterator<Item = FileId> {
         let mut moved_bytes = 0;
-        let has_room = |it: &&Weighed| {
+        let has_room = move |it: &&Weighed| {
             let before_bytes = moved_bytes;
             moved_bytes += it.live_bytes;
             before_bytes <= most_bytes
         };
         let wanted = self.files.iter().filter(|it| wanted.contains(&it.file.id()));
-        wanted.take_while(has_room).map(|it| it.file.id()).collect()
+        wanted.take_while(has_room).map(|it| it.file.id())
     }
 
     pub fn files(&self, ids: &BTreeSet<FileId>) -> BlobFiles {

@@ -25,7 +25,7 @@ impl Collector<'_> {
             if space.dead_share() < due_share || space.dead_bytes() < least_bytes {
                 return BTreeSet::new();
             }
-            space.first_of(&space.deadest(KEPT_SHARE * due_share), most_bytes)
+            space.first_of(&space.deadest(KEPT_SHARE * due_share), most_bytes).collect()
         })?;
         let has_work = !files.is_empty();
         self.empty(files).map(|()| has_work)
@@ -33,11 +33,12 @@ impl Collector<'_> {
 
     /// Moves the live values out of `files`, which then go.
     pub fn empty(&self, mut files: BTreeSet<FileId>) -> Result<()> {
-        let mut is_disk_full = false;
+        let mut most_files = usize::MAX;
         while !files.is_empty() {
             let (round, emptied, ranges) = self.look(|space| {
-                let round =
-                    space.first_of(&files, if is_disk_full { 0 } else { space.round_bytes() });
+                let round = BTreeSet::from_iter(
+                    space.first_of(&files, space.round_bytes()).take(most_files),
+                );
                 let (emptied, ranges) = (space.files(&round), space.ranges_that_refer_to(&round));
                 (round, emptied, ranges)
             })?;
@@ -46,10 +47,12 @@ impl Collector<'_> {
             }
             match self.run(RangeCompaction { emptied, ..self.compactor.begin(ranges) }) {
                 // Each file that goes makes room for the values of the next.
-                Err(error) if error.is_disk_full() && round.len() > 1 && !is_disk_full => {
-                    is_disk_full = true;
+                Err(error) if error.is_disk_full() && round.len() > 1 => most_files = 1,
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    files.retain(|id| !round.contains(id));
+                    most_files = most_files.saturating_add(most_files.div_ceil(2));
                 }
-                outcome => outcome.map(|()| files.retain(|id| !round.contains(id)))?,
             }
         }
         // A look at the tree also closes the files of the last round.

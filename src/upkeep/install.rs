@@ -225,7 +225,9 @@ impl Drop for Obsolete<'_> {
 
 fn footprint(manifest: &Manifest, manifest_bytes: u64) -> Footprint {
     let table_bytes = manifest.levels.iter().flatten().map(|table| table.size_bytes).sum();
-    Footprint { manifest_bytes, table_bytes }
+    let blobs = manifest.blobs.iter().map(|blob| blob.size_bytes);
+    let (blob_bytes, largest_blob_file_bytes) = (blobs.clone().sum(), blobs.max().unwrap_or(0));
+    Footprint { manifest_bytes, table_bytes, blob_bytes, largest_blob_file_bytes }
 }
 
 fn level_0_depth(version: &Version) -> usize {

@@ -3,6 +3,7 @@
 //! Invariant: writes other than removals start only while the reserve is in place, so they cannot
 //! use it up.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::error::Result;
@@ -13,12 +14,18 @@ const MANIFESTS: u64 = 4;
 /// One part in this many of the tables is set aside for rewriting those that a removal cuts through.
 const TABLE_SHARE: u64 = 128;
 const MAX_TABLE_SHARE_BYTES: u64 = 8 << 20;
+/// The same share of the blob files is set aside for emptying one, up to the size of the largest. They
+/// are in the order of writing, so a removal may cut through all of them.
+const MAX_BLOB_SHARE_BYTES: u64 = 64 << 20;
+const PIECE_BYTES: u64 = 1 << 20;
 
 /// What the size of the reserve depends on.
 #[derive(Clone, Copy, Default)]
 pub struct Footprint {
     pub manifest_bytes: u64,
     pub table_bytes: u64,
+    pub blob_bytes: u64,
+    pub largest_blob_file_bytes: u64,
 }
 
 pub struct Reserve {
@@ -49,7 +56,11 @@ impl Reserve {
         // Enough for new logs, a record in one, and a table of range deletes.
         let min_bytes = self.directory.working_room_bytes()?;
         let share_bytes = (footprint.table_bytes / TABLE_SHARE).min(MAX_TABLE_SHARE_BYTES);
-        let wanted_bytes = share_bytes.max(min_bytes + MANIFESTS * footprint.manifest_bytes);
+        let blob_share_bytes = (footprint.blob_bytes / TABLE_SHARE)
+            .min(footprint.largest_blob_file_bytes)
+            .min(MAX_BLOB_SHARE_BYTES);
+        let wanted_bytes =
+            share_bytes.max(min_bytes + MANIFESTS * footprint.manifest_bytes) + blob_share_bytes;
         let size_bytes = self.size_bytes.take().unwrap_or_else(|| self.size_on_disk());
         // The margin keeps it from being written anew at every change of the tables.
         if (min_bytes.max(wanted_bytes / 2)..=2 * wanted_bytes).contains(&size_bytes) {
@@ -73,7 +84,7 @@ impl Reserve {
     /// subject to quotas. The caller must not be writing a manifest.
     pub fn is_needless(&self) -> bool {
         let probe = || {
-            let bytes = noise(self.directory.working_room_bytes()?);
+            let bytes = noise(0..self.directory.working_room_bytes()?);
             self.directory.create_with(FileName::NextManifest, &bytes)?;
             self.directory.remove(FileName::NextManifest)
         };
@@ -85,15 +96,20 @@ impl Reserve {
     }
 
     fn write(&mut self, size_bytes: u64) -> Result<()> {
-        self.directory.create_with(FileName::Reserve, &noise(size_bytes))?;
+        let piece = |offset: u64| noise(offset..size_bytes.min(offset + PIECE_BYTES));
+        let file = self.directory.create_with(FileName::Reserve, &piece(0))?;
+        for offset in (PIECE_BYTES..size_bytes).step_by(PIECE_BYTES as usize) {
+            file.write_at(&piece(offset), offset)
+                .inspect_err(|_| self.directory.discard(FileName::Reserve))?;
+        }
         self.size_bytes = Some(size_bytes);
         Ok(())
     }
 }
 
 /// Zeros would take no space on a file system that compresses.
-fn noise(size_bytes: u64) -> Vec<u8> {
-    let mut bytes = vec![0; size_bytes as usize];
-    fastrand::Rng::with_seed(size_bytes).fill(&mut bytes);
+fn noise(extent: Range<u64>) -> Vec<u8> {
+    let mut bytes = vec![0; (extent.end - extent.start) as usize];
+    fastrand::Rng::with_seed(extent.end).fill(&mut bytes);
     bytes
 }

@@ -110,8 +110,14 @@ impl Episode {
                 if matches!(trouble, Trouble::Dead) {
                     driver.disk.heal();
                 }
-                if driver.is_open() {
-                    driver.carry_on().expect("reads go on after an error");
+                match driver.is_open().then(|| driver.carry_on()) {
+                    // The disk serves a dead process only what that has mapped.
+                    Some(Err(Error::Io { .. }))
+                        if matches!(trouble, Trouble::Once(Fault::Kill)) =>
+                    {
+                        driver.abandon();
+                    }
+                    outcome => outcome.unwrap_or(Ok(())).expect("reads go on after an error"),
                 }
             }
         }

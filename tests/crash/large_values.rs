@@ -139,8 +139,10 @@ fn a_removal_frees_a_disk_that_large_values_have_filled() {
         let _context = OnFailure(|| format!("with {reopens}, {is_scattered}"));
         let mut disk = Disk::new(1);
         let (mut db, mut rows) = open(&disk, Durability::Buffered);
-        disk.set_capacity(100 * VALUE_BYTES);
-        let number = |write: u32| if is_scattered { write % 2 * 1000 + write } else { 25 * write };
+        // Only a database of many files sets aside enough to empty one.
+        let values = if is_scattered { 1100 } else { 100 };
+        disk.set_capacity(values * VALUE_BYTES);
+        let number = |write: u32| if is_scattered { write % 2 * 2000 + write } else { 50 * write };
         let fits = |&number: &u32| insert(&rows, number..number + 1).is_ok();
         let mut expected = Vec::from_iter((0..).map(number).take_while(fits));
         expected.sort_unstable();
@@ -149,11 +151,11 @@ fn a_removal_frees_a_disk_that_large_values_have_filled() {
             disk.set_capacity(disk.used_bytes());
             (db, rows) = open(&disk, Durability::Buffered);
         }
-        assert!(expected.len() > 70 && numbers_in(&db) == expected);
-        rows.remove_range(..1000u32.to_be_bytes()).unwrap();
-        insert(&rows, 5000..5020).unwrap();
-        expected.retain(|&number| number >= 1000);
-        expected.extend(5000..5020);
+        assert!(expected.len() > values * 3 / 4 && numbers_in(&db) == expected);
+        rows.remove_range(..2000u32.to_be_bytes()).unwrap();
+        insert(&rows, 9000..9020).unwrap();
+        expected.retain(|&number| number >= 2000);
+        expected.extend(9000..9020);
         assert_eq!(numbers_in(&db), expected);
     }
 }

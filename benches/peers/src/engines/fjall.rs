@@ -7,15 +7,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use chastka_cli::ycsb::Store;
 use fjall::config::{CompressionPolicy, HashRatioPolicy, PinningPolicy};
-use fjall::{
-    CompressionType, Database, Keyspace, KeyspaceCreateOptions, OptimisticTxDatabase,
-    OptimisticTxKeyspace, PersistMode, Readable,
-};
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, OptimisticTxDatabase, OptimisticTxKeyspace, PersistMode, Readable, KvSeparationOptions};
 
-use super::{
-    Compression, Counters, Direction, Engine, KeyValue, Settings, Unsupported, count_in, home_of,
-    walk_rows,
-};
+use super::{Compression, Counters, Direction, Engine, KeyValue, Settings, Unsupported, count_in, home_of, walk_rows, BLOB_BYTES};
 
 const WORKER_THREADS: usize = 2;
 
@@ -28,7 +22,11 @@ fn compression(settings: Settings) -> CompressionType {
 }
 
 fn keyspace_options(settings: Settings) -> KeyspaceCreateOptions {
+    let separation = KvSeparationOptions::default()
+        .separation_threshold(BLOB_BYTES)
+        .compression(compression(settings));
     KeyspaceCreateOptions::default()
+        .with_kv_separation(settings.large_values.then_some(separation))
         .max_memtable_size(settings.write_buffer_bytes as u64)
         .data_block_compression_policy(CompressionPolicy::all(compression(settings)))
         .filter_block_pinning_policy(PinningPolicy::all(true))

@@ -82,10 +82,14 @@ pub struct Settings {
     pub prefix_bytes: Option<usize>,
     /// Every put expires after [`TIME_TO_LIVE`].
     pub expiring: bool,
+    /// The peers keep values of 4 KiB and more apart from their trees. chastka needs no setting.
+    pub large_values: bool,
     pub read_only: bool,
 }
 
 const MEMTABLE_BYTES: usize = 64 << 20;
+#[cfg(any(feature = "rocksdb", feature = "fjall"))]
+const BLOB_BYTES: u32 = 4 << 10;
 pub const TIME_TO_LIVE: std::time::Duration = std::time::Duration::from_secs(3600);
 
 impl Settings {
@@ -100,6 +104,7 @@ impl Settings {
             keyspaces: 1,
             prefix_bytes: None,
             expiring: false,
+            large_values: false,
             read_only: false,
         }
     }

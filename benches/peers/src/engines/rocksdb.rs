@@ -14,10 +14,7 @@ use rocksdb::{
 };
 use self_cell::self_cell;
 
-use super::{
-    Compression, Counters, Direction, Engine, EngineName, KeyValue, Settings, TIME_TO_LIVE,
-    count_in, home_of,
-};
+use super::{Compression, Counters, Direction, Engine, EngineName, KeyValue, Settings, TIME_TO_LIVE, count_in, home_of, BLOB_BYTES};
 
 const WRITE_BUFFERS: usize = 4;
 const ZSTD_LEVEL: i32 = 3;
@@ -30,7 +27,8 @@ const PAST_EVERY_SUFFIX: &[u8] = &[0xff; 16];
 fn options(settings: Settings) -> Options {
     let mut table = BlockBasedOptions::default();
     table.set_bloom_filter(10.0, false);
-    table.set_block_cache(&Cache::new_hyper_clock_cache(settings.cache_bytes, 0));
+    let cache = Cache::new_hyper_clock_cache(settings.cache_bytes, 0);
+    table.set_block_cache(&cache);
     table.set_data_block_index_type(DataBlockIndexType::BinaryAndHash);
     // Where only prefixes are asked for, whole keys would just make the filters larger.
     table.set_whole_key_filtering(settings.prefix_bytes.is_none());
@@ -65,6 +63,12 @@ fn options(settings: Settings) -> Options {
         );
         // zstd's advice is to train on a hundred times the dictionary's size.
         options.set_bottommost_zstd_max_train_bytes(100 * DICTIONARY_BYTES, true);
+    }
+    if settings.large_values {
+        options.set_enable_blob_files(true);
+        options.set_min_blob_size(BLOB_BYTES.into());
+        options.set_enable_blob_gc(true);
+        options.set_blob_cache(&cache);
     }
     options.set_allow_mmap_reads(settings.engine == EngineName::RocksdbMmap);
     if settings.engine == EngineName::RocksdbUniversal {

@@ -2,6 +2,7 @@
 
 mod bench;
 mod beyond;
+mod blobs;
 mod counters;
 mod features;
 mod filter;
@@ -49,6 +50,8 @@ pub enum Suite {
     Features,
     /// Four times the records, under a memory cap (needs the right to make a cgroup)
     Beyond,
+    /// Values of 16 KiB and 1 MiB, loaded and overwritten: speed, bytes written and disk used
+    Blobs,
     /// Ten times the records, once
     Huge,
 }
@@ -68,7 +71,7 @@ impl Suite {
         match self {
             Self::Kilobyte | Self::Json => engine != Lmdb,
             Self::Prefix => matches!(engine, Chastka | Rocksdb | RocksdbMmap),
-            Self::Real | Self::Beyond => matches!(engine, Chastka | Rocksdb | Fjall),
+            Self::Real | Self::Beyond | Self::Blobs => matches!(engine, Chastka | Rocksdb | Fjall),
             Self::Huge => matches!(engine, Chastka | Rocksdb | RocksdbUniversal),
             _ => true,
         }
@@ -87,6 +90,7 @@ impl Suite {
             Self::Features => features::rows(records),
             Self::Prefix => prefix::rows(records),
             Self::Beyond => beyond::rows(),
+            Self::Blobs => blobs::rows(),
             Self::Huge => huge::rows(records),
         }
     }
@@ -103,6 +107,7 @@ impl Suite {
             Self::Features => features::measure::<E>(bench),
             Self::Prefix => prefix::measure::<E>(bench),
             Self::Beyond => beyond::measure::<E>(bench),
+            Self::Blobs => blobs::measure::<E>(bench),
             Self::Huge => huge::measure::<E>(bench),
         }
     }
@@ -124,6 +129,7 @@ pub fn tables(records: u64) -> Vec<Table> {
         table("Features", &[Features]),
         table("Prefix scans", &[Prefix]),
         table("Beyond memory", &[Beyond]),
+        table("Large values", &[Blobs]),
     ];
     tables.extend(real::tables());
     tables
