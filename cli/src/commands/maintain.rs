@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, ValueHint};
 use serde::Serialize;
 
-use super::stats::Tables;
+use super::stats::Files;
 use crate::arguments::{KeyspaceSettings, Location, existing_keyspace, keyspace_name};
 use crate::output::Format;
 use crate::progress;
@@ -33,13 +33,13 @@ pub struct Compact {
 impl Compact {
     pub fn run(self) -> Result<()> {
         let db = self.location.change()?;
-        let before = Tables::of(&db);
+        let before = Files::of(&db);
         for name in self.keyspace.map_or_else(|| db.keyspace_names(), |name| vec![name]) {
             existing_keyspace(&db, &name)?;
             self.settings.apply_to(&db, &name)?;
         }
         progress::during("compacting", || db.compact())?;
-        let after = Tables::of(&db);
+        let after = Files::of(&db);
         db.close()?;
         self.format.print(&Compacted { before, after })
     }
@@ -47,8 +47,8 @@ impl Compact {
 
 #[derive(Serialize)]
 struct Compacted {
-    before: Tables,
-    after: Tables,
+    before: Files,
+    after: Files,
 }
 
 impl Display for Compacted {
@@ -73,12 +73,12 @@ impl Verify {
     pub fn run(self) -> Result<()> {
         let db = self.location.read()?;
         progress::during("verifying", || db.verify())?;
-        self.format.print(&Verified(Tables::of(&db)))
+        self.format.print(&Verified(Files::of(&db)))
     }
 }
 
 #[derive(Serialize)]
-struct Verified(Tables);
+struct Verified(Files);
 
 impl Display for Verified {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {

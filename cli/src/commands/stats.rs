@@ -58,7 +58,7 @@ impl Stats {
         let levels = stats.levels.iter().enumerate().filter(|(_, level)| level.tables > 0);
         self.format.print(&Summary {
             keyspaces: db.keyspace_names().len(),
-            total: Tables::of(&db),
+            total: Files::of(&db),
             memtable_bytes: stats.memtable_bytes,
             old_version_bytes: stats.pinned.old_version_bytes,
             levels: levels
@@ -70,7 +70,7 @@ impl Stats {
 
 /// Some tables together.
 #[derive(Default, Serialize)]
-pub struct Tables {
+struct Tables {
     tables: u64,
     runs: u64,
     keys: u64,
@@ -82,10 +82,6 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn of(db: &Database) -> Self {
-        db.stats().levels.iter().fold(Self::default(), Self::plus)
-    }
-
     fn plus(self, level: &LevelStats) -> Self {
         Self {
             tables: self.tables + level.tables,
@@ -100,9 +96,36 @@ impl Tables {
     }
 }
 
-impl Display for Tables {
+/// All tables and blob files.
+#[derive(Serialize)]
+pub struct Files {
+    #[serde(flatten)]
+    tables: Tables,
+    blob_files: u64,
+    blob_bytes: u64,
+    live_blob_bytes: u64,
+}
+
+impl Files {
+    pub fn of(db: &Database) -> Self {
+        let chastka::Stats { levels, blobs, .. } = db.stats();
+        Self {
+            tables: levels.iter().fold(Tables::default(), Tables::plus),
+            blob_files: blobs.files,
+            blob_bytes: blobs.size_bytes,
+            live_blob_bytes: blobs.live_bytes,
+        }
+    }
+}
+
+impl Display for Files {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        write!(out, "{} in {}", HumanBytes(self.size_bytes), counted(self.tables, "table"))
+        let size_bytes = HumanBytes(self.tables.size_bytes + self.blob_bytes);
+        write!(out, "{size_bytes} in {}", counted(self.tables.tables, "table"))?;
+        if self.blob_files > 0 {
+            write!(out, " and {}", counted(self.blob_files, "blob file"))?;
+        }
+        Ok(())
     }
 }
 
@@ -111,7 +134,7 @@ impl Display for Tables {
 struct Summary {
     keyspaces: usize,
     #[serde(flatten)]
-    total: Tables,
+    total: Files,
     memtable_bytes: u64,
     old_version_bytes: u64,
     levels: Vec<Level>,
@@ -137,16 +160,25 @@ impl Display for Summary {
             ]);
         };
         self.levels.iter().for_each(|level| add(&level.level, &level.tables));
-        add(&"all", &self.total);
+        add(&"all", &self.total.tables);
         writeln!(out, "{columns}")?;
         let Tables { size_bytes, data_bytes, filter_bytes, raw_key_bytes, raw_value_bytes, .. } =
-            self.total;
+            self.total.tables;
         let rest_bytes = size_bytes.saturating_sub(data_bytes + filter_bytes);
         writeln!(out, "raw keys:            {}", HumanBytes(raw_key_bytes))?;
         writeln!(out, "raw values:          {}", HumanBytes(raw_value_bytes))?;
         writeln!(out, "both, as stored:     {}", HumanBytes(data_bytes))?;
         writeln!(out, "filters:             {}", HumanBytes(filter_bytes))?;
         writeln!(out, "indexes and footers: {}\n", HumanBytes(rest_bytes))?;
+        let Files { blob_files, blob_bytes, live_blob_bytes, .. } = self.total;
+        if blob_files > 0 {
+            let (files, live) = (counted(blob_files, "blob file"), HumanBytes(live_blob_bytes));
+            writeln!(
+                out,
+                "large values:        {} in {files}, {live} live",
+                HumanBytes(blob_bytes)
+            )?;
+        }
         writeln!(out, "keyspaces:           {}", self.keyspaces)?;
         writeln!(out, "not yet in tables:   {}", HumanBytes(self.memtable_bytes))?;
         writeln!(out, "kept for snapshots:  {}", HumanBytes(self.old_version_bytes))
