@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::Jobs;
 use super::compactor::Compactor;
 use super::flusher::Flusher;
-use super::reclaim::Activity;
 use super::running::OnClose;
 use crate::commit::{Admission, Pipeline, WriteSet};
 use crate::compaction::{self, SetAside, Stacks};
@@ -15,6 +14,9 @@ use crate::entry::{Change, Mark, WriteBatch};
 use crate::error::Result;
 use crate::read::Reader;
 use crate::sync::{AtomicBool, FairMutex, Ordering};
+
+/// A removal on a full disk empties blob files from this share of dead space on.
+const FULL_DISK_DEAD_SHARE: f64 = 0.05;
 
 pub struct Admitter {
     reader: Arc<Reader>,
@@ -92,7 +94,8 @@ impl Admitter {
         self.flusher.flush_all()?;
         self.compactor.compact_ranges(removed)?;
         let collector = self.compactor.collector(OnClose::Abandon);
-        collector.reclaim(Activity::Idle.due_share(), 0, u64::MAX).map(drop)
+        // Room is short, so less dead space than usual is worth moving values for.
+        collector.reclaim(FULL_DISK_DEAD_SHARE, 0, u64::MAX).map(drop)
     }
 
     /// As [`Self::admit`], but it looks at the disk whatever was found before.

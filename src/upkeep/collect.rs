@@ -10,7 +10,7 @@ use crate::fs::FileId;
 
 /// A collection stops at this share of the dead space at which it began, so that the next is not due
 /// at once. Going further would move values that are about to die anyway.
-const KEPT_SHARE: f64 = 0.75;
+const KEPT_SHARE: f64 = 0.8;
 
 pub struct Collector<'a> {
     pub compactor: &'a Compactor,

@@ -12,6 +12,9 @@ use crate::version::Version;
 /// An idle database is compacted when this much is dead. That leaves room below 1.3 times the live
 /// size for the estimate's error.
 const IDLE_DEAD_SHARE: f64 = 0.15;
+/// Blob files wait for more, since their dead space is counted and not estimated, and freeing it means
+/// writing values again. That leaves room below 1.5 times the live size for what merges have yet to show.
+const IDLE_BLOB_DEAD_SHARE: f64 = 0.28;
 /// A busy database spares its disk until this much is.
 const BUSY_DEAD_SHARE: f64 = 0.5;
 /// A close waits for a compaction when this much is: more than a busy database allows, and enough less
@@ -40,8 +43,13 @@ pub enum Activity {
 
 impl Activity {
     /// Dead space is reclaimed from this share on.
-    pub fn due_share(self) -> f64 {
+    fn due_share(self) -> f64 {
         if self == Self::Idle { IDLE_DEAD_SHARE } else { BUSY_DEAD_SHARE }
+    }
+
+    /// The same for the dead space in blob files.
+    pub fn due_blob_share(self) -> f64 {
+        if self == Self::Idle { IDLE_BLOB_DEAD_SHARE } else { BUSY_DEAD_SHARE }
     }
 }
 

@@ -169,7 +169,7 @@ impl Upkeep {
             && self.compact_any(self.compactor.ranges_to_rewrite()?, activity)?;
         let least_bytes = reclaim::min_dead_bytes(memtable_bytes);
         let collector = self.compactor.collector(OnClose::Abandon);
-        let collected = collector.reclaim(activity.due_share(), least_bytes, u64::MAX)?;
+        let collected = collector.reclaim(activity.due_blob_share(), least_bytes, u64::MAX)?;
         Ok(reclaimed || rewrote || collected)
     }
 

@@ -24,7 +24,7 @@ fn overwrites_cost_little_more_than_their_size_and_leave_little_dead() {
     db.wait_idle().unwrap();
     let live_bytes = ROWS * VALUE_BYTES;
     assert!(written_bytes(&db) < 3 * live_bytes * 14 / 10, "{:?}", db.stats());
-    assert!(blob_bytes(&disk) < live_bytes * 13 / 10, "{:?}", db.stats());
+    assert!(blob_bytes(&disk) < live_bytes * 14 / 10, "{:?}", db.stats());
     assert_reads(&db, &rows, &expected, []);
     db.compact().unwrap();
     assert_eq!(blob_bytes(&disk), live_bytes);
