@@ -34,6 +34,12 @@ impl Replica {
         Ok(Self { feed, unread, keyspace, prefix, copy: Model::default() })
     }
 
+    /// Starts from the model, and so holds no snapshot that would change what compaction does.
+    pub fn of_everything(driver: &Driver) -> Result<Self> {
+        let ((_, feed), copy) = (driver.db().watch()?, driver.model.clone());
+        Ok(Self { feed, unread: None, keyspace: None, prefix: Bytes::default(), copy })
+    }
+
     /// Replays all that the feed has, and checks the copy. Says whether the feed goes on.
     pub fn catch_up(&mut self, driver: &Driver) -> Result<bool> {
         if let Some((snapshot, keyspaces)) = self.unread.take() {

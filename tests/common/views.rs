@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use chastka::{Error, Iter, Result, Savepoint, Snapshot, Transaction, Writable};
 
 use super::driver::{Driver, Keyspaces};
+use super::ledger::Loss;
 use super::model::{Change, Model, Name, Write};
 use super::query::{Fact, Query, Reader, Scan, Walk, assert_same};
 use super::replica::Replica;
@@ -155,6 +156,21 @@ impl Driver {
         }
         self.views.push(view);
         Ok(())
+    }
+
+    /// Opens the database with a feed, which [`Self::check_feeds`] will replay.
+    pub fn open_watched(&mut self, loss: Loss) -> Result<()> {
+        self.open(loss)?;
+        self.views.push(View::Feed(Box::new(Replica::of_everything(self)?)));
+        Ok(())
+    }
+
+    pub fn check_feeds(&mut self) -> Result<()> {
+        let feeds = Vec::from_iter(self.views.extract_if(.., |view| matches!(view, View::Feed(_))));
+        feeds.into_iter().try_for_each(|view| match view {
+            View::Feed(mut replica) => replica.catch_up(self).map(drop),
+            _ => Ok(()),
+        })
     }
 
     pub fn use_view(&mut self) -> Result<()> {

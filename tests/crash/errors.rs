@@ -89,9 +89,9 @@ impl Episode {
 
     fn steps(&self) -> u64 {
         let mut driver = self.driver(0);
-        driver.open(Loss::Unacknowledged).unwrap();
+        driver.open_watched(Loss::Unacknowledged).unwrap();
         self.actions.iter().for_each(|&action| driver.perform(action).unwrap());
-        driver.close().unwrap();
+        driver.check_feeds().and_then(|()| driver.close()).unwrap();
         driver.disk.steps()
     }
 
@@ -101,7 +101,7 @@ impl Episode {
             OnFailure(|| format!("with {trouble:?} at step {step} of {:?}", self.actions));
         let mut driver = self.driver(step);
         let dropped_pages = trouble.inject(&driver.disk, step);
-        let mut saw_error = failed(driver.open(Loss::Unacknowledged));
+        let mut saw_error = failed(driver.open_watched(Loss::Unacknowledged));
         for &action in &self.actions {
             // A reader of the log may see dropped pages, or not, which the ledger cannot follow.
             let reads_log = action == Action::OpenReadOnly && saw_error;
@@ -121,6 +121,7 @@ impl Episode {
                 }
             }
         }
+        saw_error |= failed(driver.check_feeds());
         saw_error |= driver.is_open() && failed(driver.close());
         driver.abandon();
         driver.disk.heal();

@@ -191,6 +191,10 @@ impl Backlog {
     }
 
     #[inline]
+    pub fn has_due(&self, visible: Seq) -> bool {
+        self.tally.due.iter().any(|due| due.commit <= visible)
+    }
+
     pub fn take_due(&mut self, visible: Seq) -> impl Iterator<Item = Waker> {
         self.tally.due.extract_if(.., move |due| due.commit <= visible).map(|due| due.waker)
     }

@@ -26,7 +26,6 @@ use std::sync::Arc;
 use std::task::Waker;
 
 pub use following::Scope;
-use smallvec::SmallVec;
 pub use subscription::Subscription;
 
 use self::backlog::Backlog;
@@ -38,7 +37,7 @@ use crate::entry::{KeyRange, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::memtable::Memtable;
 use crate::read::{Reader, View};
-use crate::sync::{AtomicBool, Mutex, Ordering, lock_briefly_held, wake_all};
+use crate::sync::{AtomicBool, Mutex, MutexGuard, Ordering, lock_briefly_held, wake_all};
 use crate::version::{NewFiles, Version};
 
 /// However small the budget, the backlog may reach this.
@@ -76,19 +75,40 @@ impl Feeds {
     }
 
     /// Call this under the lock that orders commits. `batch` is as `memtable` has just stored it, and
-    /// `last` is the number of its last write.
+    /// `last` is the number of its last write. Says whether to [`Self::announce`].
+    ///
+    /// `publish` runs before any subscriber can find the commit. If it makes that visible, nobody
+    /// starts to wait for it later, so most commits need no announcement.
     #[inline]
-    pub fn record(&self, batch: &WriteBatch, last: Seq, memtable: &Memtable) {
-        #[inline(never)]
-        fn record(feeds: &Feeds, batch: &WriteBatch, last: Seq, memtable: &Memtable) {
-            lock_briefly_held(&feeds.state).backlog.record(batch, last, memtable);
+    pub fn record(
+        &self,
+        batch: &WriteBatch,
+        last: Seq,
+        memtable: &Memtable,
+        publish: impl FnOnce(),
+    ) -> bool {
+        if !self.is_watched.load(Ordering::Acquire) {
+            publish();
+            return false;
         }
-        if self.is_watched.load(Ordering::Acquire) {
-            record(self, batch, last, memtable);
-        }
+        let state = self.lock_and_record(batch, last, memtable);
+        publish();
+        state.backlog.has_due(self.reader.view().visible())
     }
 
-    /// As [`Self::record`], for a bulk load.
+    #[inline(never)]
+    fn lock_and_record(
+        &self,
+        batch: &WriteBatch,
+        last: Seq,
+        memtable: &Memtable,
+    ) -> MutexGuard<'_, State> {
+        let mut state = lock_briefly_held(&self.state);
+        state.backlog.record(batch, last, memtable);
+        state
+    }
+
+    /// Records a bulk load, under the same lock. Publish it, and then announce it.
     pub fn record_load(&self, files: &NewFiles, seq: Seq) {
         if self.is_watched.load(Ordering::Acquire) {
             let version = Arc::new(Version::default().with_newest(files));
@@ -98,18 +118,12 @@ impl Feeds {
 
     /// Wakes those who wait for commits that are now visible. Call it after publishing, outside
     /// the lock that orders commits.
-    #[inline]
     pub fn announce(&self) {
-        #[inline(never)]
-        fn announce(feeds: &Feeds) {
-            let mut state = lock_briefly_held(&feeds.state);
-            let wakers: SmallVec<[Waker; 4]> =
-                state.backlog.take_due(feeds.reader.view().visible()).collect();
+        if self.is_watched.load(Ordering::Acquire) {
+            let mut state = lock_briefly_held(&self.state);
+            let wakers = Vec::from_iter(state.backlog.take_due(self.reader.view().visible()));
             drop(state);
             wake_all(wakers);
-        }
-        if self.is_watched.load(Ordering::Acquire) {
-            announce(self);
         }
     }
 

@@ -176,9 +176,12 @@ impl Pipeline {
         }
 
         receipt.last = last;
-        self.feeds.record(batch, last, state.active.memtable());
-        if !self.syncs_each_commit {
-            self.reader.view().publish_under_lock(last);
+        let publish = || {
+            if !self.syncs_each_commit {
+                self.reader.view().publish_under_lock(last);
+            }
+        };
+        if self.feeds.record(batch, last, state.active.memtable(), publish) {
             drop(state);
             self.feeds.announce();
         }
