@@ -164,7 +164,10 @@ impl<'a> RunCursor<'a> {
         (self.aim, self.is_on_key) = (Aim::NearEnd, false);
         let Some(table) = self.tables.get(self.table_index) else { return Ok(()) };
         self.is_cold = table.file().is_cold();
-        table.count_seek(self.is_cold);
+        // Upkeep's own reads pass the cache by, and ask for no merge either.
+        if self.caching != Caching::Never {
+            table.count_seek(self.is_cold);
+        }
         if starts_before(table) && !ends_before(table) && table.summary().keys > 0 {
             self.open(table)?;
             self.aim = match self.rows().layout() {
