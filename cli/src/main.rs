@@ -21,7 +21,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use crate::commands::{delete, dump, inspect, maintain, repair, row, scan, stats, ycsb};
+use crate::commands::{count, delete, dump, inspect, maintain, repair, row, scan, stats, ycsb};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -50,13 +50,15 @@ enum Command {
     DeleteKeyspace(delete::DeleteKeyspace),
     /// Print rows in key order
     Scan(scan::Scan),
+    /// Count the rows, or those with a prefix or in a range
+    Count(count::Count),
     /// List the keyspaces
     Keyspaces(stats::Keyspaces),
     /// Show the size of each level
     Stats(stats::Stats),
     /// Show every table and its filter, or the path of one key's lookup
     Inspect(inspect::Inspect),
-    /// Print the database as JSON Lines
+    /// Print the database, or a part of it, as JSON Lines
     Dump(dump::Dump),
     /// Add the rows of a dump, or any JSON Lines records: all of them or none
     Load(commands::load::Load),
@@ -86,6 +88,7 @@ impl Command {
             Self::Delete(command) => command.run(),
             Self::DeleteKeyspace(command) => command.run(),
             Self::Scan(command) => command.run(),
+            Self::Count(command) => command.run(),
             Self::Keyspaces(command) => command.run(),
             Self::Stats(command) => command.run(),
             Self::Inspect(command) => command.run(),

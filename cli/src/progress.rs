@@ -4,6 +4,10 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+const TICK: Duration = Duration::from_millis(100);
+/// An update reads the clock, which costs as much as a short row.
+const ROWS_PER_UPDATE: u64 = 64;
+
 /// What a bar counts.
 #[derive(Clone, Copy, Debug)]
 pub enum Unit {
@@ -26,11 +30,42 @@ pub fn bar(label: &str, unit: Unit, total: Option<u64>) -> ProgressBar {
     bar
 }
 
+/// Counts rows, and shows the count so far. A timer draws it, so it moves for slow rows too.
+pub struct RowCount {
+    rows: u64,
+    /// `None` if nothing is shown.
+    bar: Option<ProgressBar>,
+}
+
+impl RowCount {
+    /// A command that prints meanwhile `may_draw` only if it prints to a file. Whatever reads a pipe
+    /// may be drawing on the same terminal.
+    pub fn new(label: &str, may_draw: bool) -> Self {
+        let bar = may_draw.then(|| bar(label, Unit::Items, None)).filter(|bar| !bar.is_hidden());
+        Self { rows: 0, bar: bar.inspect(|bar| bar.enable_steady_tick(TICK)) }
+    }
+
+    #[inline]
+    pub fn add_one(&mut self) {
+        self.rows += 1;
+        if self.rows.is_multiple_of(ROWS_PER_UPDATE)
+            && let Some(bar) = &self.bar
+        {
+            bar.set_position(self.rows);
+        }
+    }
+
+    /// Erases the progress, and returns the count.
+    pub fn finish(self) -> u64 {
+        self.rows
+    }
+}
+
 /// Shows the time passing while `work`, which has nothing to count, runs.
 pub fn during<T>(label: &str, work: impl FnOnce() -> T) -> T {
     let spinner = start(label, "{prefix} {spinner} {elapsed}");
     if !spinner.is_hidden() {
-        spinner.enable_steady_tick(Duration::from_millis(100));
+        spinner.enable_steady_tick(TICK);
     }
     work()
 }

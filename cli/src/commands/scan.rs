@@ -6,6 +6,7 @@ use clap::Args;
 
 use crate::arguments::{Encoding, KeyRange, KeyspaceName, Location};
 use crate::output::{Format, Output};
+use crate::progress::RowCount;
 use crate::text::{JsonLine, push_escaped};
 
 #[derive(Args)]
@@ -51,6 +52,7 @@ impl Scan {
             true => Rows::Down(keyspace.reverse_cursor(range)),
         };
         let mut output = Output::new()?;
+        let mut count = RowCount::new("scanning", output.is_file());
         for _ in 0..self.limit.unwrap_or(u64::MAX) {
             let row = match &mut rows {
                 Rows::Up(cursor) => cursor.next_row()?,
@@ -58,6 +60,7 @@ impl Scan {
             };
             let Some(row) = row else { break };
             output.push(|out| self.push_row(out, &row))?;
+            count.add_one();
         }
         output.flush()
     }

@@ -1,9 +1,9 @@
-//! Deleting many rows at once.
+//! Counting, dumping and deleting many rows at once.
 
 use crate::sandbox::Sandbox;
 
 #[test]
-fn delete_removes_just_the_rows_that_scan_shows() {
+fn count_dump_and_delete_take_just_the_rows_that_scan_shows() {
     for keys in [
         "--prefix a",
         "--hex --prefix ff",
@@ -22,10 +22,28 @@ fn delete_removes_just_the_rows_that_scan_shows() {
         }
         db.close().unwrap();
         let (all, shown) = (sandbox.run("scan db"), sandbox.run(&format!("scan db {keys}")));
+        let count = shown.lines().count();
+        assert_eq!(sandbox.run(&format!("count db {keys}")), format!("{count}\n"), "{keys}");
+        assert_eq!(sandbox.json(&format!("count db -k other {keys}"))["rows"], count);
+        sandbox.run_on("load part", sandbox.run(&format!("dump db {keys}")));
+        for name in ["default", "other"] {
+            assert_eq!(sandbox.run(&format!("scan part -k {name}")), shown, "{keys}");
+        }
         assert_eq!(sandbox.run(&format!("delete db {keys}")), "");
+        assert_eq!(sandbox.run("count db"), format!("{}\n", 7 - count));
         let kept = all.lines().filter(|&row| shown.lines().all(|gone| gone != row));
         assert!(sandbox.run("scan db").lines().eq(kept), "{keys}");
         assert_eq!(sandbox.run("scan db -k other"), all);
+    }
+}
+
+#[test]
+fn a_bad_range_or_keyspace_is_refused_before_anything_is_printed() {
+    let sandbox = Sandbox::new();
+    sandbox.run("put db a 1");
+    for command in ["count", "dump"] {
+        sandbox.fails(&format!("{command} db --hex --prefix xy"), 2, "not hex");
+        sandbox.fails(&format!("{command} db -k other --prefix a"), 3, "no keyspace named");
     }
 }
 

@@ -5,9 +5,10 @@ use std::io::pipe;
 
 use crate::sandbox::Sandbox;
 
-const READERS: [&str; 8] = [
+const READERS: [&str; 9] = [
     "get db k",
     "scan db",
+    "count db",
     "keyspaces db",
     "stats db",
     "inspect db",
