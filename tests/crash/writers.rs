@@ -13,6 +13,9 @@ use crate::common::settings::{Clock, DIR, DURABILITIES, Settings};
 
 pub const WRITERS: usize = 4;
 
+/// So many writers also count their commits together, in one hot row.
+const SHARING_WRITERS: usize = 2;
+
 /// How many of its latest rows each writer keeps.
 const WINDOW: u64 = 500;
 
@@ -28,6 +31,10 @@ fn value(writer: usize, commit: u64) -> Vec<u8> {
     let mut value = vec![0; rng.usize(..600)];
     rng.fill(&mut value);
     value
+}
+
+fn count_in(value: Option<&[u8]>) -> u64 {
+    value.map_or(0, |bytes| u64::from_le_bytes(bytes.try_into().unwrap()))
 }
 
 /// Makes one writer's commits. Each adds a row, removes an old one, and counts itself in another
@@ -46,6 +53,9 @@ pub fn write(
             batch.remove(&rows, key(writer, old));
         }
         batch.insert(&counts, [writer as u8], (commit + 1).to_le_bytes());
+        if writer < SHARING_WRITERS {
+            batch.update(&counts, "shared", |old| Some((count_in(old) + 1).to_le_bytes().into()));
+        }
         batch.commit()?;
         acknowledge(commit + 1)?;
     }
@@ -55,9 +65,8 @@ pub fn write(
 /// Checks that each writer's commits are there, whole and without holes, as far as `promised`.
 pub fn check(db: &Database, promised: Progress) -> Progress {
     let (rows, counts) = (db.keyspace("rows").unwrap(), db.keyspace("counts").unwrap());
-    std::array::from_fn(|writer| {
-        let count = counts.get([writer as u8]).unwrap();
-        let count = count.map_or(0, |bytes| u64::from_le_bytes(bytes[..].try_into().unwrap()));
+    let progress: Progress = std::array::from_fn(|writer| {
+        let count = count_in(counts.get([writer as u8]).unwrap().as_deref());
         assert!(count >= promised[writer], "writer {writer} has {count} of {promised:?} commits");
         let mut found = rows.prefix(format!("{writer}/"));
         for commit in count.saturating_sub(WINDOW)..count {
@@ -67,7 +76,10 @@ pub fn check(db: &Database, promised: Progress) -> Progress {
         }
         assert!(found.next().is_none(), "writer {writer} has a row past commit {count}");
         count
-    })
+    });
+    let shared = count_in(counts.get("shared").unwrap().as_deref());
+    assert_eq!(shared, progress[..SHARING_WRITERS].iter().sum(), "the writers have {progress:?}");
+    progress
 }
 
 /// Whether the commits so far now survive power loss. Without `Sync`, every eighth is synced.
