@@ -5,7 +5,7 @@ use chastka_cli::ycsb::{Records, scramble};
 use fastrand::Rng;
 
 use super::bench::{Bench, checked_walk, repeat};
-use crate::engines::{Direction, Engine, Settings};
+use crate::engines::{Direction, Engine, EngineName, Settings};
 use crate::inputs::Shape;
 use crate::rows::{Baseline, Row, spoken};
 
@@ -52,25 +52,45 @@ pub fn rows(records: u64) -> Vec<Row> {
         scan("prefix-empty", "scan an owner with no rows").against(Baseline::BestRocksdb, 6.0),
         scan("prefix-three", "scan an owner").against(Baseline::BestRocksdb, 6.0),
         scan("prefix-reverse", "scan an owner in reverse"),
+        scan("unfiltered-load", "load, with no prefix rule"),
+        scan("unfiltered-empty", "scan an owner with no rows, with no rule"),
+        scan("unfiltered-three", "scan an owner, with no rule"),
+        scan("unfiltered-reverse", "scan an owner in reverse, with no rule"),
     ]
 }
 
 pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
+    measure_group::<E>(bench, "prefix", Some(OWNER_BYTES))?;
+    if bench.engine == EngineName::Chastka {
+        measure_group::<E>(bench, "unfiltered", None)?;
+    }
+    Ok(())
+}
+
+fn measure_group<E: Engine>(
+    bench: &mut Bench<'_>,
+    group: &str,
+    prefix_bytes: Option<usize>,
+) -> Result<()> {
+    let id = |work: &str| format!("{group}-{work}");
+    if !["load", "empty", "three", "reverse"].iter().any(|work| bench.plan.wants(&id(work))) {
+        return Ok(());
+    }
     let (dir, input) = (bench.scratch()?, Owned { owners: owners(bench.plan.records) });
-    let db = E::open(dir.path(), Settings { prefix_bytes: Some(OWNER_BYTES), ..bench.settings() })?;
+    let db = E::open(dir.path(), Settings { prefix_bytes, ..bench.settings() })?;
     let records = ROWS_PER_OWNER * input.owners;
     let load = bench.load(&db, &input, records, E::settle)?;
-    bench.note("prefix-load", load.rate);
+    bench.note(&id("load"), load.rate);
     bench.keep_warm(dir.path())?;
     bench.warm_up(&db, &input, records)?;
 
     let scans = [
-        ("prefix-empty", 0, Direction::Forward),
-        ("prefix-three", ROWS_PER_OWNER, Direction::Forward),
-        ("prefix-reverse", ROWS_PER_OWNER, Direction::Reverse),
+        ("empty", 0, Direction::Forward),
+        ("three", ROWS_PER_OWNER, Direction::Forward),
+        ("reverse", ROWS_PER_OWNER, Direction::Reverse),
     ];
-    for (id, expected, direction) in scans {
-        bench.row(id, |bench| {
+    for (work, expected, direction) in scans {
+        bench.row(&id(work), |bench| {
             let scan = |rng: &mut Rng| {
                 let prefix = owner(2 * rng.u64(..input.owners) + u64::from(expected == 0));
                 let mut is_own = true;
