@@ -82,7 +82,7 @@ pub use change::{Change, Changes, Commit, KeyspaceName, LoadedChanges, LoadedRow
 pub use commit::{Durability, Savepoint};
 pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Prefix};
 pub use error::{Error, Result};
-pub use read::{KeyspaceOptions, MAX_KEYSPACE_NAME_BYTES};
+pub use read::{Estimate, KeyspaceOptions, MAX_KEYSPACE_NAME_BYTES};
 pub use slice::Slice;
 pub use sstable::Compression;
 pub use store::{BlobStats, FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};

@@ -13,6 +13,7 @@ mod range;
 mod readable;
 mod repair;
 mod snapshot;
+mod space;
 mod transaction;
 mod writable;
 

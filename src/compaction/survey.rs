@@ -13,7 +13,7 @@ use super::survive::Survival;
 use crate::cache::Caching;
 use crate::entry::{Cursor, Direction, KeyRange, Merge, RangeSet, Seq};
 use crate::error::Result;
-use crate::read::{Horizon, Source, View};
+use crate::read::{Horizon, Source, View, jitter};
 use crate::slice::Slice;
 use crate::sstable::{self, Table};
 
@@ -104,10 +104,7 @@ fn sample_versions<'a>(
     most: u64,
 ) -> Result<Vec<(&'a Table, sstable::Sample)>> {
     let stride = (total_bytes / most).max(MIN_BYTES_PER_SAMPLE);
-    // Evenly spaced samples could fall in step with a pattern in the keys.
-    let jitter =
-        |index: u64| (index * index).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(24) % stride;
-    let mut positions = (0..).map(|index| index * stride + jitter(index + 1)).peekable();
+    let mut positions = (0..).map(|index| index * stride + jitter(index + 1, stride)).peekable();
     let (mut versions, mut table_start) = (Vec::new(), 0);
     for table in tables {
         let table_end = table_start + table.size_bytes();

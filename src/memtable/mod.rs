@@ -135,6 +135,12 @@ impl Memtable {
         self.blob_files.write().insert(file.clone());
     }
 
+    /// Each key once, spread at random over more places than there are keys. So any part of the
+    /// places is a fair sample.
+    pub fn keys_by_hash(&self) -> impl ExactSizeIterator<Item = Option<&[u8]>> {
+        self.arena.keys_by_hash()
+    }
+
     /// The versions written after `after`, newest first.
     pub fn writes_after(&self, after: Seq) -> impl Iterator<Item = MemEntry<'_>> {
         fn previous<'a>(newer: &Node<'a>) -> Option<Node<'a>> {

@@ -78,10 +78,15 @@ pub struct Catalog {
     next_id: KeyspaceId,
 }
 
+impl Default for Catalog {
+    fn default() -> Self {
+        Self { by_name: BTreeMap::new(), prefixes: BTreeMap::new(), next_id: KeyspaceId(1) }
+    }
+}
+
 impl Catalog {
     pub fn read(view: &View, at: Seq, directory: &Path) -> Result<Self> {
-        let mut catalog =
-            Self { by_name: BTreeMap::new(), prefixes: BTreeMap::new(), next_id: KeyspaceId(1) };
+        let mut catalog = Self::default();
         let range = KeyspaceId::CATALOG.prefix_range(&[]);
         let mut rows = Scan::new(
             view,
@@ -92,28 +97,26 @@ impl Catalog {
         );
         rows.rewind()?;
         while let Some(row) = rows.next_row()? {
-            let name = row.key().and_then(|key| key.get(KeyspaceId::CATALOG.prefix_len()..));
-            let listed = KeyspaceId::split(&row.value()?)
-                .filter(|(id, _)| (1..u64::MAX / 2).contains(&id.0))
-                .and_then(|(id, options)| Some((id, KeyspaceOptions::decode(options)?)));
-            match (listed, name.map(str::from_utf8)) {
-                (Some((id, options)), Some(Ok(name))) => {
-                    catalog.insert(Listing::new(id, name, options));
-                }
-                (Some((id, _)), _) if name == Some(NEXT_ID_KEY) => catalog.next_id = id,
-                _ => {
-                    return Err(Error::corruption(
-                        directory,
-                        0,
-                        "the list of keyspaces is malformed",
-                    ));
-                }
-            }
+            catalog.take_row(row.key().unwrap_or_default(), &row.value()?).ok_or_else(|| {
+                Error::corruption(directory, 0, "the list of keyspaces is malformed")
+            })?;
         }
-        // A repair may have saved a name, but not the count.
-        let past_names = catalog.keyspaces().map(|keyspace| KeyspaceId(keyspace.id.0 + 1));
-        catalog.next_id = past_names.fold(catalog.next_id, KeyspaceId::max);
         Ok(catalog)
+    }
+
+    /// Adds what a stored row says. `None` if it is not a sound row of the catalog.
+    pub fn take_row(&mut self, stored_key: &[u8], value: &[u8]) -> Option<()> {
+        let (_, name) =
+            KeyspaceId::split(stored_key).filter(|(id, _)| *id == KeyspaceId::CATALOG)?;
+        let (id, options) =
+            KeyspaceId::split(value).filter(|(id, _)| (1..u64::MAX / 2).contains(&id.0))?;
+        let options = KeyspaceOptions::decode(options)?;
+        match name {
+            // A repair may have saved a name, but not the count.
+            NEXT_ID_KEY => self.next_id = self.next_id.max(id),
+            _ => self.insert(Listing::new(id, str::from_utf8(name).ok()?, options)),
+        }
+        Some(())
     }
 
     /// Sorted by name.

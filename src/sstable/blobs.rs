@@ -1,6 +1,7 @@
 //! What a table has to do with blob files: how much of each it refers to, and where.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::cursor::TableCursor;
@@ -9,6 +10,7 @@ use super::table::Table;
 use crate::cache::Caching;
 use crate::entry::{BlobRef, Stamp};
 use crate::error::Result;
+use crate::filter::frozen::Ordinal;
 use crate::fs::FileId;
 
 /// The stored bytes of one blob file that a table refers to.
@@ -37,7 +39,9 @@ impl Table {
     /// Passes each of the table's references to `check`, and checks that they are what it lists.
     pub fn verify_blobs(&self, mut check: impl FnMut(&BlobRef) -> Result<()>) -> Result<()> {
         let mut tally = BlobTally::default();
-        self.for_each_blob(|_, _, blob| check(&blob).map(|()| tally.add(&blob)))?;
+        self.for_each_blob(0..self.summary().keys, |_, _, blob| {
+            check(&blob).map(|()| tally.add(&blob))
+        })?;
         if tally.finish() != self.summary().blobs {
             let reason = "the rows do not refer to the large values that the table lists";
             return Err(self.damage_at(self.summary().data_bytes, reason));
@@ -49,7 +53,7 @@ impl Table {
     /// The offsets ascend. It reads every block, and no blob file.
     pub fn blob_samples_at(&self, offsets: &[u64]) -> Result<Vec<Sample>> {
         let (mut samples, mut end) = (Vec::new(), 0);
-        self.for_each_blob(|key, stamp, blob| {
+        self.for_each_blob(0..self.summary().keys, |key, stamp, blob| {
             end += u64::from(blob.stored_len);
             while offsets.get(samples.len()).is_some_and(|&offset| offset < end) {
                 samples.push(Sample { key: key.into(), stamp });
@@ -59,21 +63,23 @@ impl Table {
         Ok(samples)
     }
 
-    /// Visits every version that is a reference, with its key.
-    fn for_each_blob(
+    /// Visits every version of some keys that is a reference, with its key.
+    pub(super) fn for_each_blob(
         &self,
+        ordinals: Range<Ordinal>,
         mut visit: impl FnMut(&[u8], Stamp, BlobRef) -> Result<()>,
     ) -> Result<()> {
-        if self.summary().keys == 0 {
+        if ordinals.is_empty() {
             return Ok(());
         }
         let mut rows = TableCursor::open(self, Caching::Never)?;
-        rows.go_to(0)?;
+        rows.go_to(ordinals.start)?;
         loop {
             if rows.stamp().kind.is_blob() {
                 visit(rows.key(), rows.stamp(), BlobRef::decode(&rows.value()?))?;
             }
-            if !rows.step_older()? && rows.next()?.is_none() {
+            if !rows.step_older()? && (rows.ordinal() + 1 == ordinals.end || rows.next()?.is_none())
+            {
                 return Ok(());
             }
         }

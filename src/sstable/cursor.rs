@@ -169,6 +169,11 @@ impl<'a> TableCursor<'a> {
         self.ordinals.clone()
     }
 
+    /// Where the current block's group is. Empty if the block came from the cache.
+    pub fn group(&self) -> Range<u64> {
+        self.group.clone()
+    }
+
     /// About how much of the current group the current version takes.
     pub fn stored_bytes(&self) -> Result<usize> {
         let bytes = self.frames.bytes();

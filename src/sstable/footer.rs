@@ -24,6 +24,7 @@ impl Tag {
     pub const RANGE_DELETES: Self = Self(3);
     pub const LZ4_DICTIONARY: Self = Self(4);
     pub const ZSTD_DICTIONARY: Self = Self(5);
+    pub const BLOB_SPREAD: Self = Self(6);
 
     pub fn dictionary(codec: Codec) -> Self {
         if codec == Codec::Lz4 { Self::LZ4_DICTIONARY } else { Self::ZSTD_DICTIONARY }
@@ -35,6 +36,7 @@ impl Tag {
             Self::SEEK_DIRECTORY => "seek directory",
             Self::RANGE_DELETES => "list of range deletes",
             Self::LZ4_DICTIONARY | Self::ZSTD_DICTIONARY => "compression dictionary",
+            Self::BLOB_SPREAD => "list of the sizes of large values",
             _ => "index or filter",
         }
     }

@@ -19,9 +19,9 @@ pub struct Sample {
 
 /// A version, and the bytes of its group up to its end.
 #[derive(Clone, Copy)]
-struct Weighed {
-    end_bytes: usize,
-    ordinal: Ordinal,
+pub(super) struct Weighed {
+    pub end_bytes: usize,
+    pub ordinal: Ordinal,
     stamp: Stamp,
 }
 
@@ -72,7 +72,7 @@ impl Table {
 }
 
 /// Every version in the block that holds `ordinal`, which is at least one.
-fn weigh_block(rows: &mut TableCursor, ordinal: Ordinal) -> Result<Vec<Weighed>> {
+pub(super) fn weigh_block(rows: &mut TableCursor, ordinal: Ordinal) -> Result<Vec<Weighed>> {
     rows.go_to(ordinal)?;
     let ordinals = rows.block_ordinals();
     rows.go_to(ordinals.start)?;

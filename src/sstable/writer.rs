@@ -13,6 +13,7 @@ use super::offsets::Offsets;
 use super::partitioner::{CROWDED_BLOCK_BYTES, Cut, Form, Partitioner, Plan};
 use super::prefixes::PrefixFilter;
 use super::seek_index::SeekIndexBuilder;
+use super::span::BlobSpread;
 use super::summary::{Origin, Summary};
 use super::table::{Table, TableStore};
 use crate::codec::checksum;
@@ -50,6 +51,7 @@ pub struct TableWriter {
     write_bytes: usize,
     summary: Summary,
     blobs: BlobTally,
+    blob_spread: BlobSpread,
     /// That of the open partition, and that of the next key if it must start another.
     form: Form,
     next_form: Option<Form>,
@@ -76,6 +78,7 @@ impl TableWriter {
             write_bytes: buffers.write_bytes,
             summary: Summary::empty(id),
             blobs: BlobTally::default(),
+            blob_spread: BlobSpread::default(),
             form,
             next_form: Some(form),
             partitioner: Partitioner::default(),
@@ -168,6 +171,7 @@ impl TableWriter {
     /// Counts the reference that the last version holds.
     pub fn note_blob(&mut self, blob: &BlobRef, is_newest: bool) {
         self.blobs.add(blob);
+        self.blob_spread.add(self.summary.keys - 1, blob);
         self.summary.compressions |= 1u8.unbounded_shl(blob.compression.into());
         self.summary.old_version_bytes += if is_newest { 0 } else { blob.stored_len.into() };
     }
@@ -192,6 +196,10 @@ impl TableWriter {
         let directory = self.seek_index.finish(&mut out, self.salts)?;
         sections.push(Section::new(Tag::SEEK_DIRECTORY, out.position(), &directory, self.salts));
         out.append(&directory)?;
+        if let Some(spread) = self.blob_spread.encode() {
+            sections.push(Section::new(Tag::BLOB_SPREAD, out.position(), &spread, self.salts));
+            out.append(&spread)?;
+        }
 
         let mut edges = &group_edges[..];
         let place = |mut plan: Plan| {

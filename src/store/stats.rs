@@ -54,6 +54,8 @@ pub struct LevelStats {
     pub runs: u64,
     /// Keys, counted once in each table that has them, deleted or not.
     pub keys: u64,
+    /// Prefixes, counted once in each table that has a filter entry for them.
+    pub prefixes: u64,
     /// The files together: the rows, the filters, and the rest, which is mostly indexes.
     pub size_bytes: u64,
     /// The keys and values as they are stored.
@@ -101,7 +103,11 @@ pub struct FilterStats {
     pub rejected: u64,
     /// Probes that the filter let through for a key that the table does not have.
     pub false_positives: u64,
-    /// Entries that compaction streamed from old filters into new ones, without hashing.
+    /// Times that a scan within one prefix asked a table's filter of prefixes.
+    pub prefix_probes: u64,
+    /// Those that the filter ruled out. Each saved a seek in the table.
+    pub prefixes_rejected: u64,
+    /// Entries of keys and prefixes that compaction streamed from old filters into new ones, without hashing.
     pub fingerprints_merged: u64,
     /// The part of [`Stats::compaction_time`] that this took.
     pub merge_time: Duration,
@@ -129,6 +135,7 @@ impl LevelStats {
             tables: tables.len() as u64,
             runs: Run::layer(tables).len() as u64,
             keys: sum(|table| table.keys.into()),
+            prefixes: sum(|table| table.prefixes.into()),
             size_bytes: tables.iter().map(|table| table.size_bytes()).sum(),
             data_bytes: sum(|table| table.data_bytes),
             filter_bytes: sum(|table| table.filter_bytes),
@@ -154,6 +161,9 @@ impl Stats {
         self.filter.probes = probes.rejected + probes.false_positives + probes.found;
         self.filter.rejected = probes.rejected;
         self.filter.false_positives = probes.false_positives;
+        let probes = reader.prefix_probe_counts();
+        self.filter.prefix_probes = probes.rejected + probes.found;
+        self.filter.prefixes_rejected = probes.rejected;
         self.pinned.snapshots = reader.snapshot_count() as u64;
         self.pinned.old_version_bytes =
             view.version.tables().map(|table| table.summary().old_version_bytes).sum();

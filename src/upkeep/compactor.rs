@@ -107,12 +107,15 @@ impl Compactor {
         Ok(())
     }
 
-    /// Merges every table down to the last level. It tries those that were set aside again, and
-    /// reports the first that is still damaged once it has done the rest.
-    pub fn compact_all(&self) -> Result<()> {
-        self.damage.lock().retry_all();
-        self.reader.view().version().blobs().files().iter().for_each(|file| file.forget_damage());
-        let mut compaction = self.begin(RangeSet::from_iter([KeyRange::everything()]));
+    /// Merges the tables over `range` down to the last level. It tries those that were set aside again,
+    /// and reports the first that is still damaged once it has done the rest.
+    pub fn compact_manually(&self, range: &KeyRange) -> Result<()> {
+        {
+            let version = self.reader.view().version();
+            self.damage.lock().retry(version.tables_overlapping(range));
+            version.blob_files_of(range).for_each(|file| file.forget_damage());
+        }
+        let mut compaction = self.begin(RangeSet::from_iter([range.clone()]));
         compaction.recompressed = {
             let version = self.reader.view().version();
             let stale = version.tables().filter(|table| self.jobs.should_recompress(table));
@@ -123,7 +126,7 @@ impl Compactor {
         let (collector, is_stale) =
             (self.collector(OnClose::Abandon), |it: &_| self.jobs.should_recompress(it));
         collector.empty(collector.look(|space| space.improvable(is_stale))?)?;
-        self.damage().into_iter().next().map_or(Ok(()), Err)
+        self.damage_within(range).into_iter().next().map_or(Ok(()), Err)
     }
 
     /// Merges `ranges` down to the last level.
@@ -215,9 +218,13 @@ impl Compactor {
 
     /// What is wrong with each table that has been set aside, and each blob file that cannot be emptied.
     pub fn damage(&self) -> Vec<Error> {
+        self.damage_within(&KeyRange::everything())
+    }
+
+    fn damage_within(&self, range: &KeyRange) -> Vec<Error> {
         let version = self.reader.view().version();
-        let mut errors = self.damage.lock().errors(&version);
-        errors.extend(version.blobs().files().iter().filter_map(|file| file.damage()));
+        let mut errors = self.damage.lock().errors(version.tables_overlapping(range));
+        errors.extend(version.blob_files_of(range).filter_map(|file| file.damage()));
         errors
     }
 

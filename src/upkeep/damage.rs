@@ -54,9 +54,9 @@ impl Damage {
         true
     }
 
-    /// Gives every table another chance.
-    pub fn retry_all(&mut self) {
-        self.by_table.clear();
+    /// Gives `tables` another chance.
+    pub fn retry<'t>(&mut self, tables: impl Iterator<Item = &'t Arc<Table>>) {
+        tables.for_each(|table| drop(self.by_table.remove(&table.id())));
     }
 
     pub fn set_aside(&mut self, version: &Version) -> SetAside {
@@ -64,9 +64,9 @@ impl Damage {
         SetAside::new(version, |id| self.by_table.contains_key(&id))
     }
 
-    /// One error for each damaged table that `version` still has.
-    pub fn errors(&self, version: &Version) -> Vec<Error> {
-        let findings = version.tables().filter_map(|table| self.by_table.get(&table.id()));
+    /// One error for each of `tables` that is damaged.
+    pub fn errors<'t>(&self, tables: impl Iterator<Item = &'t Arc<Table>>) -> Vec<Error> {
+        let findings = tables.filter_map(|table| self.by_table.get(&table.id()));
         findings.map(|finding| finding.error.clone()).collect()
     }
 }

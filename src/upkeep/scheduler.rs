@@ -18,7 +18,7 @@ use super::signal::Signals;
 use super::{Installer, Jobs, WorkCounts};
 use crate::commit::{Admission, Drain, Pipeline};
 use crate::compaction::NewTables;
-use crate::entry::{RangeSet, Seq, WriteBatch};
+use crate::entry::{KeyRange, RangeSet, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::read::Reader;
 
@@ -89,10 +89,13 @@ impl Upkeep {
         Ok(())
     }
 
-    /// A manual compaction: flushes, and merges every table down to the last level.
-    pub fn compact(&self) -> Result<()> {
+    /// A manual compaction: flushes, and merges the tables over `range` down to the last level.
+    pub fn compact(&self, range: &KeyRange) -> Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
         self.flusher.flush_all()?;
-        self.compactor.compact_all()
+        self.compactor.compact_manually(range)
     }
 
     /// Returns when no work is running or due.

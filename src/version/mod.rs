@@ -88,6 +88,17 @@ impl Version {
         self.levels.iter().rev().flatten()
     }
 
+    /// Oldest first.
+    pub fn tables_overlapping(&self, range: &KeyRange) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables().filter(|table| table.summary().range.overlaps(range))
+    }
+
+    /// The blob files that those tables refer to.
+    pub fn blob_files_of(&self, range: &KeyRange) -> impl Iterator<Item = &Arc<BlobFile>> {
+        let ids = referenced_bytes(self.tables_overlapping(range)).into_keys();
+        ids.filter_map(|id| self.blobs().files().get(id))
+    }
+
     /// The tables whose range holds `key`, newest first.
     #[inline]
     pub fn tables_over(&self, key: &[u8]) -> &[Arc<Table>] {

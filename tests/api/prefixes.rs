@@ -8,7 +8,7 @@ use chastka::prelude::*;
 use chastka::sim::Disk;
 use chastka::{Builder, Error, MAX_KEY_BYTES, PrefixRange};
 
-use crate::support::{DIR, Rows, collect, destroy, noise, shuffled, tiny};
+use crate::support::{DIR, Rows, destroy, noise, shuffled, tiny};
 
 const OWNER: Prefix = Prefix::Until(b'/');
 
@@ -46,10 +46,12 @@ fn assert_scans(
     all: &Rows,
     prefixes: impl IntoIterator<Item = Vec<u8>>,
 ) {
-    let pair = |row: chastka::Result<(Slice, Slice)>| row.map(|(k, v)| (k.into(), v.into())).unwrap();
+    let pair =
+        |row: chastka::Result<(Slice, Slice)>| row.map(|(k, v)| (k.into(), v.into())).unwrap();
     for prefix in prefixes {
         let within = all.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
-        let expected: Vec<(Vec<u8>, Vec<u8>)> = within.map(|(k, v)| (k.clone(), v.clone())).collect();
+        let expected: Vec<(Vec<u8>, Vec<u8>)> =
+            within.map(|(k, v)| (k.clone(), v.clone())).collect();
         let name = prefix.escape_ascii();
         assert!(view.prefix(rows, &prefix).map(pair).eq(expected.clone()), "{name} differs");
         let backward = view.prefix(rows, &prefix).rev().map(pair);
@@ -119,7 +121,8 @@ fn keys_and_scans_shorter_or_longer_than_the_rule_give_the_same_rows() {
 fn a_scan_in_either_direction_may_start_at_the_edge_of_a_partition_or_table() {
     // Owners end with a partition, just before or after one, and span a whole one.
     let counts = [4095, 1, 1, 4094, 2, 9000, 3, 3];
-    let keys = counts.iter().enumerate().flat_map(|(n, &count)| (0..count).map(move |i| row(2 * n, i)));
+    let keys =
+        counts.iter().enumerate().flat_map(|(n, &count)| (0..count).map(move |i| row(2 * n, i)));
     let all: Rows = keys.map(|key| (key, Vec::new())).collect();
     for (table_bytes, least_tables) in [(1 << 20, 1), (4 << 10, 4)] {
         let (db, rows) = open(roomy(&Disk::new(1)).table_size(table_bytes), OWNER);
@@ -158,7 +161,8 @@ fn a_range_delete_applies_though_its_source_lacks_the_prefix() {
 fn a_merge_gives_each_table_one_entry_for_each_of_its_prefixes() {
     let (db, rows) = open(tiny(&Disk::new(1)), OWNER);
     // Every input holds owner 7, which fills several outputs. The others lose their first keys.
-    let keys = shuffled(600).into_iter().map(|n| if n < 300 { row(7, n) } else { row(n / 3, n % 3) });
+    let keys =
+        shuffled(600).into_iter().map(|n| if n < 300 { row(7, n) } else { row(n / 3, n % 3) });
     let mut all = write(&rows, keys, 50);
     for key in (100..200).map(|n| row(n, 0)).chain([row(7, 0), row(150, 1), row(150, 2)]) {
         rows.remove(&key).unwrap();
@@ -196,10 +200,30 @@ fn a_scan_asks_only_the_tables_that_have_its_prefix() {
 }
 
 #[test]
+fn prefixes_that_share_a_fingerprint_keep_their_own_rows() {
+    // A full partition of the last level has about eight such pairs, and passes 0.39% of the rest.
+    let (db, rows) = open(roomy(&Disk::new(1)), OWNER);
+    let mut load = db.bulk_load();
+    (0..4096).for_each(|n| load.insert(&rows, row(2 * n, 0), "").unwrap());
+    load.commit().unwrap();
+    for (first, rows_each) in [(1, 0), (0, 1)] {
+        for number in (first..8191).step_by(2) {
+            let keys = || rows.prefix(owner(number)).map(|row| row.unwrap().0);
+            let expected = vec![row(number, 0); rows_each];
+            assert!(keys().eq(&expected) && keys().rev().eq(&expected), "owner {number}");
+        }
+        let filter = db.stats().filter;
+        let passed = filter.prefix_probes - filter.prefixes_rejected;
+        assert!(rows_each > 0 || (2..80).contains(&passed), "{passed} absent prefixes passed");
+    }
+}
+
+#[test]
 fn memtables_answer_for_writes_that_come_between_scans() {
     let disk = Disk::new(1);
     let (db, rows) = open(roomy(&disk), OWNER);
-    let (other, plain) = (db.create_keyspace("other", with(Prefix::Bytes(2))), db.keyspace("plain"));
+    let (other, plain) =
+        (db.create_keyspace("other", with(Prefix::Bytes(2))), db.keyspace("plain"));
     let keyspaces = [rows, other.unwrap(), plain.unwrap()];
     for number in 0..50 {
         let before = db.snapshot();
@@ -256,7 +280,8 @@ fn a_transaction_sees_its_own_rows_and_conflicts_on_an_empty_prefix() {
 
 #[test]
 fn a_scan_that_no_source_passes_still_reports_a_closed_or_foreign_database() {
-    let [(db, rows), (other, own)] = [OWNER, Prefix::Bytes(2)].map(|rule| open(roomy(&Disk::new(1)), rule));
+    let [(db, rows), (other, own)] =
+        [OWNER, Prefix::Bytes(2)].map(|rule| open(roomy(&Disk::new(1)), rule));
     write(&own, [row(1, 0)], 1);
     let foreign = other.snapshot().prefix(&rows, owner(1)).next();
     assert!(matches!(foreign, Some(Err(Error::InvalidInput { .. }))));
@@ -290,8 +315,7 @@ fn a_checkpoint_and_a_repair_keep_the_filters() {
     db.close().unwrap();
     // With their footers gone, only a salvage can read the list of keyspaces.
     for table in tables {
-        let path = std::path::Path::new(DIR).join(&table.file);
-        destroy(&disk, &path, table.data_bytes..table.size_bytes);
+        destroy(&disk, &table.file, table.data_bytes..table.size_bytes);
     }
     tiny(&disk).repair("/repaired").unwrap();
     for dir in ["/copy", "/repaired"] {
@@ -314,7 +338,7 @@ fn tables_that_were_repaired_without_the_rule_are_read_and_merged() {
     let raw = KeyspaceOptions::new().compression(chastka::Compression::None);
     db.create_keyspace("rows", raw).unwrap();
     let disk = disk.copy_after_kill(1);
-    destroy(&disk, &std::path::Path::new(DIR).join(&catalog.file), 0..catalog.size_bytes);
+    destroy(&disk, &catalog.file, 0..catalog.size_bytes);
     roomy(&disk).repair("/repaired").unwrap();
 
     let (db, rows) = open(Database::builder("/repaired").simulated(&disk), OWNER);

@@ -23,12 +23,14 @@ pub enum Action {
     CreateKeyspace,
     DeleteKeyspace,
     Read,
+    Estimate,
     OpenView,
     UseView,
     AdvanceClock,
     Sync,
     Flush,
     Compact,
+    CompactRange,
     WaitIdle,
     Verify,
     Checkpoint,
@@ -37,7 +39,7 @@ pub enum Action {
 }
 
 /// Every action, with how often it comes in an average history.
-pub const USUAL_WEIGHTS: [(Action, u32); 24] = [
+pub const USUAL_WEIGHTS: [(Action, u32); 26] = [
     (Action::Write, 120),
     (Action::Batch, 40),
     (Action::BatchWithUpdates, 8),
@@ -51,12 +53,14 @@ pub const USUAL_WEIGHTS: [(Action, u32); 24] = [
     (Action::CreateKeyspace, 6),
     (Action::DeleteKeyspace, 2),
     (Action::Read, 80),
+    (Action::Estimate, 4),
     (Action::OpenView, 16),
     (Action::UseView, 50),
     (Action::AdvanceClock, 8),
     (Action::Sync, 6),
     (Action::Flush, 5),
     (Action::Compact, 2),
+    (Action::CompactRange, 2),
     (Action::WaitIdle, 2),
     (Action::Verify, 2),
     (Action::Checkpoint, 2),
@@ -107,6 +111,7 @@ impl Driver {
                 if self.inputs.one_in(2) { self.create_keyspace(name) } else { Ok(()) }
             }
             Action::Read => self.read(),
+            Action::Estimate => self.estimate(),
             Action::OpenView => self.open_view(),
             Action::UseView => self.use_view(),
             Action::AdvanceClock => {
@@ -116,6 +121,10 @@ impl Driver {
             Action::Sync => self.make_durable(Database::sync),
             Action::Flush => self.make_durable(Database::flush),
             Action::Compact => self.make_durable(Database::compact),
+            Action::CompactRange => {
+                let (name, span) = (self.some_keyspace()?, self.inputs.span());
+                self.keyspaces[name].compact_range(span.bounds())
+            }
             Action::WaitIdle => self.db().wait_idle(),
             Action::Verify => self.db().verify().and_then(|()| self.check_all_of(&self.db())),
             Action::Checkpoint => self.checkpoint(),

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::inputs::Inputs;
 use super::ledger::{Checkpoint, Ledger, Loss};
-use super::model::{Model, NAMES, Name};
+use super::model::{Model, NAMES, Name, Span};
 use super::query::{Query, Reader, assert_same};
 use super::settings::{Clock, DIR, Settings};
 use super::views::View;
@@ -189,6 +189,19 @@ impl Driver {
         let reader = if self.inputs.one_in(4) { Reader::Database(&db) } else { Reader::Latest };
         let found = reader.answer(&self.keyspaces[name], &query)?;
         assert_same(&found, &query.expected(&self.model, name, self.now()), &(name, query));
+        Ok(())
+    }
+
+    /// The bound is wider than the promise, since very many samples are drawn.
+    pub fn estimate(&mut self) -> Result<()> {
+        let name = self.some_keyspace()?;
+        let span = if self.inputs.one_in(2) { Span::ALL } else { self.inputs.span() };
+        let found = self.keyspaces[name].estimate(span.bounds())?.rows as usize;
+        let exact = self.model.rows(name, self.now()).filter(|(key, _)| span.contains(key)).count();
+        assert!(
+            6 * found.abs_diff(exact) <= exact,
+            "{found} rows for {exact} in {span:?} of {name}"
+        );
         Ok(())
     }
 

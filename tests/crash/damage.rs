@@ -140,6 +140,11 @@ impl<'a> Damaged<'a> {
         let mut queries: Vec<_> = (0..=KEYS).map(|n| Query::Get(inputs.key_numbered(n))).collect();
         queries.extend([Walk::FORWARD, Walk::BACKWARD].map(|walk| Query::Iterate(Scan::All, walk)));
         queries.push(Query::GetMany((0..=KEYS).map(|n| inputs.key_numbered(n)).collect()));
+        for key in (0..=KEYS).step_by(3).map(|n| inputs.key_numbered(n)) {
+            let shorter = Bytes::new(&key[..key.len().saturating_sub(1)]);
+            queries.push(Query::Iterate(Scan::Prefix(key), Walk::FORWARD));
+            queries.push(Query::Iterate(Scan::Prefix(shorter), Walk::BACKWARD));
+        }
         queries.push(Query::ExpiresAt(inputs.key_numbered(4)));
         assert_eq!(db.keyspace_names(), model.names());
         let mut noticed = false;

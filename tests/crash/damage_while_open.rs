@@ -48,7 +48,8 @@ impl Sample {
     fn compacted(compression: Compression, rows: impl Iterator<Item = (u32, Vec<u8>)>) -> Self {
         let disk = Disk::new(1);
         let db = builder(&disk, compression).durability(Durability::Buffered).open().unwrap();
-        let keyspace = db.keyspace("rows").unwrap();
+        let keyspace =
+            db.create_keyspace("rows", KeyspaceOptions::new().prefix(Prefix::Bytes(4))).unwrap();
         let rows = Vec::from_iter(rows.map(|(key, value)| (key.to_be_bytes(), value)));
         for half in [0, 1] {
             let ours = rows.iter().skip(half).step_by(2);
@@ -116,6 +117,10 @@ impl Sample {
             for (key, value) in expected.iter().step_by(expected.len() / 16 + 1) {
                 let first = keyspace.range(key.to_vec()..).next().transpose();
                 check(first.map(|row| row == Some((key.clone(), value.clone()))));
+                let mut within = expected.iter().filter(|row| row.0.starts_with(key));
+                check(scan_matches(keyspace.prefix(key), within.clone()));
+                let last = keyspace.prefix(key).next_back().transpose();
+                check(last.map(|row| row.as_ref() == within.next_back()));
                 let absent = [&key[..], b"\0absent"].concat();
                 check(keyspace.contains_key(absent).map(|found| !found));
             }

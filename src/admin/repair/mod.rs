@@ -29,7 +29,7 @@ use crate::memtable::Memtable;
 use crate::options::Options;
 use crate::read::{Catalog, KeyspaceOptions, Listing, Scan, View};
 use crate::recovery::Refill;
-use crate::sstable::TableStore;
+use crate::sstable::{Salvage, SalvagedRow, TableStore};
 use crate::version::{Level, Version};
 use crate::wal::LogReader;
 
@@ -46,7 +46,7 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
     let factory = options.table_factory(staging.directory.clone(), hasher.seed());
 
     let old_tables = TableStore { directory: source.clone(), ..factory.store() };
-    factory.follow_catalog_in(&catalog_tables(&old_tables, &inventory));
+    factory.settings.follow(&salvage_catalog(&old_tables, &inventory));
     let mut values = Values::new(BlobStore { directory: source.clone(), ..factory.blob_store() });
     let (mut levels, mut blobs) = (vec![Level::new(); inventory.levels.len()], Vec::new());
     for (new, old) in levels.iter_mut().zip(&inventory.levels).rev() {
@@ -77,13 +77,23 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
     Ok(RepairReport { rows: census.rows, made_up_names, ..report })
 }
 
-/// The old tables that may hold rows of the catalog, as far as they open.
-fn catalog_tables(source: &TableStore, inventory: &Inventory) -> View {
-    let catalog = KeyspaceId::CATALOG.prefix_range(&[]);
+/// Every listing that can be read in the old tables, so that rows are written anew with their
+/// keyspace's settings. A filter of prefixes that is left out now can never be added by a merge.
+fn salvage_catalog(source: &TableStore, inventory: &Inventory) -> Catalog {
+    let (range, mut catalog) = (KeyspaceId::CATALOG.prefix_range(&[]), Catalog::default());
     let oldest_first = inventory.levels.iter().rev().flatten();
-    let remains = oldest_first.filter(|remains| remains.range().overlaps(&catalog));
-    let tables = remains.filter_map(|remains| source.open_unlisted(remains.id).ok().map(Arc::new));
-    View::new(Vec::new(), Arc::new(Version::new(vec![tables.collect()])))
+    for remains in oldest_first.filter(|remains| remains.range().overlaps(&range)) {
+        // The rewrite meets the same errors, and reports them.
+        _ = Salvage::open(source, remains.id, remains.summary.clone()).and_then(|salvage| {
+            salvage.for_each(|row| {
+                if let Ok(SalvagedRow { key, value: Ok(value), .. }) = row {
+                    catalog.take_row(key, &value);
+                }
+                Ok(())
+            })
+        });
+    }
+    catalog
 }
 
 /// The new database's tables, and the way to put more on top.

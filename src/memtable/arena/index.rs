@@ -86,6 +86,11 @@ impl HashIndex {
         address_in(self.slots[slot.0 as usize].load(Acquire)).expect("the slot is taken")
     }
 
+    /// What each slot holds.
+    pub fn slots(&self) -> impl ExactSizeIterator<Item = Option<Address>> {
+        self.slots.iter().map(|slot| address_in(slot.load(Acquire)))
+    }
+
     #[inline]
     pub fn fingerprint(&self, slot: KeySlot) -> Fingerprint {
         fingerprint_in(self.slots[slot.0 as usize].load(Acquire))

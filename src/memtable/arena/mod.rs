@@ -161,6 +161,11 @@ impl Arena {
         self.index.fingerprint(slot)
     }
 
+    /// The key in each slot of the hash index, if it has one.
+    pub fn keys_by_hash(&self) -> impl ExactSizeIterator<Item = Option<&[u8]>> {
+        self.index.slots().map(|newest| Some(self.node(newest?).key()))
+    }
+
     /// The node that was written last.
     pub fn last(&self) -> Option<Node<'_>> {
         NonZeroU32::new(self.last.load(Acquire)).map(|bits| self.node(Address(bits)))
