@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::limits::{Limits, STACK_DEPTH};
 use super::stack::Stacks;
 use crate::blob::{BlobFile, BlobFiles};
-use crate::entry::RangeSet;
+use crate::entry::{KeyRange, RangeSet};
 use crate::fs::FileId;
 use crate::sstable::Table;
 use crate::version::{Version, referenced_bytes};
@@ -78,16 +78,29 @@ impl<'v> BlobSpace<'v> {
     }
 
     /// What a manual compaction empties: files with any dead space, those that `is_stale` tables refer
-    /// to, and the small ones if there are more than merges would leave.
-    pub fn improvable(&self, is_stale: impl Fn(&Table) -> bool) -> BTreeSet<FileId> {
-        let stale = referenced_bytes(self.version.tables().filter(|table| is_stale(table)));
+    /// to, and the small ones if there are more than merges would leave. It leaves a file that is
+    /// mostly the live values of tables outside `range`, or a small range could rewrite them all.
+    pub fn improvable(
+        &self,
+        range: &KeyRange,
+        is_stale: impl Fn(&Table) -> bool,
+    ) -> BTreeSet<FileId> {
+        let tables = || self.version.tables_overlapping(range);
+        let (inside, stale) = (
+            referenced_bytes(tables()),
+            referenced_bytes(tables().filter(|table| is_stale(table))),
+        );
+        let is_mostly_ours = |it: &&Weighed| {
+            let inside_bytes = inside.get(&it.file.id()).copied().unwrap_or(0);
+            it.live_bytes.saturating_sub(inside_bytes) <= it.file.sealed_bytes() / 2
+        };
         let is_small = |it: &&Weighed| is_small(&it.file, self.limits);
         let small_files = self.files.iter().filter(is_small).count();
         let joins = small_files >= self.version.tables().count() + FEWEST_JOINED;
         let is_wanted = |it: &&Weighed| {
             it.dead_bytes > 0 || stale.contains_key(&it.file.id()) || joins && is_small(it)
         };
-        self.files.iter().filter(is_wanted).map(|it| it.file.id()).collect()
+        self.files.iter().filter(is_mostly_ours).filter(is_wanted).map(|it| it.file.id()).collect()
     }
 
     /// What one round of merges moves: enough to be worth rewriting the tables, and otherwise about

@@ -125,7 +125,7 @@ impl Compactor {
         // Every table has just been rewritten if need be, so only its large values can be stale.
         let (collector, is_stale) =
             (self.collector(OnClose::Abandon), |it: &_| self.jobs.should_recompress(it));
-        collector.empty(collector.look(|space| space.improvable(is_stale))?)?;
+        collector.empty(collector.look(|space| space.improvable(range, is_stale))?)?;
         self.damage_within(range).into_iter().next().map_or(Ok(()), Err)
     }
 

@@ -8,7 +8,7 @@ use chastka::sim::Disk;
 use chastka::{Builder, Error, Estimate, PrefixRange};
 
 use crate::support::{
-    DIR, assert_reads, destroy, fill, key, noise, open, shuffled, table_bytes, tiny,
+    DIR, assert_reads, collect, destroy, fill, key, noise, open, shuffled, table_bytes, tiny,
 };
 
 fn roomy(disk: &Disk) -> Builder {
@@ -141,11 +141,29 @@ fn compact_range_keeps_what_a_snapshot_reads_and_frees_large_values_afterwards()
     let (before, full_bytes) = (db.snapshot(), disk.used_bytes());
     rows.remove_prefix("key0000000").unwrap();
     rows.compact_range(PrefixRange::new("key0000000")).unwrap();
-    assert_eq!(crate::support::collect(before.range(&rows, ..key(10))), all);
+    assert_eq!(collect(before.range(&rows, ..key(10))), all);
     drop(before);
     rows.compact_range(..key(10)).unwrap();
     assert_eq!(estimate(&rows, 0..10), Estimate::default());
     assert!(disk.used_bytes() < full_bytes - 150_000);
+}
+
+#[test]
+fn compact_range_leaves_the_large_values_of_other_tables_where_they_are() {
+    let (db, rows) = open(roomy(&Disk::new(1)).table_size(4 << 10));
+    let mut all = fill(&rows, shuffled(2500), 0, 8200);
+    db.compact().unwrap();
+    let before = db.stats();
+    let (files, tables) = (before.blobs.files, db.tables().unwrap().len());
+    assert!(files > 0 && tables > 4, "{files} blob files and {tables} tables");
+    rows.remove(key(700)).unwrap();
+    all.remove(&key(700));
+    rows.compact_range(key(700)..=key(700)).unwrap();
+    let after = db.stats();
+    assert!(after.blobs.live_bytes < before.blobs.live_bytes);
+    let rewritten_bytes = after.written.compaction_bytes - before.written.compaction_bytes;
+    assert!(rewritten_bytes < before.blobs.live_bytes / 10, "{rewritten_bytes} bytes");
+    assert_reads(&db.snapshot(), &rows, &all, [key(700)]);
 }
 
 #[test]
