@@ -23,6 +23,7 @@ mod error;
 
 mod cache;
 mod codec;
+mod pause;
 mod prefetch;
 mod slice;
 mod sync;

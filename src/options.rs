@@ -1,7 +1,7 @@
 //! The settings of an open database, and how its memory is shared out.
 
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use crate::blob::Packer;
@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::fs::{Directory, FileSystem};
 use crate::read::{MonotonicSource, TimeSource};
 use crate::sstable::Compression;
+use crate::upkeep::CORES;
 
 /// The memtables get a share of the budget each, and jobs get the last.
 const SHARES: usize = MEMTABLES + 1;
@@ -20,12 +21,8 @@ const DEFAULT_MEMTABLE_BYTES: usize = 64 << 20;
 const MIN_SIZE_BYTES: usize = 4 << 10;
 pub const MAX_SIZE_BYTES: usize = 1 << 30;
 const MAX_COMPACTION_THREADS: usize = 256;
-
-/// Half of the cores, which leaves the rest to the program and the flush. More than eight merges
-/// would seldom find both the stacks and the memory.
-static DEFAULT_COMPACTION_THREADS: LazyLock<usize> = LazyLock::new(|| {
-    std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8))
-});
+/// More merges than this would seldom find both the stacks and the memory.
+const MAX_DEFAULT_COMPACTION_THREADS: usize = 8;
 
 #[derive(Clone)]
 pub struct Options {
@@ -134,8 +131,9 @@ impl Options {
     fn merges(&self) -> usize {
         let follows_cores =
             self.background_threads && self.file_system.is_none() && !self.read_only;
-        let by_default = || if follows_cores { *DEFAULT_COMPACTION_THREADS } else { 1 };
-        self.compaction_threads.unwrap_or_else(by_default)
+        // Half of them are left to the program and the flush.
+        let half = || if follows_cores { *CORES / 2 } else { 1 };
+        self.compaction_threads.unwrap_or_else(|| half().clamp(1, MAX_DEFAULT_COMPACTION_THREADS))
     }
 
     /// The part of the budget that one memtable may take.

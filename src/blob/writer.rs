@@ -6,6 +6,7 @@ use super::{BlobFile, BlobStore, PackedValue};
 use crate::entry::BlobRef;
 use crate::error::Result;
 use crate::fs::{FileId, FileName, OpenFile};
+use crate::pause;
 
 /// Nothing is buffered, so a value can be read, and outlives the process, once it is appended. An
 /// append that fails takes no place, and the next one overwrites what it left.
@@ -41,6 +42,7 @@ impl BlobWriter {
         source.stream(blob, |piece| {
             self.open_file().write_at(piece, offset)?;
             offset += piece.len() as u64;
+            pause::point();
             Ok(())
         })?;
         Ok(self.place(*blob))

@@ -35,6 +35,9 @@ pub trait Drain: Send + Sync {
     /// Starts the flush of a memtable that has just been frozen.
     fn start_due_work(&self);
 
+    /// Tells of what has been added to the memtable, and how close writers are to stopping, from 0 to 1.
+    fn report(&self, written_bytes: usize, pressure: f32);
+
     /// Does or awaits the flush of every frozen memtable that holds a write up to `last`.
     fn flush_through(&self, last: Seq) -> Result<()>;
 
@@ -75,6 +78,7 @@ impl Throttle {
             self.drain.start_due_work();
         }
         let pressure = receipt.last_memtable_fill.max(self.drain.backlog()).min(1.0);
+        self.drain.report(receipt.paced_bytes, pressure);
         if pressure > 0.0 && receipt.paced_bytes > 0 {
             let seconds =
                 receipt.paced_bytes as f32 / FASTEST_BYTES_PER_SECOND * (4.0 * pressure).exp2();

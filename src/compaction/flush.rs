@@ -66,8 +66,7 @@ fn write(
     let range_deletes = survival.range_deletes(memtable.range_deletes(Seq::ZERO, through));
     let mut outputs = Outputs::new(factory, placement, range_deletes, memtable.size_bytes() as u64);
 
-    let mut keys =
-        Merge::new(vec![MemCursor::new(memtable, Direction::Forward, through)], Direction::Forward);
+    let mut keys = Merge::new(vec![MemCursor::for_flush(memtable, through)], Direction::Forward);
     keys.seek(&[])?;
     while keys.key().is_some() {
         survival.sift_key(&mut keys, |source, survivor| {

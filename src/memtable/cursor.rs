@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Memtable;
-use super::arena::Node;
-use super::order::Place;
+use super::arena::{KeySlot, Node};
+use super::order::{OrderedKey, Place};
+use super::runs::MergedKeys;
 use crate::entry::{
     Cursor, Direction, RangeDelete, RangeDeleteIndex, Reach, SeekStep, Seq, Stamp,
     common_prefix_len,
@@ -16,6 +17,8 @@ use crate::slice::Bytes;
 
 /// How far ahead of a long scan its memory is requested, in keys.
 const PREFETCH_DISTANCE: usize = 12;
+/// How much of a version is requested, at the least and at the most.
+const PREFETCH_BYTES: std::ops::RangeInclusive<usize> = 192..=2048;
 
 /// One version of a key in a memtable.
 #[derive(Clone, Copy)]
@@ -65,7 +68,13 @@ pub struct MemCursor<'a> {
     at: Seq,
     range_deletes: Option<Arc<RangeDeleteIndex>>,
     place: Option<Place<'a>>,
+    /// Takes the place of `place` while some keys are not in the skiplist.
+    merged: Option<Box<MergedKeys<'a>>>,
+    /// Whether its seeks help to fill the skiplist for later ones.
+    fills_list: bool,
+    slot: KeySlot,
     entry: Option<MemEntry<'a>>,
+    prefetch_bytes: usize,
     /// Runs ahead to prefetch.
     lookahead: Option<Place<'a>>,
     steps_since_seek: usize,
@@ -80,17 +89,32 @@ impl<'a> MemCursor<'a> {
             at,
             range_deletes: memtable.has_range_deletes().then(|| memtable.range_deletes.load_full()),
             place: None,
+            merged: None,
+            fills_list: true,
+            slot: KeySlot::default(),
             entry: None,
+            prefetch_bytes: *PREFETCH_BYTES.start(),
             lookahead: None,
             steps_since_seek: 0,
+        }
+    }
+
+    /// A forward cursor for the flush, which reads every value, and after which nobody seeks here.
+    pub fn for_flush(memtable: &'a Memtable, at: Seq) -> Self {
+        memtable.sort_new_keys();
+        let writes = (memtable.last_seq().0 - memtable.base_seq().0).max(1);
+        let mean_bytes = memtable.size_bytes() / writes as usize;
+        Self {
+            fills_list: false,
+            prefetch_bytes: mean_bytes.clamp(*PREFETCH_BYTES.start(), *PREFETCH_BYTES.end()),
+            ..Self::new(memtable, Direction::Forward, at)
         }
     }
 
     /// The fingerprint that was computed when the current key was written.
     #[inline]
     pub fn fingerprint(&self) -> Fingerprint {
-        let place = self.place.as_ref().expect("the cursor is on a key");
-        self.memtable.arena.fingerprint(place.key().slot)
+        self.memtable.arena.fingerprint(self.slot)
     }
 
     #[inline]
@@ -98,10 +122,28 @@ impl<'a> MemCursor<'a> {
         self.entry.expect("the cursor is on a key")
     }
 
+    /// Reads the key at `place`, or else the next of `merged`.
     #[inline]
     fn read_place(&mut self) {
-        let newest = |place: &Place| self.memtable.arena.newest(place.key().slot);
-        self.entry = self.place.as_ref().map(|place| self.memtable.entry(newest(place)));
+        let (memtable, bytes) = (self.memtable, self.prefetch_bytes);
+        let slot = match &mut self.merged {
+            None => self.place.as_ref().map(|place| place.key().slot),
+            Some(merged) => {
+                let prefetch = |key: &OrderedKey| prefetch_key(memtable, key, bytes);
+                merged.next(PREFETCH_DISTANCE, prefetch).map(|key| key.slot)
+            }
+        };
+        self.slot = slot.unwrap_or_default();
+        self.entry = slot.map(|slot| memtable.entry(memtable.arena.newest(slot)));
+    }
+
+    #[cold]
+    fn seek_merged(&self, boundary: &[u8]) -> Option<Box<MergedKeys<'a>>> {
+        let ordering = &self.memtable.ordering;
+        if self.fills_list {
+            ordering.insert_some();
+        }
+        ordering.has_runs().then(|| Box::new(ordering.seek_merged(boundary, self.direction)))
     }
 
     /// Keeps a few keys ahead, and further as the scan goes on. Each backward step is a whole
@@ -118,11 +160,16 @@ impl<'a> MemCursor<'a> {
     #[inline]
     fn prefetch(&self, place: Option<&Place>) {
         if let Some(key) = place.map(Place::key) {
-            self.memtable.arena.prefetch_slot(key.slot);
-            // The key lies in its first version, just past the header. That is usually its newest too.
-            prefetch_bytes(key.bytes().as_ptr().wrapping_sub(32), 192);
+            prefetch_key(self.memtable, key, *PREFETCH_BYTES.start());
         }
     }
+}
+
+#[inline]
+fn prefetch_key(memtable: &Memtable, key: &OrderedKey, bytes: usize) {
+    memtable.arena.prefetch_slot(key.slot);
+    // The key lies in its first version, just past the header. That is usually its newest too.
+    prefetch_bytes(key.bytes().as_ptr().wrapping_sub(32), bytes);
 }
 
 impl Cursor for MemCursor<'_> {
@@ -162,7 +209,12 @@ impl Cursor for MemCursor<'_> {
     fn take_seek_step(&mut self, step: SeekStep, boundary: &[u8]) -> Result<()> {
         match step {
             SeekStep::Aim => {
-                self.place = self.memtable.order.seek(boundary, self.direction);
+                let ordering = &self.memtable.ordering;
+                self.merged = if ordering.has_runs() { self.seek_merged(boundary) } else { None };
+                self.place = match self.merged {
+                    Some(_) => None,
+                    None => ordering.list.seek(boundary, self.direction),
+                };
                 self.lookahead =
                     self.place.clone().filter(|_| self.direction == Direction::Forward);
                 self.steps_since_seek = 0;

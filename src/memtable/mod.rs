@@ -1,8 +1,8 @@
 //! The newest writes, in memory. One thread writes; readers never wait for it.
 //!
 //! A write appends a node to the arena and points its key's slot in the hash index at it. It does
-//! not touch the skiplist: whoever next needs the keys in order, a scan or the flush, sorts the new
-//! ones and adds them together, which is several times cheaper than adding each as it comes.
+//! not touch the skiplist: new keys are put in order later, and together, which is several times
+//! cheaper than adding each as it comes.
 //!
 //! # Invariants
 //! - A batch is whole in the arena and among the range deletes before `last_seq` passes it.
@@ -12,7 +12,11 @@ mod arena;
 mod cursor;
 mod marks;
 mod order;
+mod ordering;
 mod prefixes;
+mod runs;
+#[cfg(all(test, not(feature = "shuttle")))]
+mod tests;
 
 use std::iter::successors;
 use std::sync::Arc;
@@ -24,7 +28,7 @@ use crossbeam_utils::CachePadded;
 pub use cursor::{MemCursor, MemEntry};
 
 use self::arena::{Arena, ArenaWriter, NewVersion, Node};
-use self::order::{Order, OrderedKey};
+use self::ordering::Ordering;
 use self::prefixes::PrefixMarks;
 use crate::blob::{BlobFile, BlobFiles};
 use crate::cache::{Cache, Reservation};
@@ -32,7 +36,6 @@ use crate::entry::{Change, KeyRange, Layer, Mark, RangeDelete, RangeDeleteIndex,
 use crate::filter::frozen::Fingerprint;
 use crate::fs::FileId;
 use crate::prefetch::prefetch_bytes;
-use crate::sync::Mutex;
 
 /// A key's node in the skiplist and its share of the hash index.
 const KEY_OVERHEAD_BYTES: usize = 80;
@@ -56,10 +59,7 @@ pub struct Memtable {
     has_range_deletes: AtomicBool,
     range_deletes: ArcSwap<RangeDeleteIndex>,
     progress: CachePadded<Progress>,
-    order: Order,
-    /// The keys written up to this sequence number are in `order`.
-    ordered_through: AtomicU64,
-    ordering: Mutex<()>,
+    ordering: Ordering,
     prefixes: PrefixMarks,
     /// The unsealed files that its references lead to.
     blob_files: parking_lot::RwLock<BlobFiles>,
@@ -152,24 +152,6 @@ impl Memtable {
         entries.take_while(move |entry| entry.stamp().seq > after)
     }
 
-    /// Brings the skiplist up to date for a reader at `at`.
-    fn order_through(&self, at: Seq) {
-        let needed = at.min(self.last_seq());
-        if self.ordered_through.load(Acquire) >= needed.0 {
-            return;
-        }
-        let _ordering = self.ordering.lock();
-        let (done, target) = (Seq(self.ordered_through.load(Acquire)), self.last_seq());
-        let writes = self.writes_after(done).filter(|entry| entry.stamp().seq <= target);
-        let new_keys = writes.filter_map(|entry| {
-            let slot = entry.node.slot_if_first()?;
-            // SAFETY: the key is in the arena, which lives as long as the list.
-            Some(unsafe { OrderedKey::new(entry.key(), slot) })
-        });
-        self.order.extend(new_keys.collect());
-        self.ordered_through.store(target.0, Release);
-    }
-
     #[inline]
     fn entry<'a>(&self, node: Node<'a>) -> MemEntry<'a> {
         MemEntry { base: self.base, node }
@@ -198,9 +180,7 @@ impl MemtableWriter {
             has_range_deletes: false.into(),
             range_deletes: ArcSwap::default(),
             progress: Progress { last_seq: base.0.into(), size_bytes: 0.into() }.into(),
-            order: Order::new(),
-            ordered_through: base.0.into(),
-            ordering: Mutex::new(()),
+            ordering: Ordering::new(base, max_keys),
             prefixes: PrefixMarks::new(base, max_keys),
             blob_files: Default::default(),
             reservation: None.into(),

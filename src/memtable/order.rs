@@ -76,6 +76,20 @@ impl PartialEq for OrderedKey {
 
 impl Eq for OrderedKey {}
 
+pub fn sort(keys: &mut [OrderedKey]) {
+    let [first, _, ..] = *keys else { return };
+    let differing = |bits, key: &OrderedKey| bits | (key.abbreviation[0] ^ first.abbreviation[0]);
+    if keys.iter().fold(0, differing).leading_zeros() / u8::BITS <= 4 {
+        return keys.sort_unstable();
+    }
+    // Bytes that every key shares would only make the abbreviations tie.
+    let shared = |len, key: &OrderedKey| common_prefix_len(&first.bytes()[..len], key.bytes());
+    let shared_len = keys.iter().fold(first.bytes().len(), shared);
+    keys.iter_mut().for_each(|key| key.abbreviation = halves(&key.bytes()[shared_len..]));
+    keys.sort_unstable();
+    keys.iter_mut().for_each(|key| key.abbreviation = halves(key.bytes()));
+}
+
 fn no_guard() -> &'static Guard {
     // SAFETY: nothing is ever unlinked, so there is no reclamation to guard against.
     unsafe { crossbeam_epoch::unprotected() }
@@ -88,24 +102,12 @@ impl Order {
         Self(SkipList::new(crossbeam_epoch::default_collector().clone()))
     }
 
-    /// Adds keys that are not in the list yet.
+    /// Adds keys, which ascend.
     ///
     /// They go in from the greatest to the least, so each insertion stops at nodes that the last
     /// one left in the cache, and neighbouring keys lie side by side in memory.
-    pub fn extend(&self, mut keys: Vec<OrderedKey>) {
-        let Some(&first) = keys.first() else { return };
-        let shared = |len, key: &OrderedKey| common_prefix_len(&first.bytes()[..len], key.bytes());
-        let shared_len = keys.iter().fold(first.bytes().len(), shared);
-        // Bytes that every key shares would only make the abbreviations tie.
-        let worth_skipping = shared_len > 4;
-        if worth_skipping {
-            keys.iter_mut().for_each(|key| key.abbreviation = halves(&key.bytes()[shared_len..]));
-        }
-        keys.sort_unstable();
-        for mut key in keys.into_iter().rev() {
-            if worth_skipping {
-                key.abbreviation = halves(key.bytes());
-            }
+    pub fn extend(&self, keys: &[OrderedKey]) {
+        for &key in keys.iter().rev() {
             self.0.get_or_insert(key, (), no_guard()).release(no_guard());
         }
     }

@@ -2,9 +2,15 @@
 
 use crate::error::Result;
 use crate::fs::OpenFile;
+use crate::pause::{self, Stride};
 
 /// Bytes this long go to the file without a copy.
 const UNBUFFERED_FROM_BYTES: usize = 256 << 10;
+/// The thread may pause each time that this much has been appended.
+const PAUSE_BYTES: usize = 4 << 10;
+/// A write cannot be interrupted, and one of a huge page can take milliseconds. Writes of this size
+/// do not, but their part of the table is slower to read for as long as it stays cached.
+const SHORT_WRITE_BYTES: usize = 256 << 10;
 
 pub struct Appender {
     file: OpenFile,
@@ -27,6 +33,9 @@ impl Appender {
 
     #[inline]
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        if self.buffer.len() % PAUSE_BYTES + bytes.len() >= PAUSE_BYTES {
+            pause::point();
+        }
         if bytes.len() < self.room_bytes().min(UNBUFFERED_FROM_BYTES) {
             self.buffer.extend_from_slice(bytes);
             return Ok(());
@@ -60,9 +69,14 @@ impl Appender {
     /// Writes the buffer, and then `more`.
     fn write_out(&mut self, more: &[u8]) -> Result<()> {
         let start = self.written_bytes;
-        for bytes in [&self.buffer, more].into_iter().filter(|bytes| !bytes.is_empty()) {
+        let most_bytes = match pause::next_stride() {
+            Stride::Usual => usize::MAX,
+            Stride::Short => SHORT_WRITE_BYTES,
+        };
+        for bytes in [&self.buffer, more].into_iter().flat_map(|bytes| bytes.chunks(most_bytes)) {
             self.file.write_at(bytes, self.written_bytes)?;
             self.written_bytes += bytes.len() as u64;
+            pause::point();
         }
         self.buffer.clear();
         self.file.start_writeback(start..self.written_bytes);

@@ -55,7 +55,7 @@ impl Flusher {
     /// Flushes the oldest frozen memtable if, once this thread has the lock, there is one that
     /// holds a write up to `wanted`. Says whether it did.
     pub fn step(&self, wanted: Seq) -> Result<bool> {
-        let _flushing = self.flushing.lock();
+        let _flushing = self.lock_flushing();
         self.pipeline.check_health()?;
         let is_due = matches!(&self.reader.view().pin().memtables[..],
             [_, .., oldest] if oldest.base_seq() < wanted);
@@ -79,7 +79,7 @@ impl Flusher {
     pub fn flush_all(&self) -> Result<()> {
         self.pipeline.check_health()?;
         if self.pipeline.has_only_replayed_writes() {
-            let _flushing = self.flushing.lock();
+            let _flushing = self.lock_flushing();
             self.jobs.supervise("a flush", || self.making_room(|| self.jobs.start_logs()))?;
         }
         let last = self.pipeline.last_applied();
@@ -100,15 +100,20 @@ impl Flusher {
         claim.hold_exclusively(WriteSet::Ranges(&ranges))?;
         validate()?;
         self.flush_all()?;
-        let _flushing = self.flushing.lock();
+        let _flushing = self.lock_flushing();
         self.reader.check_open()?;
         self.jobs.supervise("a bulk load", || self.jobs.ingest(tables))
     }
 
     /// Runs `work` while no flush runs.
     pub fn paused<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _flushing = self.flushing.lock();
+        let _flushing = self.lock_flushing();
         work()
+    }
+
+    fn lock_flushing(&self) -> impl Sized {
+        let wait = || self.signals.courtesy.hurrying(|| self.flushing.lock());
+        self.flushing.try_lock().unwrap_or_else(wait)
     }
 
     /// Runs a step of a flush, for a caller that holds `flushing`. If the disk is full, it borrows the

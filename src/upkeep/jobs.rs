@@ -2,6 +2,7 @@
 //!
 //! Nothing here decides when. The caller must keep two jobs from taking the same inputs.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use crate::entry::{RangeSet, Seq};
 use crate::error::{Error, Result};
 use crate::filter::frozen::Fingerprints;
 use crate::fs::{FileId, FileName};
+use crate::pause;
 use crate::read::Reader;
 use crate::sstable::Table;
 use crate::sync::Mutex;
@@ -197,6 +199,14 @@ impl Jobs {
         proceed: impl Fn() -> Result<()>,
     ) -> Result<NewTables> {
         let started = Instant::now();
+        // Keys that are dropped pass no other pause.
+        let keys = Cell::new(0_u8);
+        let proceed = || {
+            if keys.replace(keys.get().wrapping_add(1)) == 0 {
+                pause::point();
+            }
+            proceed()
+        };
         let merged = job.run(&self.factory, &self.reader.horizon(), proceed)?;
         let (size_bytes, level) = (merged.tables.size_bytes(), job.output_level);
         let mut counts = self.counts.lock();

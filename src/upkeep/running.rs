@@ -50,7 +50,7 @@ impl Running {
     pub fn await_at_most(&self, count: usize) {
         let mut scopes = self.scopes.lock();
         while scopes.len() > count {
-            self.ended.wait(&mut scopes);
+            self.signals.courtesy.hurrying(|| self.ended.wait(&mut scopes));
         }
     }
 }

@@ -12,6 +12,7 @@ use super::catch_up::CatchUp;
 use super::compactor::Compactor;
 use super::flusher::Flusher;
 use super::interleaving::Interleaving;
+use super::presort::Presorter;
 use super::reclaim::{self, Activity, Reclaimer, Urgency};
 use super::running::OnClose;
 use super::signal::Signals;
@@ -31,6 +32,7 @@ pub struct Upkeep {
     flusher: Arc<Flusher>,
     compactor: Arc<Compactor>,
     signals: Arc<Signals>,
+    presorter: Presorter,
     has_threads: bool,
 }
 
@@ -66,7 +68,18 @@ impl Upkeep {
             flusher.clone(),
             compactor.clone(),
         );
-        Self { reader, pipeline, jobs, admitter, flusher, compactor, signals, has_threads }
+        let presorter = Presorter::new(pipeline.memtable_bytes());
+        Self {
+            reader,
+            pipeline,
+            jobs,
+            admitter,
+            flusher,
+            compactor,
+            signals,
+            presorter,
+            has_threads,
+        }
     }
 
     pub fn installer(&self) -> &Installer {
@@ -146,6 +159,10 @@ impl Upkeep {
 
     pub(super) fn signals(&self) -> &Signals {
         &self.signals
+    }
+
+    pub(super) fn presorter(&self) -> &Presorter {
+        &self.presorter
     }
 
     pub(super) fn flusher(&self) -> &Flusher {
@@ -244,6 +261,13 @@ impl Drain for Upkeep {
             self.signals.raise_compaction();
         } else {
             drop(self.do_background_work());
+        }
+    }
+
+    fn report(&self, written_bytes: usize, pressure: f32) {
+        self.signals.courtesy.note_pressure(pressure);
+        if self.has_threads && self.presorter.count(written_bytes) {
+            self.signals.flush.raise();
         }
     }
 

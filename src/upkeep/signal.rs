@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::courtesy::Courtesy;
 use crate::sync::{Condvar, Mutex};
 
 /// A flag that one thread sleeps on. Raising it while that thread is awake is not lost.
@@ -39,13 +40,14 @@ pub struct Signals {
     pub compaction: Vec<Signal>,
     /// Tells delayed writers that a job has ended.
     pub progress: Signal,
+    pub courtesy: Courtesy,
 }
 
 impl Signals {
     pub fn new(compaction_threads: usize) -> Self {
-        let (flush, progress) = Default::default();
+        let (flush, progress, courtesy) = Default::default();
         let compaction = (0..compaction_threads).map(|_| Signal::default()).collect();
-        Self { flush, compaction, progress }
+        Self { flush, compaction, progress, courtesy }
     }
 
     pub fn raise_compaction(&self) {
@@ -53,7 +55,7 @@ impl Signals {
     }
 
     pub fn raise_all(&self) {
-        let Self { flush, compaction, progress } = self;
+        let Self { flush, compaction, progress, .. } = self;
         [flush, progress].into_iter().chain(compaction).for_each(Signal::raise);
     }
 }

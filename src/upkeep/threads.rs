@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Upkeep;
+use super::courtesy::{Role, Turns};
 use super::reclaim::{Activity, Urgency};
 use super::signal::Signal;
 use crate::commit::Pipeline;
 use crate::entry::Seq;
 use crate::error::Result;
+use crate::pause;
 use crate::read::Reader;
 use crate::sync::thread::{self, JoinHandle};
 
@@ -36,12 +38,13 @@ impl Threads {
     /// After an error, [`Self::join`] still ends those that did start.
     pub fn start(&mut self) -> io::Result<()> {
         self.spawn("chastka-flush", |worker| {
-            worker.persist(Worker::flush_loop, &worker.upkeep.signals().flush)
+            worker.flushing(|| worker.persist(Worker::flush_loop, &worker.upkeep.signals().flush))
         })?;
         for index in 0..self.worker.upkeep.signals().compaction.len() {
             let work = if index == 0 { Worker::reclaiming_loop } else { Worker::compaction_loop };
             self.spawn("chastka-compact", move |worker| {
-                worker.persist(work, &worker.upkeep.signals().compaction[index])
+                let woken = &worker.upkeep.signals().compaction[index];
+                worker.courteously(Role::Merge(index), || worker.persist(work, woken))
             })?;
         }
         Ok(())
@@ -49,9 +52,10 @@ impl Threads {
 
     /// Waits for the threads to end. The reader must be closed.
     pub fn join(&mut self) {
-        self.worker.upkeep.signals().raise_all();
+        let signals = self.worker.upkeep.signals();
+        signals.raise_all();
         // Their failures, panics included, have been recorded in the pipeline.
-        self.running.drain(..).for_each(|thread| drop(thread.join()));
+        signals.courtesy.hurrying(|| self.running.drain(..).for_each(|it| drop(it.join())));
     }
 
     fn spawn(
@@ -75,6 +79,29 @@ struct Worker {
 }
 
 impl Worker {
+    /// Runs `work`, and lets other threads have the core at its pauses.
+    fn courteously<T>(&self, role: Role, work: impl FnOnce() -> T) -> T {
+        let (upkeep, mut turns) = (self.upkeep.clone(), Turns::new(role));
+        pause::with(move || turns.pause(&upkeep.signals().courtesy), work)
+    }
+
+    /// As [`Self::courteously`] for the flush thread, which also keeps the active memtable sorted.
+    fn flushing<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (worker, mut turns) = (self.clone(), Turns::new(Role::Flush));
+        let at_pause = move || {
+            worker.presort();
+            turns.pause(&worker.upkeep.signals().courtesy)
+        };
+        pause::with(at_pause, work)
+    }
+
+    fn presort(&self) {
+        if self.upkeep.presorter().take_due_step() {
+            let active = self.reader.view().pin().memtables.first().cloned();
+            active.inspect(|memtable| self.courteously(Role::Flush, || memtable.sort_new_keys()));
+        }
+    }
+
     /// Starts `work` again after each failure, until the database is closed or writes are stopped
     /// for good. `woken` is the thread's own signal.
     fn persist(&self, work: fn(&Self, &Signal) -> Result<()>, woken: &Signal) -> Result<()> {
@@ -99,6 +126,7 @@ impl Worker {
         loop {
             self.reader.check_open()?;
             if !self.upkeep.flusher().step(Seq::LATEST)? {
+                self.presort();
                 woken.wait_for(Duration::MAX);
             }
         }

@@ -7,6 +7,7 @@ use super::fingerprint::Fingerprint;
 use super::shape::{BUCKET_BITS, Directory, PARTITION_KEYS, Shape, Width};
 use crate::filter::cpu::with_cpu_features;
 use crate::filter::sort::Sorter;
+use crate::pause;
 
 /// Follows a filter's bytes in memory, so that any field can be read or written as a whole word.
 const PADDING_BYTES: usize = 8;
@@ -120,6 +121,7 @@ impl Builder {
         fingerprints: impl Iterator<Item = Fingerprint>,
         wanted: &WantedFilter,
     ) -> Filter {
+        pause::point();
         let WantedFilter { shape, salt, ref rows } = *wanted;
         // An item is what is kept of a fingerprint, in the top bits of a word, and its row.
         let (items, kept) = (&mut self.items, !(u64::MAX >> shape.width() as u32));

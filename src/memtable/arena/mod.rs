@@ -38,7 +38,7 @@ const SHARED_VALUE_BYTES: usize = 4 << 10;
 struct Address(NonZeroU32);
 
 /// A key's place in the hash index. It keeps it for ever.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct KeySlot(u32);
 
 /// Lies before the key and the value.
