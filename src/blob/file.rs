@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::cache::{Cache, Caching, ItemId, Tenant};
 use crate::codec::checksum;
@@ -16,6 +17,8 @@ use crate::sync::Mutex;
 
 /// A value that is only checked or moved is read in pieces of this size.
 const PIECE_BYTES: usize = 256 << 10;
+/// While values are read in the order in which they lie, the disk is kept this far ahead.
+const READ_AHEAD_BYTES: u64 = 1 << 20;
 
 /// Where one database's blob files are, and what they share.
 #[derive(Clone)]
@@ -47,7 +50,7 @@ impl BlobStore {
 
     fn file(&self, id: FileId, source: Source) -> Arc<BlobFile> {
         let tenant = Tenant::new(&self.cache);
-        Arc::new(BlobFile { id, source, tenant, health: Default::default() })
+        Arc::new(BlobFile { id, source, tenant, read_through: AtomicU64::new(u64::MAX), health: Default::default() })
     }
 }
 
@@ -64,6 +67,8 @@ pub struct BlobFile {
     id: FileId,
     source: Source,
     tenant: Tenant,
+    /// Where the last value that was read from the file ends.
+    read_through: AtomicU64,
     health: parking_lot::Mutex<Health>,
 }
 
@@ -205,7 +210,14 @@ impl BlobFile {
         if extent.end > size_bytes {
             return Err(self.cut_short(extent.start.min(size_bytes)));
         }
-        self.sealed().into_iter().for_each(|file| file.read_ahead_if_cold(extent.clone()));
+        if let Some(file) = self.sealed() {
+            file.read_ahead_if_cold(extent.clone());
+            let follows = self.read_through.swap(extent.end, Relaxed) == extent.start;
+            let step_bytes = READ_AHEAD_BYTES / 2;
+            if follows && extent.start / step_bytes < extent.end / step_bytes && file.is_cold() {
+                file.read_ahead(extent.end..extent.end + READ_AHEAD_BYTES);
+            }
+        }
         Ok(extent)
     }
 
