@@ -50,7 +50,13 @@ impl BlobStore {
 
     fn file(&self, id: FileId, source: Source) -> Arc<BlobFile> {
         let tenant = Tenant::new(&self.cache);
-        Arc::new(BlobFile { id, source, tenant, read_through: AtomicU64::new(u64::MAX), health: Default::default() })
+        Arc::new(BlobFile {
+            id,
+            source,
+            tenant,
+            read_through: AtomicU64::new(u64::MAX),
+            health: Default::default(),
+        })
     }
 }
 

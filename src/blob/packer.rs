@@ -9,8 +9,8 @@ use crate::entry::BlobRef;
 use crate::fs::FileId;
 use crate::sstable::{Codec, Compression, Compressor, Effort, pays};
 
-/// Below this, a value gains more from its table's dictionary, and from sharing a sync with the log,
-/// than it loses by being merged.
+/// Unsynced writes gain from about half of this. But a synced one then needs a second sync, and the
+/// value loses its table's dictionary, which both weigh more the shorter it is.
 const LARGE_VALUE_BYTES: usize = 8 << 10;
 /// On a simulated disk, a value is large from this share of a memtable, so that short histories
 /// put several in one file.

@@ -17,6 +17,8 @@ use crate::wal::{LogWriter, Position};
 
 /// Something that a sync of the logs must cover.
 pub enum Unsynced {
+    /// Only a hint, so that the disk writes this much of a blob file while the logs are synced.
+    Writeback(Arc<BlobFile>, u64),
     Log(Arc<OpenFile>),
     Values(Arc<BlobFile>),
     /// The name of a new blob file.
@@ -26,6 +28,10 @@ pub enum Unsynced {
 impl Unsynced {
     pub fn sync(&self) -> Result<()> {
         match self {
+            Self::Writeback(values, size_bytes) => {
+                values.unsealed().inspect(|file| file.start_writeback(0..*size_bytes));
+                Ok(())
+            }
             Self::Log(file) => file.sync(),
             Self::Values(values) => values.make_durable(),
             Self::Name(directory) => directory.sync(),
@@ -173,11 +179,13 @@ impl Logs {
             log.write_out_before_sync()?;
             Ok(log.file().clone())
         })?;
+        let writer = self.blob_writer.as_ref().filter(|_| !self.unsynced_blobs.is_empty());
+        let hint = writer.map(|it| Unsynced::Writeback(it.file().clone(), it.size_bytes()));
         let values = self.unsynced_blobs.drain(..).filter_map(|file| file.upgrade());
         let blobs =
             values.map(Unsynced::Values).chain(self.unsynced_name.take().map(Unsynced::Name));
         let logs = self.frozen.iter_mut().filter_map(Option::take).chain([current]);
-        Ok(blobs.chain(logs.map(Unsynced::Log)).collect())
+        Ok(hint.into_iter().chain(logs.map(Unsynced::Log)).chain(blobs).collect())
     }
 
     /// A second try could report success for data that the first one lost, so there is none.

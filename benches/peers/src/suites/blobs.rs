@@ -17,6 +17,8 @@ const DEFAULT_RECORDS: u64 = 5_000_000;
 const OVERWRITES: u64 = 2;
 /// chastka's default budget, which holds a quarter of the values.
 const SMALL_CACHE_BYTES: usize = 256 << 20;
+/// So much that values which are written near each other have nothing in common.
+const NOISE_BYTES: usize = 16 << 20;
 
 struct Size {
     id: &'static str,
@@ -56,7 +58,7 @@ struct Values {
 
 impl Values {
     fn new(value_bytes: usize) -> Self {
-        let mut noise = vec![0; 2 * value_bytes];
+        let mut noise = vec![0; NOISE_BYTES + value_bytes];
         fill_printable(&mut noise, &mut Rng::with_seed(1));
         Self { shape: Shape { value_bytes, ..Shape::STANDARD }, noise }
     }
@@ -78,7 +80,7 @@ impl Records for Values {
         let (stamp, len) = (stamp(key), self.shape.value_bytes);
         value.clear();
         value.extend(stamp);
-        value.extend(&self.noise[rng.usize(..len)..][..len - 2 * stamp.len()]);
+        value.extend(&self.noise[rng.usize(..NOISE_BYTES)..][..len - 2 * stamp.len()]);
         value.extend(stamp);
     }
 
