@@ -28,7 +28,9 @@ fn key(writer: usize, commit: u64) -> String {
 
 fn value(writer: usize, commit: u64) -> Vec<u8> {
     let mut rng = fastrand::Rng::with_seed(commit * WRITERS as u64 + writer as u64);
-    let mut value = vec![0; rng.usize(..600)];
+    // Some are large on any disk.
+    let least_bytes = if rng.u8(..32) == 0 { 8 << 10 } else { 0 };
+    let mut value = vec![0; least_bytes + rng.usize(..600)];
     rng.fill(&mut value);
     value
 }
