@@ -240,8 +240,10 @@ impl BlobFile {
     }
 
     fn check_sum(&self, blob: &BlobRef, sum: u32) -> Result<()> {
-        let damage = || Error::corruption(self.path(), blob.offset, "a value fails its checksum");
-        if sum == blob.crc { Ok(()) } else { Err(damage()) }
+        if sum != blob.crc {
+            return Err(self.loss(blob.offset, "a value fails its checksum"));
+        }
+        Ok(())
     }
 
     fn decompress(&self, blob: &BlobRef, stored: &[u8]) -> Result<Arc<[u8]>> {
@@ -254,6 +256,15 @@ impl BlobFile {
     }
 
     fn cut_short(&self, offset: u64) -> Error {
-        Error::corruption(self.path(), offset, "the file ends before one of its values does")
+        self.loss(offset, "the file ends before one of its values does")
+    }
+
+    /// The system may drop what it has failed to sync, and then that failure is the cause.
+    fn loss(&self, offset: u64, reason: &str) -> Error {
+        match &self.source {
+            Source::Unsealed { synced, .. } => synced.lock().clone().err(),
+            Source::Sealed(_) => None,
+        }
+        .unwrap_or_else(|| Error::corruption(self.path(), offset, reason))
     }
 }

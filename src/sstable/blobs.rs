@@ -49,6 +49,16 @@ impl Table {
         Ok(())
     }
 
+    /// Whether `holds` for some reference, given its key.
+    pub fn any_blob(&self, holds: impl Fn(&[u8], &BlobRef) -> bool) -> Result<bool> {
+        let mut is_found = false;
+        self.for_each_blob(0..self.summary().keys, |key, _, blob| {
+            is_found |= holds(key, &blob);
+            Ok(())
+        })?;
+        Ok(is_found)
+    }
+
     /// The version whose large value lies at each of `offsets`, if those values were laid end to end.
     /// The offsets ascend. It reads every block, and no blob file.
     pub fn blob_samples_at(&self, offsets: &[u64]) -> Result<Vec<Sample>> {

@@ -124,7 +124,7 @@ impl Compactor {
         self.finish(compaction)?;
         // Every table has just been rewritten if need be, so only its large values can be stale.
         let (collector, is_stale) =
-            (self.collector(OnClose::Abandon), |it: &_| self.jobs.should_recompress(it));
+            (self.collector(OnClose::Abandon), |it: &_| self.jobs.should_recompress_blobs(it));
         collector.empty(collector.look(|space| space.improvable(range, is_stale))?)?;
         self.damage_within(range).into_iter().next().map_or(Ok(()), Err)
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Installer;
 use crate::commit::{MEMTABLES, Pipeline};
 use crate::compaction::{self, Limits, MergeJob, NewTables, TableFactory};
-use crate::entry::{RangeSet, Seq};
+use crate::entry::{BlobRef, KeyspaceId, RangeSet, Seq};
 use crate::error::{Error, Result};
 use crate::filter::frozen::Fingerprints;
 use crate::fs::{FileId, FileName};
@@ -69,6 +69,19 @@ impl Jobs {
     /// Whether a table may not be in the compression that has been chosen for its rows.
     pub fn should_recompress(&self, table: &Table) -> bool {
         self.factory.settings.compression_may_differ_from(table.summary())
+    }
+
+    /// Whether some large value of a table is not in the compression that has been chosen for it. A
+    /// table that cannot be read is left for its merge to report.
+    pub fn should_recompress_blobs(&self, table: &Table) -> bool {
+        let is_stale = |key: &[u8], blob: &BlobRef| {
+            let keyspace = KeyspaceId::split(key).map(|(keyspace, _)| keyspace);
+            let chosen = keyspace.and_then(|it| self.factory.settings.chosen_compression_of(it));
+            chosen.is_some_and(|chosen| chosen.code() != blob.compression)
+        };
+        !table.summary().blobs.is_empty()
+            && self.should_recompress(table)
+            && table.any_blob(is_stale).unwrap_or(true)
     }
 
     pub fn counts(&self) -> WorkCounts {

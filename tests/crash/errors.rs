@@ -117,6 +117,14 @@ impl Episode {
                     {
                         driver.abandon();
                     }
+                    // Nothing else held the large values in those pages.
+                    Some(Err(Error::Io { action: "sync", path, .. }))
+                        if dropped_pages.load(SeqCst)
+                            && path.extension().is_some_and(|it| it == "qblob")
+                            && driver.settings.durability != Durability::Sync =>
+                    {
+                        driver.abandon();
+                    }
                     outcome => outcome.unwrap_or(Ok(())).expect("reads go on after an error"),
                 }
             }

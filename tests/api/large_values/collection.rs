@@ -59,10 +59,10 @@ fn a_few_dead_values_among_many_small_rows_are_found() {
     let mut expected = fill(&rows, (0..3000).filter(|number| number % 300 != 0), 0, 20);
     let large = fill(&rows, (0..3000).step_by(300), 0, 4 * VALUE_BYTES);
     db.compact().unwrap();
-    large.keys().skip(1).for_each(|key| rows.remove(key).unwrap());
-    expected.extend(large.into_iter().take(1));
+    large.keys().skip(2).for_each(|key| rows.remove(key).unwrap());
+    expected.extend(large.into_iter().take(2));
     db.wait_idle().unwrap();
-    assert_eq!(blob_bytes(&disk), 4 * VALUE_BYTES);
+    assert_eq!(blob_bytes(&disk), 2 * 4 * VALUE_BYTES);
     assert_reads(&db, &rows, &expected, []);
 }
 

@@ -95,6 +95,10 @@ fn values_are_compressed_where_it_pays_and_a_compaction_applies_a_new_choice() {
         db.create_keyspace("rows", KeyspaceOptions::new().compression(compression)).unwrap();
         db.compact().unwrap();
         assert_reads(&db, &rows, &expected, []);
+        // The table has the catalog's rows too, in another compression, but no value is stale.
+        let files = blob_files(&disk);
+        db.compact().unwrap();
+        assert_eq!(blob_files(&disk), files);
         blob_bytes(&disk)
     };
     assert_eq!(size_as(Compression::None), 30 * VALUE_BYTES);
