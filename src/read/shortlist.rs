@@ -71,6 +71,11 @@ impl Shortlist {
                 }
             },
         );
+        for &Pick { place, probe } in &list.picks {
+            if let Some(place) = (place as usize).checked_sub(view.memtables.len()) {
+                tables[place].prefetch_first_row(hints[place], probe);
+            }
+        }
         counts.found = tables.len() as u64 - counts.rejected;
         reader.count_prefix_probes(counts);
         // Range deletes with no key beneath them hide nothing.

@@ -87,6 +87,12 @@ impl Partition {
         }
     }
 
+    /// Requests the offsets that [`Self::prefetch_rows`] may have to wait for.
+    #[inline]
+    pub fn prefetch_offsets(&self, file: &ImmutableFile, ordinal: Ordinal) {
+        self.offsets.prefetch(file, self.offsets_at(), self.block_of(ordinal));
+    }
+
     #[inline]
     pub fn offsets_at(&self) -> u64 {
         self.filter_at + self.directory.size_bytes() as u64

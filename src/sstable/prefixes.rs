@@ -252,6 +252,15 @@ impl Table {
         probe.unwrap_or(PrefixProbe::Unsure)
     }
 
+    /// Requests the block that a probe has led to. Call it after probing every table, so that the
+    /// waits for their offsets overlap.
+    #[inline(always)]
+    pub fn prefetch_first_row(&self, hint: PrefixHint, probe: PrefixProbe) {
+        if let (Some((partition, _)), PrefixProbe::FirstAt(first)) = (hint.0, probe) {
+            partition.prefetch_rows(self.file(), first..first + 1, 0);
+        }
+    }
+
     #[inline(never)]
     fn probe_prefix_unhinted(&self, sought: &SoughtPrefix) -> Option<PrefixProbe> {
         if self.summary().keys == 0 {
@@ -300,6 +309,7 @@ impl Table {
         if slots.len() != 1 {
             return slots.is_empty().then_some(PrefixProbe::Rejected);
         }
+        prefetch_bytes(std::ptr::from_ref(partition).cast(), size_of::<Partition>() - 1);
         let mut copy = [0; MAX_USUAL_LOCATOR_BYTES];
         let locators = copy.get_mut(..extent.len() - shape.gate_bytes())?;
         self.file().read(at + shape.gate_bytes() as u64, locators).ok()?;
@@ -307,7 +317,7 @@ impl Table {
         let ordinal = filter.first + shape.two_rows(slots.start, *own)[0] as Ordinal;
         let is_sound = are_locators_sound(locators, salt) && ordinal < partition.ordinals().end;
         is_sound.then(|| {
-            partition.prefetch_rows(self.file(), ordinal..ordinal + 1, 0);
+            partition.prefetch_offsets(self.file(), ordinal);
             PrefixProbe::FirstAt(ordinal)
         })
     }
