@@ -251,7 +251,7 @@ fn a_feed_ends_after_its_last_commit_when_the_database_closes_or_is_dropped() {
             let disk = Disk::new(1);
             let (db, rows) = open(tiny(&disk));
             let [blocked, late] = [(); 2].map(|()| db.watch().unwrap().1);
-            let blocked = thread::spawn(|| blocked.map(|it| only_insert(it.unwrap())).count());
+            let blocked = thread::spawn(|| blocked.map(Result::unwrap).count());
             fill(&rows, 0..50, 0, 100);
             let mut batch = db.batch();
             batch.insert(&rows, "submitted", "");

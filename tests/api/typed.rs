@@ -102,15 +102,16 @@ fn bytes_decode_as_a_key_only_if_they_are_its_one_encoding() {
 
 #[test]
 fn prefixes_and_ranges_hold_exactly_the_keys_that_the_types_say() {
+    type Fields = (String, Vec<u8>, i16);
     let key = || (text(), bytes(), -2i16..2);
-    let typed = rows().1.typed::<(String, Vec<u8>, i16), ()>();
+    let typed = rows().1.typed::<Fields, ()>();
     let keys_of =
         |rows: chastka::typed::TypedIter<_, ()>| Vec::from_iter(rows.map(|it| it.unwrap().0));
     for_all((vec(key(), 60), key()), 40, |(keys, other)| {
         typed.remove_range(..).unwrap();
         keys.iter().for_each(|key| typed.insert(key, &()).unwrap());
         let (one, sorted) = (&keys[0], BTreeSet::from_iter(keys.clone()));
-        let those = |keep: &dyn Fn(&(String, Vec<u8>, i16)) -> bool| {
+        let those = |keep: &dyn Fn(&Fields) -> bool| {
             Vec::from_iter(sorted.iter().filter(|it| keep(it)).cloned())
         };
         assert_eq!(keys_of(typed.prefix((&one.0,))), those(&|key| key.0 == one.0));
