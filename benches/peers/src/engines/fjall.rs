@@ -7,9 +7,15 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use chastka_cli::ycsb::Store;
 use fjall::config::{CompressionPolicy, HashRatioPolicy, PinningPolicy};
-use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, OptimisticTxDatabase, OptimisticTxKeyspace, PersistMode, Readable, KvSeparationOptions};
+use fjall::{
+    CompressionType, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions,
+    OptimisticTxDatabase, OptimisticTxKeyspace, PersistMode, Readable,
+};
 
-use super::{Compression, Counters, Direction, Engine, KeyValue, Settings, Unsupported, count_in, home_of, walk_rows, BLOB_BYTES};
+use super::{
+    BLOB_BYTES, Compression, Counters, Direction, Engine, KeyValue, Settings, Unsupported,
+    count_in, home_of, walk_rows,
+};
 
 const WORKER_THREADS: usize = 2;
 

@@ -14,7 +14,10 @@ use rocksdb::{
 };
 use self_cell::self_cell;
 
-use super::{Compression, Counters, Direction, Engine, EngineName, KeyValue, Settings, TIME_TO_LIVE, count_in, home_of, BLOB_BYTES};
+use super::{
+    BLOB_BYTES, Compression, Counters, Direction, Engine, EngineName, KeyValue, Settings,
+    TIME_TO_LIVE, count_in, home_of,
+};
 
 const WRITE_BUFFERS: usize = 4;
 const ZSTD_LEVEL: i32 = 3;

@@ -63,7 +63,13 @@ impl Values {
         Self { shape: Shape { value_bytes, ..Shape::STANDARD }, noise }
     }
 
-    fn put(&self, db: &impl Engine, number: u64, rng: &mut Rng, row: &mut [Vec<u8>; 2]) -> Result<()> {
+    fn put(
+        &self,
+        db: &impl Engine,
+        number: u64,
+        rng: &mut Rng,
+        row: &mut [Vec<u8>; 2],
+    ) -> Result<()> {
         let [key, value] = row;
         self.key(number, key);
         self.value(key, rng, value);
@@ -126,13 +132,16 @@ fn measure_size<E: Engine>(bench: &mut Bench<'_>, size: &Size) -> Result<()> {
     bench.row(&id("get-small"), |bench| gets(bench, &db, &values, records))?;
     db.close()?;
     bench.row(&id("get-cached"), |bench| {
-        let db = E::open(dir.path(), Settings { budget_bytes: Some(settings.cache_bytes), ..settings })?;
+        let db =
+            E::open(dir.path(), Settings { budget_bytes: Some(settings.cache_bytes), ..settings })?;
         gets(bench, &db, &values, records)
     })?;
     bench.let_cool();
     bench.row(&id("sync"), |bench| {
         let db = E::open(dir.path(), Settings { sync: true, ..settings })?;
-        repeat(bench.plan.window / 2, |rng| values.put(&db, rng.u64(..records), rng, &mut row).map(|()| 1))
+        repeat(bench.plan.window / 2, |rng| {
+            values.put(&db, rng.u64(..records), rng, &mut row).map(|()| 1)
+        })
     })
 }
 

@@ -1,5 +1,7 @@
-//! How long single operations wait: at a steady rate, and in the first scan after many writes.
+//! How long single operations wait: at a steady rate, in the first scan after many writes, and beside
+//! a huge commit.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -7,8 +9,8 @@ use chastka_cli::ycsb::Records;
 use fastrand::Rng;
 use hdrhistogram::Histogram;
 
-use super::bench::{Bench, fill};
-use crate::engines::Engine;
+use super::bench::{Bench, Until, fill, make_rows};
+use crate::engines::{Engine, Settings};
 use crate::inputs::Shape;
 use crate::rows::{Row, Unit, spoken};
 
@@ -21,6 +23,9 @@ const PRELOADED_SHARE: u64 = 5;
 /// At the usual size, these nearly fill the smallest of the engines' memtables.
 const UNSCANNED_SHARE: u64 = 25;
 const SCANNED_ROWS: usize = 50;
+/// A huge commit has a value of 1 MiB for each this many records.
+const HUGE_SHARE: u64 = 50_000;
+const HUGE_COMMITS: usize = 3;
 
 const OPERATIONS: [&str; 2] = ["write", "get"];
 const QUANTILES: [(&str, f64); 3] = [("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
@@ -40,11 +45,15 @@ pub fn rows(records: u64) -> Vec<Row> {
     }
     let title = format!("First scan after {} writes", spoken(records / UNSCANNED_SHARE));
     rows.push(Row::new("latency-first-scan", title, Unit::Microseconds));
+    let mebibytes = records.div_ceil(HUGE_SHARE);
+    let title = format!("Longest small synced write beside commits of {mebibytes} MiB");
+    rows.push(Row::new("latency-beside-huge", title, Unit::Milliseconds));
     rows
 }
 
 pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
     bench.row("latency-first-scan", first_scan::<E>)?;
+    bench.row("latency-beside-huge", beside_huge_commits::<E>)?;
     if !OPERATIONS
         .iter()
         .any(|it| QUANTILES.iter().any(|(name, _)| bench.plan.wants(&id(it, name))))
@@ -71,6 +80,26 @@ fn first_scan<E: Engine>(bench: &Bench<'_>) -> Result<f64> {
     let microseconds = began.elapsed().as_secs_f64() * 1e6;
     ensure!(right == records.min(SCANNED_ROWS as u64), "the scan gave {right} right rows");
     Ok(microseconds)
+}
+
+fn beside_huge_commits<E: Engine>(bench: &Bench<'_>) -> Result<f64> {
+    let dir = bench.scratch()?;
+    let db = E::open(dir.path(), Settings { sync: true, ..bench.settings() })?;
+    let (huge, count) =
+        (Shape { value_bytes: 1 << 20, ..INPUT }, bench.plan.records.div_ceil(HUGE_SHARE));
+    let rows = make_rows(&huge, 0..count);
+    let (mut client, mut longest) = (Client::new(), Duration::ZERO);
+    thread::scope(|scope| {
+        let commits = scope.spawn(|| (0..HUGE_COMMITS).try_for_each(|_| db.put_batch(&rows)));
+        for number in (count..).take_while(|_| !commits.is_finished()) {
+            let began = Instant::now();
+            client.insert(&db, number)?;
+            longest = longest.max(began.elapsed());
+        }
+        commits.join().expect("the commits do not panic")
+    })?;
+    bench.gets(&db, &huge, count, Until::Count(count))?;
+    Ok(longest.as_secs_f64() * 1e3)
 }
 
 /// Times each operation from when it was due, so that one long wait counts against all that it delays.
