@@ -135,7 +135,10 @@ impl Turns {
                 thread::sleep(FLUSH_SILENCE / 2);
             }
             if !courtesy.is_hurried(now) {
-                self.offer_core(now);
+                // A flush that writers are waiting for cannot spare the time to sleep.
+                let is_bottleneck =
+                    self.role == Role::Flush && courtesy.holds(&courtesy.writers_delayed, now);
+                if is_bottleneck { thread::yield_now() } else { self.offer_core(now) }
             }
             self.began = Instant::now();
         }

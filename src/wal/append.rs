@@ -25,8 +25,10 @@ struct Policy {
     /// For a longer append, the zeros would cost as much as the system call.
     max_append_bytes: usize,
     first_window_bytes: u64,
+    /// The commit that opens a window waits while all of its pages are zeroed.
     max_window_bytes: u64,
     /// Many windows share one map, since changing a map makes the process's other threads wait.
+    /// The commit that leaves a map waits while all of its pages are unmapped.
     map_bytes: u64,
 }
 
@@ -35,8 +37,8 @@ const REAL: Policy = Policy {
     lease: Duration::from_millis(20),
     max_append_bytes: 4 << 10,
     first_window_bytes: 32 << 10,
-    max_window_bytes: 256 << 10,
-    map_bytes: 16 << 20,
+    max_window_bytes: 64 << 10,
+    map_bytes: 4 << 20,
 };
 
 /// The same in small, so that the few commits of a simulated history reach every case.
