@@ -32,7 +32,7 @@ pub use limits::{Limits, STACK_DEPTH};
 pub use merge::MergeJob;
 pub use new_tables::NewTables;
 pub use outputs::{Outputs, Placement};
-pub use pick::{Job, drop_covered, pick};
+pub use pick::{Job, drop_covered, has_waiting_job, pick};
 pub use range::RangeCompaction;
 pub use rewrite::worth_rewriting;
 pub use scope::Scope;

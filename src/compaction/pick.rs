@@ -35,15 +35,28 @@ pub fn pick(stacks: &Stacks, horizon: &Horizon) -> Result<Option<Job>> {
         let edit = stacks.running.is_empty().then(|| Edit { resize, ..Edit::default() });
         return Ok(edit.map(Job::Rearrange));
     }
-    let scanned = stacks.levels.iter().flatten().filter(|stack| scanned::is_due(stacks, stack));
-    let merge = stacks.first_to_start(fullest_first(stacks).chain(scanned), |stack| {
+    let merge = stacks.first_to_start(due_stacks(stacks), |stack| {
         let for_scans = scanned::merge_in_place(stacks, stack);
         for_scans
             .filter(|_| pressure(stacks, stack) < 1.0)
             .unwrap_or_else(|| compact_stack(stacks, stack))
     });
-    let joined = || join_small_stacks(stacks).filter(|job| stacks.can_start(job));
-    Ok(merge.or_else(joined).map(Job::Merge))
+    let can_start = |job: &MergeJob| stacks.can_start(job) && !has_waiting_job(stacks);
+    Ok(merge.or_else(|| join_small_stacks(stacks).filter(can_start)).map(Job::Merge))
+}
+
+/// Whether a job is due and has a thread, though [`pick`] has not returned it. It waits for running
+/// merges to end, so work that is not due must not take their place.
+pub fn has_waiting_job(stacks: &Stacks) -> bool {
+    !stacks.running.is_empty()
+        && stacks.has_free_slot()
+        && (resize(stacks).is_some() || due_stacks(stacks).any(|stack| !stacks.is_busy(stack)))
+}
+
+/// In the order in which to merge them.
+fn due_stacks<'s>(stacks: &'s Stacks) -> impl Iterator<Item = &'s Stack> {
+    let scanned = stacks.levels.iter().flatten().filter(|stack| scanned::is_due(stacks, stack));
+    fullest_first(stacks).chain(scanned)
 }
 
 /// Drops, unread, the tables that newer range deletes wholly cover for every reader. `deleted` is

@@ -86,7 +86,7 @@ impl Stacks<'_> {
         self.has_free_slot() && self.is_clear(&scope) && self.has_memory_for(&scope)
     }
 
-    fn has_free_slot(&self) -> bool {
+    pub fn has_free_slot(&self) -> bool {
         self.running.len() < self.limits.merges
     }
 

@@ -144,7 +144,7 @@ impl Compactor {
         let next_job = |stacks: &Stacks| Ok(compaction.next_job(stacks).map(Job::Merge));
         let run_all = || loop {
             self.interleave()?;
-            self.complete(self.find(|stacks| self.due(stacks), |_| false)?)?;
+            self.complete(self.find(|stacks| self.due(stacks), compaction::has_waiting_job)?)?;
             if !self.complete(self.find(next_job, |stacks| !compaction.is_done(stacks))?)? {
                 return Ok(());
             }
@@ -240,8 +240,11 @@ impl Compactor {
     }
 
     fn due_or_shared(&self, stacks: &Stacks) -> Result<Option<Job>> {
-        let shared = || self.shared.lock().iter().find_map(|it| it.next_job(stacks));
-        Ok(self.due(stacks)?.or_else(|| shared().map(Job::Merge)))
+        let due = self.due(stacks)?;
+        if due.is_some() || compaction::has_waiting_job(stacks) {
+            return Ok(due);
+        }
+        Ok(self.shared.lock().iter().find_map(|it| it.next_job(stacks)).map(Job::Merge))
     }
 
     /// Starts the job that `choose` returns. While there is none and `waits` says so, it tries again
