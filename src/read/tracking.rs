@@ -84,7 +84,8 @@ impl Tracking {
             return;
         }
         indexed.applied = mark;
-        if hid_rows {
+        // An iterator still sees the undone rows, so it must not learn from later scans.
+        if hid_rows || Arc::strong_count(&indexed.empty_ranges) > 1 {
             indexed.empty_ranges = Arc::new(EmptyRanges::new(last));
         }
     }

@@ -53,6 +53,19 @@ fn reads_between_nested_rollbacks_match_a_stack_of_copies() {
 }
 
 #[test]
+fn an_iterator_keeps_an_undone_row_among_dead_keys_that_a_later_scan_has_crossed() {
+    let (db, rows) = open(tiny(&Disk::new(1)).durability(Durability::Buffered));
+    let mut tx = db.transaction();
+    (0..100).for_each(|number| tx.remove(&rows, key(number)));
+    let savepoint = tx.savepoint();
+    tx.insert(&rows, key(50), "");
+    let before = tx.iter(&rows);
+    tx.rollback_to(savepoint).unwrap();
+    assert_eq!(tx.iter(&rows).count(), 0);
+    assert_eq!(collect(before), Rows::from([(key(50), vec![])]));
+}
+
+#[test]
 fn a_savepoint_that_was_passed_or_is_anothers_is_refused_and_changes_nothing() {
     let (db, rows) = open(tiny(&Disk::new(1)));
     let (mut tx, anothers) = (db.transaction(), db.transaction().savepoint());
