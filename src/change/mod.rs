@@ -10,7 +10,7 @@ use std::time::SystemTime;
 pub use load::{LoadedChanges, LoadedRows};
 use smallvec::SmallVec;
 
-use crate::entry::{KeyRange, KeyspaceId, Kind};
+use crate::entry::{KeyRange, KeyspaceId, Kind, MAX_KEY_BYTES};
 use crate::slice::Slice;
 
 /// The changes that one commit made, all at once.
@@ -134,8 +134,16 @@ impl Change {
     pub(crate) fn remove_range(keyspace: KeyspaceName, id: KeyspaceId, range: &KeyRange) -> Self {
         let prefix = id.key(&[]);
         let user_key = |stored: &[u8]| stored.strip_prefix(&prefix[..]).map(Slice::from);
-        let start = Bound::Included(user_key(&range.start).unwrap_or_default());
-        let end = user_key(&range.end).map_or(Bound::Unbounded, Bound::Excluded);
+        // Only the bound just above a longest key is longer, and no call would take it.
+        let longest = |bound: &Slice| Slice::from(&bound[..MAX_KEY_BYTES]);
+        let start = match user_key(&range.start).unwrap_or_default() {
+            start if start.len() > MAX_KEY_BYTES => Bound::Excluded(longest(&start)),
+            start => Bound::Included(start),
+        };
+        let end = match user_key(&range.end) {
+            Some(end) if end.len() > MAX_KEY_BYTES => Bound::Included(longest(&end)),
+            end => end.map_or(Bound::Unbounded, Bound::Excluded),
+        };
         Self::RemoveRange { keyspace, range: (start, end) }
     }
 }

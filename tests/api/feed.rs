@@ -134,6 +134,20 @@ fn a_prefix_gets_only_its_part_of_each_commit_and_ends_with_its_keyspace() {
 }
 
 #[test]
+fn a_removed_range_can_be_removed_elsewhere_even_if_it_lies_between_the_longest_keys() {
+    let (db, rows) = open(tiny(&Disk::new(1)));
+    let (mirror, mut feed) = (db.keyspace("mirror").unwrap(), rows.watch().unwrap().1);
+    let longest = |byte| vec![byte; chastka::MAX_KEY_BYTES];
+    (1..=4).for_each(|byte| mirror.insert(longest(byte), "").unwrap());
+    rows.remove_range((Excluded(longest(1)), Included(longest(3)))).unwrap();
+    for change in feed.next().unwrap().unwrap() {
+        let Change::RemoveRange { range, .. } = change else { panic!("{change:?}") };
+        mirror.remove_range(range).unwrap();
+    }
+    assert!(collect(mirror.iter()).into_keys().eq([1, 4].map(longest)));
+}
+
+#[test]
 fn a_subscriber_that_stops_is_told_that_it_lagged_and_costs_nobody_else_a_commit() {
     let (db, rows) = cramped(&Disk::new(1));
     let [mut stopped, dropped, mut prompt] = [(); 3].map(|()| db.watch().unwrap().1);
