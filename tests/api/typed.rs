@@ -198,6 +198,25 @@ fn a_row_of_other_types_is_an_error_that_names_it_and_is_left_as_it_is() -> Resu
 }
 
 #[test]
+fn a_value_that_is_nested_too_deeply_is_neither_written_nor_read() {
+    #[derive(Serialize, Deserialize, Debug, PartialEq)]
+    enum Chain {
+        End,
+        Link(Box<Chain>),
+    }
+    let chain = |depth| (0..depth).fold(Chain::End, |rest, _| Chain::Link(Box::new(rest)));
+    let (_db, rows) = rows();
+    let chains = rows.typed::<u8, Vec<Chain>>();
+    let deepest = vec![chain(127), chain(127)];
+    chains.insert(1, &deepest).unwrap();
+    assert!(matches!(chains.insert(1, &vec![chain(128)]), Err(Error::InvalidInput { .. })));
+    assert_eq!(chains.get(1).unwrap(), Some(deepest));
+
+    rows.insert([2], b"\x81\xa4Link".repeat(100_000)).unwrap();
+    assert!(matches!(rows.typed::<u8, Chain>().get(2), Err(Error::Undecodable { .. })));
+}
+
+#[test]
 fn a_value_that_cannot_be_encoded_is_refused() {
     #[derive(Serialize, Deserialize)]
     enum Secret {
