@@ -21,7 +21,7 @@ mod writer;
 mod writes;
 
 use feed::Feeds;
-pub use feed::{Scope, Subscription};
+pub use feed::{Hush, Scope, Subscription};
 pub use pipeline::{Attempt, Pipeline};
 pub use queue::WriteSet;
 pub use settings::{Durability, MEMTABLES, MemtableSizes};

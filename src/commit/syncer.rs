@@ -104,7 +104,8 @@ impl Syncer {
                 tracing::error!(%error, "a background sync failed");
                 break;
             }
-            served = self.pipeline.durable();
+            // Later commits may be durable too, but each still needs its announcement.
+            served = wanted;
             let mut state = self.state.lock();
             let later = state.wakers.split_off(&Submission { last: served.plus(1), id: 0 });
             let due = mem::replace(&mut state.wakers, later);

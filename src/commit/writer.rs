@@ -151,7 +151,7 @@ impl Writer {
         validate: &dyn Fn(Seq) -> Result<()>,
         mut unflushed: Seq,
     ) -> Result<Receipt> {
-        let mut claim = None;
+        let (_hush, mut claim) = (self.pipeline.hush_feeds(), None);
         loop {
             self.throttle.make_room(unflushed)?;
             match self.pipeline.commit(batch, Admission::Ordinary, validate)? {
@@ -172,7 +172,7 @@ impl Writer {
         name: &str,
         options: &KeyspaceOptions,
     ) -> Result<Arc<KeyspaceState>> {
-        let _changing = self.changing_catalog.lock();
+        let _changing = self.lock_catalog();
         let listing = match self.reader.keyspace(name) {
             Some(stored) if stored.satisfies(options)? => return Ok(stored.keyspace),
             Some(stored) => Listing { options: options.or(&stored.options), ..stored },
@@ -191,7 +191,7 @@ impl Writer {
 
     /// Deleting a keyspace that does not exist does nothing.
     pub fn delete_keyspace(&self, name: &str) -> Result<()> {
-        let _changing = self.changing_catalog.lock();
+        let _changing = self.lock_catalog();
         let Some(Listing { keyspace, .. }) = self.reader.keyspace(name) else { return Ok(()) };
         let mut batch = WriteBatch::new(self.reader.hasher());
         keyspace.write_deletion(&mut batch)?;
@@ -204,6 +204,10 @@ impl Writer {
         self.settings.remove(keyspace.id);
         self.reader.with_catalog(|catalog| catalog.remove(name));
         Ok(())
+    }
+
+    fn lock_catalog(&self) -> impl Sized {
+        self.pipeline.hush_feeds().around(self.changing_catalog.lock())
     }
 
     /// Makes every commit so far durable.

@@ -56,10 +56,15 @@ impl WriteSide {
         Self { writer, pipeline, upkeep, threads }
     }
 
-    fn close(&self, reader: &Reader) -> Result<()> {
+    /// Refuses commits, and resolves those in flight. Their wakers may close the database too, so
+    /// the caller holds no lock.
+    fn stop_commits(&self) {
         self.pipeline.refuse(&Error::Closed);
-        reader.close();
         self.writer.syncer().stop();
+    }
+
+    fn close(&self, reader: &Reader) -> Result<()> {
+        reader.close();
         self.threads.lock().join();
         self.upkeep.close()
     }
@@ -164,11 +169,13 @@ impl Store {
 
     /// Stops the threads, flushes, and releases the directory.
     pub fn close(&self) -> Result<()> {
-        if self.write_side.is_some() {
+        if let Some(side) = &self.write_side {
             // A forked child has none of the threads, and the files are its parent's.
             let directory = &self.factory.directory;
             directory.check_process().inspect_err(|_| directory.unlock())?;
+            side.stop_commits();
         }
+        let _hush = self.write_side.as_ref().map(|side| side.pipeline.hush_feeds());
         let _closing = self.closing.lock();
         self.reader.check_open()?;
         let outcome = self.write_side.as_ref().map_or(Ok(()), |side| side.close(&self.reader));

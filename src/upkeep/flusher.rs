@@ -91,7 +91,7 @@ impl Flusher {
 
     /// Commits the tables of a bulk load as the newest writes, if `validate` agrees.
     pub fn ingest(&self, tables: NewTables, validate: impl FnOnce() -> Result<()>) -> Result<()> {
-        let _ingesting = self.ingesting.lock();
+        let _ingesting = self.pipeline.hush_feeds().around(self.ingesting.lock());
         self.compactor.make_room_in_level_0()?;
         // This does most of the flushing, and is the other writers' time between two loads.
         self.flush_all()?;
@@ -113,7 +113,7 @@ impl Flusher {
 
     fn lock_flushing(&self) -> impl Sized {
         let wait = || self.signals.courtesy.hurrying(|| self.flushing.lock());
-        self.flushing.try_lock().unwrap_or_else(wait)
+        self.pipeline.hush_feeds().around(self.flushing.try_lock().unwrap_or_else(wait))
     }
 
     /// Runs a step of a flush, for a caller that holds `flushing`. If the disk is full, it borrows the

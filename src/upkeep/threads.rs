@@ -64,8 +64,11 @@ impl Threads {
         work: impl FnOnce(&Worker) -> Result<()> + Send + 'static,
     ) -> io::Result<()> {
         let worker = self.worker.clone();
-        // A loop ends only in an error, which is `Closed` or has been reported and recorded.
-        let run = move || drop(work(&worker));
+        let run = move || {
+            worker.pipeline.hush_feeds().forever();
+            // A loop ends only in an error, which is `Closed` or has been reported and recorded.
+            drop(work(&worker));
+        };
         self.running.push(thread::Builder::new().name(name.to_owned()).spawn(run)?);
         Ok(())
     }

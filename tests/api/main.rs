@@ -37,3 +37,4 @@ mod transactions;
 mod twin;
 #[cfg(feature = "typed")]
 mod typed;
+mod wakers;

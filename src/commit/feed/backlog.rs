@@ -199,10 +199,11 @@ impl Backlog {
         self.tally.due.extract_if(.., move |due| due.commit <= visible).map(|due| due.waker)
     }
 
-    pub fn take_all_wakers(&mut self) -> Vec<Waker> {
-        let mut wakers = Vec::from_iter(self.take_due(Seq::LATEST));
-        wakers.extend(self.topics.values_mut().flat_map(Topic::take_idle));
-        wakers
+    /// Makes the next announcement wake everybody, whatever is visible.
+    pub fn make_all_due(&mut self) {
+        let due = &mut self.tally.due;
+        due.iter_mut().for_each(|due| due.commit = Seq::ZERO);
+        self.topics.values_mut().for_each(|topic| topic.make_idle_due(Seq::ZERO, due));
     }
 
     #[inline]

@@ -12,8 +12,9 @@
 //! - The writer never waits for a subscriber. When the backlog is over its limit, the subscribers
 //!   that are furthest behind are put out, and get [`Error::Lagged`].
 //! - A subscriber reads the visible number and leaves its waker under the lock that an announcement
-//!   takes after publishing, so no wake-up is lost. Wakers run outside this lock and the
-//!   pipeline's.
+//!   takes after publishing, so no wake-up is lost.
+//! - A task's waker is the user's code, and may use the database or drop its last handle. So it runs
+//!   under no lock, and on no thread that flushes or merges in the background: see [`Hush`].
 
 mod backlog;
 mod chunk;
@@ -37,6 +38,7 @@ use crate::entry::{KeyRange, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::memtable::Memtable;
 use crate::read::{Reader, View};
+use crate::sync::thread::{self, ThreadId};
 use crate::sync::{AtomicBool, Mutex, MutexGuard, Ordering, lock_briefly_held, wake_all};
 use crate::version::{NewFiles, Version};
 
@@ -49,6 +51,36 @@ struct State {
     subscribers: usize,
     last_id: SubscriberId,
     is_closed: bool,
+    /// The thread of each [`Hush`].
+    hushed: Vec<ThreadId>,
+}
+
+/// Puts off this thread's announcements until it is dropped. It goes around each lock or claim
+/// under which a commit can be published.
+#[must_use]
+pub struct Hush<'a>(&'a Feeds);
+
+impl Hush<'_> {
+    /// Ends just after `guard` does.
+    pub fn around<G>(self, guard: G) -> impl Sized {
+        (guard, self)
+    }
+
+    /// For a thread that a close waits for. If it publishes a commit, the announcement is left to
+    /// whoever awaits that commit's sync.
+    pub fn forever(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Hush<'_> {
+    fn drop(&mut self) {
+        let (own, mut state) = (thread::current().id(), self.0.state.lock());
+        let place = state.hushed.iter().rposition(|thread| *thread == own);
+        state.hushed.swap_remove(place.expect("it is dropped on the thread that took it"));
+        drop(state);
+        self.0.announce();
+    }
 }
 
 /// The writer's side of all of a database's feeds.
@@ -70,6 +102,7 @@ impl Feeds {
             subscribers: 0,
             last_id: SubscriberId(0),
             is_closed: false,
+            hushed: Vec::new(),
         });
         Arc::new(Self { is_watched: AtomicBool::new(false), state, reader, limit_bytes })
     }
@@ -121,19 +154,27 @@ impl Feeds {
     pub fn announce(&self) {
         if self.is_watched.load(Ordering::Acquire) {
             let mut state = lock_briefly_held(&self.state);
-            let wakers = Vec::from_iter(state.backlog.take_due(self.reader.view().visible()));
-            drop(state);
-            wake_all(wakers);
+            let visible = self.reader.view().visible();
+            if state.backlog.has_due(visible) && !state.hushed.contains(&thread::current().id()) {
+                let wakers = Vec::from_iter(state.backlog.take_due(visible));
+                drop(state);
+                wake_all(wakers);
+            }
         }
+    }
+
+    pub fn hush(&self) -> Hush<'_> {
+        self.state.lock().hushed.push(thread::current().id());
+        Hush(self)
     }
 
     /// Ends every feed after the commits that are visible. No more may become so.
     pub fn close(&self) {
         let mut state = self.state.lock();
         state.is_closed = true;
-        let wakers = state.backlog.take_all_wakers();
+        state.backlog.make_all_due();
         drop(state);
-        wake_all(wakers);
+        self.announce();
     }
 
     fn join(&self, range: &KeyRange) -> SubscriberId {

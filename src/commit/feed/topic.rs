@@ -84,8 +84,7 @@ impl Topic {
     #[inline]
     pub fn chunk_for(&mut self, commit: Seq, due: &mut Vec<Due>) -> &mut Chunk {
         if !self.idle.is_empty() {
-            let idle = self.idle.drain(..);
-            due.extend(idle.map(|(subscriber, waker)| Due { subscriber, commit, waker }));
+            self.make_idle_due(commit, due);
         }
         if self.open.weight_bytes() >= CHUNK_BYTES && self.open.last_commit() != Some(commit) {
             self.seal();
@@ -138,8 +137,9 @@ impl Topic {
         self.trim();
     }
 
-    pub fn take_idle(&mut self) -> impl Iterator<Item = Waker> {
-        self.idle.drain(..).map(|(_, waker)| waker)
+    pub fn make_idle_due(&mut self, commit: Seq, due: &mut Vec<Due>) {
+        let idle = self.idle.drain(..);
+        due.extend(idle.map(|(subscriber, waker)| Due { subscriber, commit, waker }));
     }
 
     fn index_of(&self, id: SubscriberId) -> Option<usize> {

@@ -19,7 +19,7 @@ use self::group::SyncGroup;
 use super::logs::Logs;
 use super::queue::WaitQueue;
 use super::separate::Separator;
-use super::{Admission, Durability, Feeds, MemtableSizes};
+use super::{Admission, Durability, Feeds, Hush, MemtableSizes};
 use crate::cache::Cache;
 use crate::compaction::TableFactory;
 use crate::entry::{Mark, Seq, WriteBatch};
@@ -215,6 +215,10 @@ impl Pipeline {
         self.reader.view().publish(seq);
         drop(state);
         self.feeds.announce();
+    }
+
+    pub fn hush_feeds(&self) -> Hush<'_> {
+        self.feeds.hush()
     }
 
     pub(super) fn feeds(&self) -> &Arc<Feeds> {

@@ -13,9 +13,7 @@ impl Pipeline {
 
     /// Returns once the writes up to `last` are durable, by this thread's sync or another's.
     pub fn sync_through(&self, last: Seq) -> Result<()> {
-        let mut has_led = false;
         let outcome = self.group.sync_through(last, || {
-            has_led = true;
             let synced = Error::catching(|| self.sync_logs());
             match &synced {
                 Ok(last) if self.syncs_each_commit => self.reader.view().publish(*last),
@@ -27,9 +25,8 @@ impl Pipeline {
             }
             synced
         });
-        if has_led {
-            self.feeds.announce();
-        }
+        // The leader may be hushed, so every member announces.
+        self.feeds.announce();
         outcome
     }
 
