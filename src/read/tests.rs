@@ -238,3 +238,21 @@ fn a_snapshot_does_not_pay_for_later_writes_in_another_keyspace_nor_twice_in_its
     db.flush().unwrap();
     assert!(steps_of(scan) < FEW_STEPS);
 }
+
+#[test]
+fn a_key_whose_writes_are_all_undone_does_not_cost_a_step_for_each() {
+    const ROUNDS: u32 = 3000;
+    let (db, rows) = open(builder(&Disk::new(1)));
+    let mut tx = db.transaction();
+    let steps = steps_of(|| {
+        for round in 0..ROUNDS {
+            tx.insert(&rows, key(round), "failed");
+            let savepoint = tx.savepoint();
+            tx.insert(&rows, "balance", "overdrawn");
+            assert!(tx.contains_key(&rows, "balance").unwrap());
+            tx.rollback_to(savepoint).unwrap();
+            assert_eq!(tx.get(&rows, "balance").unwrap(), None);
+        }
+    });
+    assert!(steps < 500 * ROUNDS as usize, "{steps} steps");
+}

@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
 use super::{EmptyRanges, OwnWrites};
-use crate::entry::{Change, Direction, KeyRange, Kind, Mark, RangeSet, Seq, WriteBatch, key_after};
+use crate::entry::{
+    Change, Direction, KeyRange, Kind, Mark, RangeSet, Seq, WriteBatch, key_after, work,
+};
 use crate::filter::frozen::Fingerprint;
 use crate::memtable::MemtableWriter;
 use crate::slice::Slice;
@@ -22,6 +25,14 @@ struct Indexed {
     applied: Mark,
     undone: Option<Arc<Undone>>,
     empty_ranges: Arc<EmptyRanges>,
+}
+
+impl Indexed {
+    /// Whether `batch` has outgrown it, or reads have lost more to undone writes than a new one costs.
+    fn is_spent(&self, batch: &WriteBatch) -> bool {
+        self.room_bytes < batch.footprint_bytes_from(self.applied)
+            || self.undone.as_ref().is_some_and(|it| it.skips.load(Relaxed) > batch.len())
+    }
 }
 
 #[derive(Default)]
@@ -43,7 +54,7 @@ impl Tracking {
             return None;
         }
         let mut indexed = self.indexed.lock();
-        indexed.take_if(|indexed| indexed.room_bytes < batch.footprint_bytes_from(indexed.applied));
+        indexed.take_if(|indexed| indexed.is_spent(batch));
         let indexed = indexed.get_or_insert_with(|| {
             let doubled = batch.footprint_bytes().saturating_mul(2);
             let capacity_bytes =
@@ -92,28 +103,35 @@ impl Tracking {
 }
 
 /// The writes in a transaction's memtable that rollbacks have undone. It can drop no version.
-///
-/// Each range holds the numbers after its start, up to and including its end. They ascend, and do
-/// not touch.
 #[derive(Clone, Default)]
-pub struct Undone(Vec<Range<Seq>>);
+pub struct Undone {
+    /// Each holds the numbers after its start, up to and including its end. They ascend, and do not
+    /// touch.
+    ranges: Vec<Range<Seq>>,
+    /// How often reads have had to pass one.
+    skips: Arc<AtomicUsize>,
+}
 
 impl Undone {
     /// Adds the newest `count` writes that are not undone yet. `last` is the newest of all. Returns the
     /// last that is kept.
     fn add(&mut self, count: usize, last: Seq) -> Seq {
         let mut start = last.0 - count as u64;
-        while let Some(range) = self.0.pop_if(|range| range.end.0 >= start) {
+        while let Some(range) = self.ranges.pop_if(|range| range.end.0 >= start) {
             start -= range.end.0 - range.start.0;
         }
-        self.0.push(Seq(start)..last);
+        self.ranges.push(Seq(start)..last);
         Seq(start)
     }
 
     /// If the write `seq` is undone, the last write before it that is not.
     pub fn kept_before(&self, seq: Seq) -> Option<Seq> {
-        let range = self.0.get(self.0.partition_point(|range| range.end < seq))?;
-        (range.start < seq).then_some(range.start)
+        let range = self.ranges.get(self.ranges.partition_point(|range| range.end < seq))?;
+        (range.start < seq).then(|| {
+            work::count_step();
+            self.skips.fetch_add(1, Relaxed);
+            range.start
+        })
     }
 }
 
