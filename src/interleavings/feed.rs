@@ -86,3 +86,19 @@ fn a_subscriber_gets_an_unbroken_run_of_commits_and_then_the_rest_or_word_that_i
         subscriber.join().unwrap();
     });
 }
+
+/// The flush thread announces nothing, although it may lead the sync that publishes a commit.
+#[test]
+fn a_subscriber_hears_of_commits_that_nobody_waits_for_whoever_syncs_them() {
+    explore(|| {
+        let (_disk, db, rows) = open(Durability::Sync, true);
+        let (_, feed) = db.watch().unwrap();
+        let subscriber = thread::spawn(|| feed.take(5).map(Result::unwrap).count());
+        for number in 0..5 {
+            let mut batch = db.batch();
+            (0..16).for_each(|part| batch.insert(&rows, [number, part], ""));
+            drop(batch.submit().unwrap());
+        }
+        assert_eq!(subscriber.join().unwrap(), 5);
+    });
+}
