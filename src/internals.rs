@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::blob::BlobStore;
 use crate::cache::Cache;
 use crate::error::Result;
 use crate::fs::{Directory, FileName};
@@ -21,14 +22,20 @@ pub fn list_tables(disk: &Disk, path: impl AsRef<Path>) -> Result<()> {
         }
     }
     let (mut manifest, mut tables) = (Manifest::new(disk.seed()), Vec::new());
+    let blob_store = BlobStore { directory: directory.clone(), cache: store.cache.clone() };
+    let mut blobs = Vec::new();
     for name in directory.list()? {
-        if let FileName::Table(id) = name {
-            let table = store.open_unlisted(id)?;
-            manifest.flushed = manifest.flushed.max(table.newest_seq());
-            tables.push(Arc::new(table));
+        match name {
+            FileName::Table(id) => {
+                let table = store.open_unlisted(id)?;
+                manifest.flushed = manifest.flushed.max(table.newest_seq());
+                tables.push(Arc::new(table));
+            }
+            FileName::Blob(id) => blobs.push(blob_store.open_sealed(id)?),
+            _ => {}
         }
     }
-    manifest.set_tables(&Version::new(vec![tables]));
+    manifest.set_tables(&Version::new(vec![tables]).with_blobs(&blobs));
     manifest.write(directory)
 }
 

@@ -16,8 +16,11 @@ pub const DIR: &str = "/db";
 pub const MANIFEST: &str = "/db/chastka.manifest";
 const SEED: u64 = 1;
 const KEYS: u8 = 12;
+/// Under the sample's budget, a value this long goes to a blob file.
+const LARGE_VALUE_BYTES: usize = 5000;
 
-/// A killed database with two tables and a log, each of which has every kind of write.
+/// A killed database with two tables and a log, each of which has every kind of write, and a large
+/// value. The tables have filters of prefixes.
 static SAMPLE: LazyLock<Disk> = LazyLock::new(|| write_sample().expect("the disk is healthy"));
 
 fn builder(disk: &Disk) -> Builder {
@@ -25,10 +28,14 @@ fn builder(disk: &Disk) -> Builder {
     Database::builder(DIR).simulated(disk).memory_budget(128 << 10).clock(clock)
 }
 
+fn create_rows(db: &Database) -> Result<Keyspace> {
+    db.create_keyspace("rows", KeyspaceOptions::new().prefix(Prefix::Bytes(1)))
+}
+
 fn write_sample() -> Result<Disk> {
     let disk = Disk::new(SEED);
     let db = builder(&disk).open()?;
-    let rows = db.keyspace("rows")?;
+    let rows = create_rows(&db)?;
     for round in 0..3 {
         db.flush()?;
         let mut batch = db.batch();
@@ -37,6 +44,8 @@ fn write_sample() -> Result<Disk> {
         let snapshot = db.snapshot();
         rows.insert([round], "newer")?;
         rows.insert_with_ttl([3], "fleeting", Duration::from_secs(1))?;
+        rows.insert([2, round], [round; LARGE_VALUE_BYTES])?;
+        rows.insert([10, round], "under the same prefix")?;
         rows.remove([4])?;
         rows.remove_range([6]..[8 + round])?;
         if round < 2 {
@@ -52,16 +61,17 @@ fn write_sample() -> Result<Disk> {
 pub fn compressed_table(compression: Compression) -> Result<Vec<u8>> {
     let disk = Disk::new(SEED);
     let db = builder(&disk).memory_budget(4 << 20).compression(compression).open()?;
-    let rows = db.keyspace("rows")?;
+    let rows = create_rows(&db)?;
     for half in 0..2 {
         for key in (half..48).step_by(2) {
             let common = (0..400_u32).map(|at| (at * at / 7) as u8);
             let value = Vec::from_iter(common.chain([key]));
-            rows.insert([key], if key % 24 == 5 { value.repeat(30) } else { value })?;
+            rows.insert([key], if key % 24 == 5 { value.repeat(10) } else { value })?;
         }
         db.flush()?;
     }
     db.compact()?;
+    assert_eq!(db.stats().blobs.files, 0, "the table must need no other file");
     let largest = db.tables()?.into_iter().max_by_key(|table| table.size_bytes);
     Ok(disk.read(largest.expect("there is a table").file).unwrap())
 }
@@ -108,7 +118,9 @@ pub fn exercise(disk: &Disk) {
     for name in db.keyspace_names() {
         let Ok(rows) = db.keyspace(&name) else { continue };
         for key in 0..=KEYS {
-            let _ = black_box(rows.get([key]));
+            let _ = black_box((rows.get([key]), rows.size_of([2, key])));
+            black_box(rows.prefix([key]).map_while(Result::ok).count());
+            black_box(rows.prefix([key]).rev().map_while(Result::ok).count());
         }
         let _ = black_box(rows.get_many((0..KEYS).map(|key| [key])));
         for range in [rows.iter(), rows.range([5]..), rows.range(..[9]), rows.prefix([2])] {
@@ -117,6 +129,7 @@ pub fn exercise(disk: &Disk) {
         for range in [rows.iter(), rows.range([1]..[9])] {
             black_box(range.rev().map_while(Result::ok).count());
         }
+        let _ = black_box((rows.estimate(..), rows.estimate([3]..[9]), rows.estimate(..[2, 1])));
         let _ = rows.insert([5], "later");
     }
     // The fuzzer's hook aborts at a panic, before the engine could turn it into an error.
