@@ -1,6 +1,7 @@
 //! Which prefixes a memtable may hold, known without putting its keys in order.
 //!
-//! Writers know nothing of it. A scan that asks first marks the prefixes of the keys that are new.
+//! Writers know nothing of it. The flush thread marks the prefixes of new keys as they come, and a
+//! scan that asks first marks those that are left.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
@@ -49,8 +50,9 @@ impl Memtable {
         self.prefixes.marks.get().is_some_and(|marks| marks.may_hold(fingerprint))
     }
 
+    /// Marks the keys that nobody has yet. `hash_prefix` is as for [`Self::may_hold_prefix`].
     #[inline(never)]
-    fn mark_prefixes(&self, mut hash_prefix: impl FnMut(&[u8]) -> Option<Fingerprint>) {
+    pub fn mark_prefixes(&self, mut hash_prefix: impl FnMut(&[u8]) -> Option<Fingerprint>) {
         let PrefixMarks { max_keys, marks, through, marking } = &self.prefixes;
         let _marking = marking.lock();
         let marks = marks.get_or_init(|| Marks::new(*max_keys));

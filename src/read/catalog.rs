@@ -136,6 +136,10 @@ impl Catalog {
         self.prefixes.get(&keyspace).copied()
     }
 
+    pub fn has_prefixes(&self) -> bool {
+        !self.prefixes.is_empty()
+    }
+
     /// The least id that no keyspace has ever had.
     pub fn next_id(&self) -> KeyspaceId {
         self.next_id

@@ -10,7 +10,7 @@ use super::{KeyspaceState, ProbeCounts, Reader, Source, View};
 use crate::cache::Caching;
 use crate::entry::{Direction, KeyRange, KeyspaceId, Prefix, Seq};
 use crate::filter::frozen::{Fingerprint, with_cpu_features};
-use crate::memtable::MemCursor;
+use crate::memtable::{MemCursor, Memtable};
 use crate::sstable::{PrefixHint, PrefixProbe, RunCursor, SoughtPrefix, Table};
 
 /// A source that may have keys of the prefix, or range deletes that hide some.
@@ -51,7 +51,7 @@ impl Shortlist {
         note_probes(tables);
 
         let mut list = Self { prefix_len: bytes.len(), picks: SmallVec::new() };
-        let mut prefixes = PrefixHasher { reader, keyspace: KeyspaceId::CATALOG, rule: None };
+        let mut prefixes = PrefixHasher::new(reader);
         for (place, memtable) in view.memtables.iter().enumerate() {
             let may_hold = memtable.may_hold_prefix(sought.fingerprint, at, |key| prefixes.of(key));
             let probe = if may_hold { PrefixProbe::Unsure } else { PrefixProbe::Rejected };
@@ -129,6 +129,16 @@ impl Shortlist {
     }
 }
 
+impl Reader {
+    /// Marks the prefixes of a memtable's new keys, so that the next scan of one need not.
+    pub fn mark_prefixes_in(&self, memtable: &Memtable) {
+        if self.with_catalog(|catalog| catalog.has_prefixes()) {
+            let mut prefixes = PrefixHasher::new(self);
+            memtable.mark_prefixes(|key| prefixes.of(key));
+        }
+    }
+}
+
 /// Hashes the prefixes of a memtable's keys, each by the rule that the catalog has for it.
 struct PrefixHasher<'a> {
     reader: &'a Reader,
@@ -137,7 +147,12 @@ struct PrefixHasher<'a> {
     rule: Option<Prefix>,
 }
 
-impl PrefixHasher<'_> {
+impl<'a> PrefixHasher<'a> {
+    #[inline]
+    fn new(reader: &'a Reader) -> Self {
+        Self { reader, keyspace: KeyspaceId::CATALOG, rule: None }
+    }
+
     #[inline]
     fn of(&mut self, key: &[u8]) -> Option<Fingerprint> {
         let (keyspace, _) = KeyspaceId::split(key)?;

@@ -99,9 +99,11 @@ impl Worker {
     }
 
     fn presort(&self) {
-        if self.upkeep.presorter().take_due_step() {
-            let active = self.reader.view().pin().memtables.first().cloned();
-            active.inspect(|memtable| self.courteously(Role::Flush, || memtable.sort_new_keys()));
+        if self.upkeep.presorter().take_due_step()
+            && let Some(active) = { self.reader.view().pin().memtables.first().cloned() }
+        {
+            self.courteously(Role::Flush, || active.sort_new_keys());
+            self.reader.mark_prefixes_in(&active);
         }
     }
 
