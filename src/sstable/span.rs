@@ -4,44 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::cursor::TableCursor;
-use super::footer::Tag;
 use super::run_cursor::RunCursor;
 use super::sample::weigh_block;
 use super::table::Table;
 use crate::cache::Caching;
-use crate::codec::{Decoder, Encode};
-use crate::entry::{BlobRef, Cursor, Direction, KeyRange};
+use crate::entry::{Cursor, Direction, KeyRange};
 use crate::error::Result;
 use crate::filter::frozen::Ordinal;
-
-/// A table lists the bytes of large values for each so many keys.
-const KEYS_PER_SUM: Ordinal = 256;
 
 /// One table's part of a range.
 pub struct Span {
     pub ordinals: Range<Ordinal>,
     /// The rows, their share of the filters and indexes, and their large values in blob files.
     pub disk_bytes: u64,
-}
-
-/// Where among a table's keys its large values lie. A sample would miss a rare and huge one.
-#[derive(Default)]
-pub struct BlobSpread(Vec<u64>);
-
-impl BlobSpread {
-    pub fn add(&mut self, ordinal: Ordinal, blob: &BlobRef) {
-        let place = (ordinal / KEYS_PER_SUM) as usize;
-        self.0.resize(self.0.len().max(place + 1), 0);
-        self.0[place] += u64::from(blob.stored_len);
-    }
-
-    /// `None` if there are no large values.
-    pub fn encode(&self) -> Option<Vec<u8>> {
-        let mut out = Vec::new();
-        out.put_varint(self.0.len() as u64);
-        self.0.iter().for_each(|&size_bytes| out.put_varint(size_bytes));
-        (!self.0.is_empty()).then_some(out)
-    }
 }
 
 impl Table {
@@ -101,19 +76,5 @@ impl Table {
         let in_indexes = index_bytes * f64::from(ordinal) / f64::from(summary.keys);
         let in_table = group.start + (in_group + in_indexes) as u64;
         Ok(in_table.saturating_add(self.blob_bytes_before(ordinal)?))
-    }
-
-    fn blob_bytes_before(&self, ordinal: Ordinal) -> Result<u64> {
-        if self.summary().blobs.is_empty() {
-            return Ok(0);
-        }
-        let sums = self.decode(Tag::BLOB_SPREAD, |bytes| Decoder(bytes).list(Decoder::varint))?;
-        let earlier = sums.into_iter().take((ordinal / KEYS_PER_SUM) as usize);
-        let mut size_bytes = earlier.fold(0, u64::saturating_add);
-        self.for_each_blob(ordinal - ordinal % KEYS_PER_SUM..ordinal, |_, _, blob| {
-            size_bytes = size_bytes.saturating_add(blob.stored_len.into());
-            Ok(())
-        })?;
-        Ok(size_bytes)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::appender::Appender;
-use super::blobs::BlobTally;
+use super::blobs::{BlobSpread, BlobTally};
 use super::block::{BlockBuilder, Stored};
 use super::footer::{Footer, Section, Tag, encode_layers};
 use super::frame::{Content, Salts};
@@ -13,7 +13,6 @@ use super::offsets::Offsets;
 use super::partitioner::{CROWDED_BLOCK_BYTES, Cut, Form, Partitioner, Plan};
 use super::prefixes::PrefixFilter;
 use super::seek_index::SeekIndexBuilder;
-use super::span::BlobSpread;
 use super::summary::{Origin, Summary};
 use super::table::{Table, TableStore};
 use crate::codec::checksum;

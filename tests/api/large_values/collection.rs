@@ -1,7 +1,7 @@
 //! Dead large values give their space back, and live ones stay.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use chastka::Error;
 use chastka::sim::{Disk, OperationKind};
@@ -64,6 +64,33 @@ fn a_few_dead_values_among_many_small_rows_are_found() {
     db.wait_idle().unwrap();
     assert_eq!(blob_bytes(&disk), 2 * 4 * VALUE_BYTES);
     assert_reads(&db, &rows, &expected, []);
+}
+
+#[test]
+fn a_close_samples_the_large_values_without_reading_all_the_rows_around_them() {
+    const ROWS: usize = 100_000;
+    let reads_at_close = |large_values: usize| {
+        let disk = Disk::new(1);
+        let (db, rows) = open(builder(&disk).memtable_size(1 << 20).mapped(false));
+        let mut load = db.bulk_load();
+        for number in 0..ROWS {
+            let is_large = number % 1000 == 0 && number / 1000 < large_values;
+            let value = noise(number, if is_large { 4 * VALUE_BYTES } else { 50 });
+            load.insert(&rows, key(number), value).unwrap();
+        }
+        load.commit().unwrap();
+        rows.remove(key(1)).unwrap();
+        let reads = Arc::new(AtomicUsize::new(0));
+        let counted = reads.clone();
+        disk.intercept(move |_, operation| {
+            counted.fetch_add(usize::from(operation.kind == OperationKind::Read), SeqCst);
+            None
+        });
+        db.close().unwrap();
+        reads.load(SeqCst)
+    };
+    let (without, with) = (reads_at_close(0), reads_at_close(100));
+    assert!(with < without, "{with} reads, against {without}");
 }
 
 #[test]
