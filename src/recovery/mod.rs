@@ -76,11 +76,6 @@ impl Opened {
     /// Opens every table and blob file of the manifest that is not open already.
     fn version_of(&mut self, factory: &TableFactory, manifest: &Manifest) -> Result<Version> {
         let (tables, blobs) = (factory.store(), factory.blob_store());
-        for listing in &manifest.blobs {
-            if !self.blobs.contains(listing.id) {
-                self.blobs.insert(listing.open(&blobs)?);
-            }
-        }
         let mut open = |listing: &TableListing| {
             if let Some(table) = self.tables.get(&listing.summary.id) {
                 return Ok(table.clone());
@@ -90,6 +85,13 @@ impl Opened {
             Ok(table)
         };
         let levels = manifest.levels.iter().map(|level| level.iter().map(&mut open).collect());
-        Ok(Version::new(levels.collect::<Result<_>>()?).with_blobs(self.blobs.iter()))
+        // The tables come first, since maps may run out and theirs matter more.
+        let version = Version::new(levels.collect::<Result<_>>()?);
+        for listing in &manifest.blobs {
+            if !self.blobs.contains(listing.id) {
+                self.blobs.insert(listing.open(&blobs)?);
+            }
+        }
+        Ok(version.with_blobs(self.blobs.iter()))
     }
 }
