@@ -48,9 +48,12 @@ impl BlobWriter {
         Ok(self.place(*blob))
     }
 
-    /// Takes back the values from `offset` on, to which nothing refers.
+    /// Takes back the values from `offset` on, to which nothing refers, and frees their space.
     pub fn rewind_to(&mut self, offset: u64) {
         self.size_bytes = offset;
+        if let Err(error) = self.open_file().truncate(offset) {
+            tracing::warn!(%error, "what a failed commit wrote stays as dead space");
+        }
     }
 
     /// Lets the disk start on what has been appended, each time that is `piece_bytes` more.

@@ -60,6 +60,10 @@ impl<'v> BlobSpace<'v> {
         self.files.iter().map(|it| it.dead_bytes).sum()
     }
 
+    pub fn dead_bytes_in(&self, ids: &BTreeSet<FileId>) -> u64 {
+        self.files.iter().filter(|it| ids.contains(&it.file.id())).map(|it| it.dead_bytes).sum()
+    }
+
     /// Of all tables and blob files. Emptying a file rewrites the tables that refer to it, so a few
     /// large values in a large tree wait until they matter.
     pub fn dead_share(&self) -> f64 {

@@ -46,6 +46,11 @@ impl OpenFile {
         self.file.write_at(bytes, offset).context("write", &self.path)
     }
 
+    /// See [`File::truncate`].
+    pub fn truncate(&self, size_bytes: u64) -> Result<()> {
+        self.file.truncate(size_bytes).context("shorten", &self.path)
+    }
+
     /// Makes the bytes and length durable. The system would also sync a file that has been removed
     /// under its writer, but here that is an error.
     #[track_caller]

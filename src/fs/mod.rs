@@ -118,6 +118,8 @@ pub trait File: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     /// Writes all of `bytes` at `offset`. After a failure, any prefix may have been written.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    /// Gives back the space from `size_bytes` on, which is not past the end.
+    fn truncate(&self, size_bytes: u64) -> io::Result<()>;
     /// Makes the file's bytes and length durable.
     #[track_caller]
     fn sync(&self) -> io::Result<()>;

@@ -207,6 +207,10 @@ impl File for RealFile {
         self.file.write_all_at(bytes, offset)
     }
 
+    fn truncate(&self, size_bytes: u64) -> io::Result<()> {
+        self.file.set_len(size_bytes)
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.file.sync_data()
     }

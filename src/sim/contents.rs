@@ -90,6 +90,16 @@ impl Contents {
         }
     }
 
+    /// It reaches the medium at once, ahead of any earlier write.
+    pub fn truncate(&mut self, len: usize) {
+        Arc::make_mut(&mut self.cached).truncate(len);
+        Arc::make_mut(&mut self.durable).truncate(len);
+        self.unsynced.retain(|write| write.offset < len);
+        for write in self.unsynced.iter_mut().filter(|it| it.offset + it.bytes.len() > len) {
+            write.bytes = write.bytes[..len - write.offset].into();
+        }
+    }
+
     pub fn sync(&mut self) {
         if self.durable.is_empty() && !self.has_lost_writes {
             // Most files are written once and synced once, and need only one copy.

@@ -56,7 +56,7 @@ pub enum OperationKind {
     /// Map a file into memory. Reads through the map are not operations. To have each read be one,
     /// open the database unmapped.
     Map,
-    /// Write to a file.
+    /// Write to a file, or shorten it.
     Write,
     /// Make a file's bytes and length durable.
     Sync,

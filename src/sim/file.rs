@@ -70,6 +70,16 @@ impl File for OpenFile {
         self.write(bytes, offset, false)
     }
 
+    fn truncate(&self, size_bytes: u64) -> io::Result<()> {
+        if self.access == Access::Read {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        self.mount.atomic(Kind::Write, &self.path, |_| {
+            self.contents.lock().truncate(size_bytes as usize);
+            Ok(())
+        })
+    }
+
     fn sync(&self) -> io::Result<()> {
         let caller = Some(Location::caller());
         let fault =

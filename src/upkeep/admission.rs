@@ -15,9 +15,6 @@ use crate::error::Result;
 use crate::read::Reader;
 use crate::sync::{AtomicBool, FairMutex, Ordering};
 
-/// A removal on a full disk empties blob files from this share of dead space on.
-const FULL_DISK_DEAD_SHARE: f64 = 0.05;
-
 pub struct Admitter {
     reader: Arc<Reader>,
     pipeline: Arc<Pipeline>,
@@ -93,9 +90,7 @@ impl Admitter {
         })?;
         self.flusher.flush_all()?;
         self.compactor.compact_ranges(removed)?;
-        let collector = self.compactor.collector(OnClose::Abandon);
-        // Room is short, so less dead space than usual is worth moving values for.
-        collector.reclaim(FULL_DISK_DEAD_SHARE, 0, u64::MAX).map(drop)
+        self.compactor.collector(OnClose::Abandon).reclaim_on_full_disk()
     }
 
     /// As [`Self::admit`], but it looks at the disk whatever was found before.

@@ -11,6 +11,10 @@ use crate::fs::FileId;
 /// A collection stops at this share of the dead space at which it began, so that the next is not due
 /// at once. Going further would move values that are about to die anyway.
 const KEPT_SHARE: f64 = 0.8;
+/// A removal on a full disk brings the dead share down to this, far below the usual.
+const FULL_DISK_DEAD_SHARE: f64 = 0.04;
+/// However little is dead, it moves about this many full rounds' worth, since writers need room.
+const FULL_DISK_ROUNDS: u64 = 4;
 
 pub struct Collector<'a> {
     pub compactor: &'a Compactor,
@@ -31,27 +35,42 @@ impl Collector<'_> {
         self.empty(files).map(|()| has_work)
     }
 
+    /// Frees dead space on a disk that has room for only one file's values.
+    pub fn reclaim_on_full_disk(&self) -> Result<()> {
+        let files = self.look(|space| {
+            let mut files = space.deadest(FULL_DISK_DEAD_SHARE);
+            let most_bytes = FULL_DISK_ROUNDS * space.round_bytes();
+            files.extend(space.first_of(&space.deadest(0.0), most_bytes));
+            files
+        })?;
+        self.empty_with_room(files, 0)
+    }
+
     /// Moves the live values out of `files`, which then go.
-    pub fn empty(&self, mut files: BTreeSet<FileId>) -> Result<()> {
-        let mut most_files = usize::MAX;
+    pub fn empty(&self, files: BTreeSet<FileId>) -> Result<()> {
+        self.empty_with_room(files, u64::MAX)
+    }
+
+    /// `room_bytes` is what the disk is believed to have, beyond the room for one file's values. A round
+    /// that overran it would stop between two merges, with the room used up and no file empty.
+    fn empty_with_room(&self, mut files: BTreeSet<FileId>, mut room_bytes: u64) -> Result<()> {
         while !files.is_empty() {
-            let (round, emptied, ranges) = self.look(|space| {
-                let round = BTreeSet::from_iter(
-                    space.first_of(&files, space.round_bytes()).take(most_files),
-                );
+            let (round, emptied, ranges, dead_bytes) = self.look(|space| {
+                let most_bytes = space.round_bytes().min(room_bytes);
+                let round = BTreeSet::from_iter(space.first_of(&files, most_bytes));
                 let (emptied, ranges) = (space.files(&round), space.ranges_that_refer_to(&round));
-                (round, emptied, ranges)
+                let dead_bytes = space.dead_bytes_in(&round);
+                (round, emptied, ranges, dead_bytes)
             })?;
             if round.is_empty() {
                 break;
             }
             match self.run(RangeCompaction { emptied, ..self.compactor.begin(ranges) }) {
-                // Each file that goes makes room for the values of the next.
-                Err(error) if error.is_disk_full() && round.len() > 1 => most_files = 1,
+                Err(error) if error.is_disk_full() && round.len() > 1 => room_bytes = 0,
                 Err(error) => return Err(error),
                 Ok(()) => {
                     files.retain(|id| !round.contains(id));
-                    most_files = most_files.saturating_add(most_files.div_ceil(2));
+                    room_bytes = room_bytes.saturating_add(dead_bytes);
                 }
             }
         }

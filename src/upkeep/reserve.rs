@@ -7,16 +7,20 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::fs::{Directory, FileName};
+use crate::fs::{Directory, FileName, OpenFile};
 
 /// The next manifest and its spare must fit, with room to grow.
 const MANIFESTS: u64 = 4;
 /// One part in this many of the tables is set aside for rewriting those that a removal cuts through.
 const TABLE_SHARE: u64 = 128;
 const MAX_TABLE_SHARE_BYTES: u64 = 8 << 20;
-/// The same share of the blob files is set aside for emptying one, up to the size of the largest. They
-/// are in the order of writing, so a removal may cut through all of them.
-const MAX_BLOB_SHARE_BYTES: u64 = 64 << 20;
+/// One part in this many of the blob files is set aside for emptying one. They are in the order of
+/// writing, so a removal may take a little from each, and no space comes back until one is empty.
+const BLOB_SHARE: u64 = 32;
+/// That takes room for this many files at most: one for its values, and one for the tables that
+/// refer to them.
+const MAX_BLOB_SHARE_FILES: u64 = 2;
+const MAX_BLOB_SHARE_BYTES: u64 = 128 << 20;
 const PIECE_BYTES: u64 = 1 << 20;
 
 /// What the size of the reserve depends on.
@@ -33,16 +37,18 @@ pub struct Reserve {
     /// `None` until the file has been looked at.
     size_bytes: Option<u64>,
     is_spent: bool,
+    /// Whether this writer made the file, and so may change it in place.
+    is_own: bool,
 }
 
 impl Reserve {
     pub fn new(directory: Arc<Directory>) -> Self {
-        Self { directory, size_bytes: None, is_spent: false }
+        Self { directory, size_bytes: None, is_spent: false, is_own: false }
     }
 
     /// Gives the space back to the file system, until [`Self::restore`].
     pub fn spend(&mut self) -> Result<()> {
-        (self.is_spent, self.size_bytes) = (true, None);
+        (self.is_spent, self.size_bytes, self.is_own) = (true, None, false);
         self.directory.remove_if_present(FileName::Reserve)
     }
 
@@ -56,19 +62,31 @@ impl Reserve {
         // Enough for new logs, a record in one, and a table of range deletes.
         let min_bytes = self.directory.working_room_bytes()?;
         let share_bytes = (footprint.table_bytes / TABLE_SHARE).min(MAX_TABLE_SHARE_BYTES);
-        let blob_share_bytes = (footprint.blob_bytes / TABLE_SHARE)
-            .min(footprint.largest_blob_file_bytes)
+        let for_tables_bytes = share_bytes.max(min_bytes + MANIFESTS * footprint.manifest_bytes);
+        let for_blobs_bytes = (footprint.blob_bytes / BLOB_SHARE)
+            .min(MAX_BLOB_SHARE_FILES * footprint.largest_blob_file_bytes)
             .min(MAX_BLOB_SHARE_BYTES);
-        let wanted_bytes =
-            share_bytes.max(min_bytes + MANIFESTS * footprint.manifest_bytes) + blob_share_bytes;
+        let wanted_bytes = for_tables_bytes + for_blobs_bytes;
         let size_bytes = self.size_bytes.take().unwrap_or_else(|| self.size_on_disk());
-        // The margin keeps it from being written anew at every change of the tables.
-        if (min_bytes.max(wanted_bytes / 2)..=2 * wanted_bytes).contains(&size_bytes) {
+        // The margins keep it from changing with every table. Half of a blob file's room is no use.
+        let least_bytes = min_bytes.max(for_tables_bytes / 2) + for_blobs_bytes / 8 * 7;
+        let most_bytes = 2 * for_tables_bytes + for_blobs_bytes / 4 * 5;
+        if (least_bytes..=most_bytes).contains(&size_bytes) {
             self.size_bytes = Some(size_bytes);
             return Ok(());
         }
+        if self.is_own && size_bytes >= min_bytes && self.resize(size_bytes, wanted_bytes).is_ok() {
+            return Ok(());
+        }
         let earlier_bytes = size_bytes.clamp(min_bytes, wanted_bytes);
-        self.write(wanted_bytes).or_else(|_| self.write(earlier_bytes))
+        // A removal may have used up a little of it, and freed nothing. Other writes must not get the rest.
+        let reduced_bytes = for_blobs_bytes / 4 * 3 + min_bytes;
+        let reduced = Some(reduced_bytes).filter(|&bytes| bytes > earlier_bytes);
+        let mut outcome = self.write(wanted_bytes);
+        for bytes in reduced.into_iter().chain([earlier_bytes]) {
+            outcome = outcome.or_else(|_| self.write(bytes));
+        }
+        outcome
     }
 
     /// Keeps the size in step with the database, as far as there is room.
@@ -96,15 +114,28 @@ impl Reserve {
     }
 
     fn write(&mut self, size_bytes: u64) -> Result<()> {
-        let piece = |offset: u64| noise(offset..size_bytes.min(offset + PIECE_BYTES));
-        let file = self.directory.create_with(FileName::Reserve, &piece(0))?;
-        for offset in (PIECE_BYTES..size_bytes).step_by(PIECE_BYTES as usize) {
-            file.write_at(&piece(offset), offset)
-                .inspect_err(|_| self.directory.discard(FileName::Reserve))?;
-        }
-        self.size_bytes = Some(size_bytes);
+        self.is_own = false;
+        let file = self.directory.create_with(FileName::Reserve, &[])?;
+        fill(&file, 0..size_bytes).inspect_err(|_| self.directory.discard(FileName::Reserve))?;
+        (self.size_bytes, self.is_own) = (Some(size_bytes), true);
         Ok(())
     }
+
+    /// It stays as it is if there is no room to grow.
+    fn resize(&mut self, size_bytes: u64, wanted_bytes: u64) -> Result<()> {
+        let file = self.directory.reopen_for_writing(FileName::Reserve)?;
+        let filled = fill(&file, size_bytes..wanted_bytes);
+        let kept_bytes = if filled.is_ok() { wanted_bytes } else { size_bytes };
+        file.truncate(kept_bytes)?;
+        self.size_bytes = Some(kept_bytes);
+        Ok(())
+    }
+}
+
+fn fill(file: &OpenFile, extent: Range<u64>) -> Result<()> {
+    let piece = |offset: u64| noise(offset..extent.end.min(offset + PIECE_BYTES));
+    let mut offsets = extent.clone().step_by(PIECE_BYTES as usize);
+    offsets.try_for_each(|offset| file.write_at(&piece(offset), offset))
 }
 
 /// Zeros would take no space on a file system that compresses.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use chastka::sim::{Disk, Fault, OperationKind};
-use chastka::{Builder, Database, Durability, Error, Keyspace};
+use chastka::{Builder, Compression, Database, Durability, Error, Keyspace};
 
 use crate::common::action::Action;
 use crate::common::model::{Bytes, Change, NAMES, Row};
@@ -117,19 +117,54 @@ fn values_that_a_failed_sync_left_only_in_the_page_cache_are_not_trusted() {
 
 #[test]
 fn a_value_that_does_not_fit_fails_alone_and_leaves_the_disk_as_it_was() {
-    let disk = Disk::new(1);
-    let (db, rows) = open(&disk, Durability::Sync);
-    insert(&rows, 0..2).unwrap();
-    disk.set_capacity(disk.used_bytes() + 20 * VALUE_BYTES);
-    let huge = Vec::from_iter((0..30).flat_map(value));
-    let error = rows.insert("huge", huge).unwrap_err();
-    assert!(
-        matches!(error, Error::Io { source, .. } if source.kind() == std::io::ErrorKind::StorageFull)
-    );
-    insert(&rows, 2..17).unwrap();
-    assert!(numbers_in(&db).into_iter().eq(0..17));
-    disk.lose_power();
-    assert!(numbers_in(&open(&disk, Durability::Sync).0).into_iter().eq(0..17));
+    // The first would join the file that is being written, and the second needs a new one.
+    for (free_values, huge_values) in [(4, 5), (20, 30)] {
+        let disk = Disk::new(1);
+        let (db, rows) = open(&disk, Durability::Sync);
+        insert(&rows, 0..2).unwrap();
+        let used_bytes = disk.used_bytes();
+        disk.set_capacity(used_bytes + free_values as usize * VALUE_BYTES);
+        let huge = Vec::from_iter((0..huge_values).flat_map(value));
+        let error = rows.insert("huge", huge).unwrap_err();
+        assert!(
+            matches!(error, Error::Io { source, .. } if source.kind() == std::io::ErrorKind::StorageFull)
+        );
+        assert!(disk.used_bytes() < used_bytes + VALUE_BYTES);
+        let end = 2 + free_values * 3 / 4;
+        insert(&rows, 2..end).unwrap();
+        assert!(numbers_in(&db).into_iter().eq(0..end));
+        disk.lose_power();
+        assert!(numbers_in(&open(&disk, Durability::Sync).0).into_iter().eq(0..end));
+    }
+}
+
+#[test]
+fn a_removal_of_a_small_part_of_every_blob_file_frees_a_full_disk() {
+    const VALUES: u32 = 1200;
+    // With small tables, it takes several merges to empty one file.
+    for (parts, table_bytes) in [(8, 128 << 10), (8, 16 << 10), (32, 128 << 10)] {
+        let _context = OnFailure(|| format!("with {parts} parts, and tables of {table_bytes}"));
+        let disk = Disk::new(1);
+        let builder = builder(&disk, Durability::Buffered).compression(Compression::None);
+        let db = builder.memtable_size(128 << 10).table_size(table_bytes).open().unwrap();
+        let rows = db.keyspace("rows").unwrap();
+        let number = |write: u32| write % parts * VALUES + write;
+        let mut expected = Vec::from_iter((0..VALUES).map(number));
+        expected.iter().for_each(|&number| insert(&rows, number..number + 1).unwrap());
+        db.compact().unwrap();
+        disk.set_capacity(disk.used_bytes());
+        assert!(insert(&rows, 50_000..50_001).is_err());
+        // A removal that frees nothing must not hand the reserve to other writes.
+        rows.remove_range(60_000u32.to_be_bytes()..).unwrap();
+        expected.extend((40_000..).take_while(|&number| insert(&rows, number..number + 1).is_ok()));
+
+        rows.remove_range(..VALUES.to_be_bytes()).unwrap();
+        insert(&rows, 50_000..50_004).unwrap();
+        expected.retain(|&number| number >= VALUES);
+        expected.extend(50_000..50_004);
+        expected.sort_unstable();
+        assert_eq!(numbers_in(&db), expected);
+    }
 }
 
 #[test]
@@ -140,7 +175,7 @@ fn a_removal_frees_a_disk_that_large_values_have_filled() {
         let mut disk = Disk::new(1);
         let (mut db, mut rows) = open(&disk, Durability::Buffered);
         // Only a database of many files sets aside enough to empty one.
-        let values = if is_scattered { 1100 } else { 100 };
+        let values = if is_scattered { 300 } else { 100 };
         disk.set_capacity(values * VALUE_BYTES);
         let number = |write: u32| if is_scattered { write % 2 * 2000 + write } else { 50 * write };
         let fits = |&number: &u32| insert(&rows, number..number + 1).is_ok();
