@@ -13,12 +13,14 @@ use super::cold::is_thread_cold;
 use super::descriptors::{self, Slot};
 use super::handle::{Handle, NameHold};
 use super::map::ReadMap;
-use super::{Access, Context, File, FileName, Resident, unopened};
+use super::{Access, Context, File, FileName, Inode, Resident, unopened};
 use crate::error::{Error, Result};
 
 /// A finished file. It stays readable after [`Directory::discard`](super::Directory::discard).
 pub struct ImmutableFile {
     map: Option<ReadMap>,
+    /// That of a mapped file, whose name may come to lead to another.
+    inode: Option<Inode>,
     size_bytes: u64,
     is_cold: Option<bool>,
     descriptor: Arc<Slot>,
@@ -41,6 +43,7 @@ impl ImmutableFile {
         let size_bytes = file.size_bytes().context("measure", &path)?;
         let is_cold = file.is_cold();
         let map = directory.may_map.then(|| file.map_to_read(size_bytes)).flatten();
+        let inode = map.as_ref().map(|_| file.inode()).transpose().context("identify", &path)?;
         // Another process may remove a name at any time, so only a writer can count on reopening.
         let _name_hold = (map.is_none() && is_writer).then(|| directory.hold_name(name));
         let descriptor = match map.is_none() && !is_writer {
@@ -48,7 +51,7 @@ impl ImmutableFile {
             false => Slot::default(),
         };
         let (descriptor, directory) = (Arc::new(descriptor), directory.clone());
-        Ok(Self { map, size_bytes, is_cold, descriptor, _name_hold, directory, name, path })
+        Ok(Self { map, inode, size_bytes, is_cold, descriptor, _name_hold, directory, name, path })
     }
 
     /// The file's length when it was opened.
@@ -116,7 +119,13 @@ impl ImmutableFile {
 
     fn descriptor(&self) -> io::Result<Arc<dyn File>> {
         self.directory.descriptors.get(&self.descriptor, || {
-            self.directory.open(self.name, Access::Read).inspect(|file| file.expect_random_reads())
+            let file = self.directory.open(self.name, Access::Read)?;
+            // A table of a restored backup can have the same name, and pass the same checksums.
+            if self.inode.is_some() && self.inode != Some(file.inode()?) {
+                return Err(ErrorKind::NotFound.into());
+            }
+            file.expect_random_reads();
+            Ok(file)
         })
     }
 

@@ -10,6 +10,10 @@ use crate::support::{Rows, collect, fill, key, shuffled};
 
 const ROWS: usize = 40_000;
 
+fn evict(file: &Path) {
+    fadvise(File::open(file).unwrap(), 0, None, Advice::DontNeed).unwrap();
+}
+
 /// Several overlapping runs, closed and opened again with none of their pages in memory.
 fn cold_database(dir: &Path, mapped: bool) -> (Database, Keyspace, Rows) {
     let builder = || {
@@ -23,9 +27,7 @@ fn cold_database(dir: &Path, mapped: bool) -> (Database, Keyspace, Rows) {
         db.flush().unwrap();
     }
     drop(db);
-    for entry in fs::read_dir(dir).unwrap() {
-        fadvise(File::open(entry.unwrap().path()).unwrap(), 0, None, Advice::DontNeed).unwrap();
-    }
+    fs::read_dir(dir).unwrap().for_each(|entry| evict(&entry.unwrap().path()));
     let db = builder().open().unwrap();
     let rows = db.keyspace("rows").unwrap();
     (db, rows, expected)
@@ -66,6 +68,29 @@ fn a_cold_scan_outlives_the_names_of_its_tables() {
     }
     assert_eq!(collect(rows.iter()), expected);
     drop(db);
+}
+
+#[test]
+fn a_reader_never_takes_another_file_of_the_same_name_for_its_table() {
+    // As when an older backup is restored in place and written to: the numbers and the seed recur.
+    let dirs = [0, 1].map(|version| {
+        let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let builder = Database::builder(dir.path()).durability(Durability::Buffered).hash_seed(1);
+        let db = builder.background_threads(false).open().unwrap();
+        let rows = db.keyspace("rows").unwrap();
+        // An open reads the list of keyspaces, which must not be in the table of the rows.
+        db.flush().unwrap();
+        (dir, fill(&rows, 0..ROWS / 4, version, 100))
+    });
+    let [(dir, expected), (other_dir, _)] = &dirs;
+    let follower = Database::builder(dir.path()).read_only(true).open().unwrap();
+    for entry in fs::read_dir(other_dir.path()).unwrap().map(Result::unwrap) {
+        let name = dir.path().join(entry.file_name());
+        evict(&name);
+        evict(&entry.path());
+        fs::rename(entry.path(), name).unwrap();
+    }
+    assert!(collect(follower.keyspace("rows").unwrap().iter()) == *expected, "the rows differ");
 }
 
 #[test]
