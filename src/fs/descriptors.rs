@@ -33,8 +33,8 @@ pub struct DescriptorCache {
 
 impl DescriptorCache {
     /// All caches together take this fraction of the descriptors that the process may have.
-    const SHARE: u64 = 8;
-    const MAX_DESCRIPTORS: u64 = 8192;
+    const SHARE: u64 = 4;
+    const MAX_DESCRIPTORS: u64 = 16 << 10;
     /// Each may have this many, whatever the others have.
     const MIN_DESCRIPTORS: usize = 4;
 
@@ -53,10 +53,15 @@ impl DescriptorCache {
             let of_others = SLOTS.fetch_add(1, Relaxed) - oldest_first.len();
             oldest_first.push_back(Arc::downgrade(slot));
             drop(oldest_first);
-            let for_all = (limit() / Self::SHARE).min(Self::MAX_DESCRIPTORS) as usize;
-            self.shrink_to(for_all.saturating_sub(of_others).max(Self::MIN_DESCRIPTORS));
+            self.shrink_to(Self::capacity(limit(), of_others));
         }
         Ok(file)
+    }
+
+    /// Half of what the other caches leave. An idle one gives nothing back, so none may take all.
+    fn capacity(limit: u64, of_others: usize) -> usize {
+        let for_all = (limit / Self::SHARE).min(Self::MAX_DESCRIPTORS) as usize;
+        (for_all.saturating_sub(of_others) / 2).max(Self::MIN_DESCRIPTORS)
     }
 
     /// Calls `open`, and again with the cache emptied if the process is out of descriptors.
@@ -96,4 +101,20 @@ pub fn limit() -> u64 {
 
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn caches_that_are_full_and_idle_leave_room_for_later_ones() {
+        let mut taken = 0;
+        let capacities = [(); 7].map(|()| {
+            let capacity = DescriptorCache::capacity(1024, taken);
+            taken += capacity;
+            capacity
+        });
+        assert_eq!(capacities, [128, 64, 32, 16, 8, 4, 4]);
+    }
 }
