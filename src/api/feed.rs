@@ -62,8 +62,7 @@ pub struct Feed {
 
 impl Feed {
     fn start(store: &Arc<Store>, scope: Scope) -> Result<(Snapshot, Self)> {
-        let directory = store.factory().directory.path();
-        let (guard, subscription) = Subscription::start(store.writer()?, scope, directory)?;
+        let (guard, subscription) = Subscription::start(store.writer()?, scope)?;
         Ok((Snapshot::holding(guard, store.clone()), Self { subscription, has_ended: false }))
     }
 

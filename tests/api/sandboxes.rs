@@ -43,6 +43,7 @@ fn a_forked_child_is_refused_writes_and_touches_neither_files_nor_lock() {
             let mut expected = fill(&rows, 0..100, 0, 10);
             db.sync().unwrap();
             let (before, pending) = (sizes_in(dir), db.batch().submit().unwrap());
+            let mut feed = db.watch().unwrap().1;
             let mut inherited = Some((db, rows));
             let succeeds = fork(|| {
                 let (db, rows) = inherited.take().unwrap();
@@ -54,6 +55,7 @@ fn a_forked_child_is_refused_writes_and_touches_neither_files_nor_lock() {
                     db.delete_keyspace("rows"),
                     db.batch().submit().map(drop),
                     pending.wait(),
+                    feed.next_timeout(Default::default()).map(drop),
                     db.sync(),
                     db.compact(),
                     db.wait_idle(),

@@ -1,7 +1,6 @@
 //! The subscriber's side of a feed: it turns chunks into commits.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -58,7 +57,7 @@ pub struct Following {
 
 impl Following {
     /// Returns a snapshot, and a subscriber to exactly the commits after it.
-    pub fn start(writer: &Writer, scope: Scope, directory: &Path) -> Result<(SnapshotGuard, Self)> {
+    pub fn start(writer: &Writer, scope: Scope) -> Result<(SnapshotGuard, Self)> {
         let range = match scope {
             Scope::Database => KeyRange::everything(),
             Scope::Prefix { keyspace, prefix } => keyspace.id.prefix_range(prefix),
@@ -73,7 +72,8 @@ impl Following {
         let listed = |keyspace: &KeyspaceState| (keyspace.id, KeyspaceName::from(&*keyspace.name));
         let names = match scope {
             Scope::Database => {
-                Catalog::read(&view, after, directory)?.keyspaces().map(|it| listed(it)).collect()
+                let catalog = Catalog::read(&view, after, membership.feeds.directory.path())?;
+                catalog.keyspaces().map(|it| listed(it)).collect()
             }
             Scope::Prefix { keyspace, .. } => {
                 keyspace.check_exists()?;

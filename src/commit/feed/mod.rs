@@ -33,9 +33,10 @@ use self::backlog::Backlog;
 use self::chunk::Chunk;
 use self::topic::{Due, SubscriberId};
 use super::{MEMTABLES, MemtableSizes};
-use crate::cache::Cache;
+use crate::compaction::TableFactory;
 use crate::entry::{KeyRange, Seq, WriteBatch};
 use crate::error::{Error, Result};
+use crate::fs::Directory;
 use crate::memtable::Memtable;
 use crate::read::{Reader, View};
 use crate::sync::thread::{self, ThreadId};
@@ -89,14 +90,15 @@ pub struct Feeds {
     is_watched: AtomicBool,
     state: Mutex<State>,
     reader: Arc<Reader>,
+    directory: Arc<Directory>,
     limit_bytes: usize,
 }
 
 impl Feeds {
     /// The backlog gets half of what a memtable may take, which is an eighth of the budget.
-    pub fn new(reader: Arc<Reader>, cache: &Arc<Cache>, sizes: MemtableSizes) -> Arc<Self> {
+    pub fn new(reader: Arc<Reader>, factory: &TableFactory, sizes: MemtableSizes) -> Arc<Self> {
         let limit_bytes = (sizes.total_bytes / MEMTABLES / 2).max(MIN_LIMIT_BYTES);
-        let backlog = Backlog::new(limit_bytes, cache.reserve(0));
+        let backlog = Backlog::new(limit_bytes, factory.cache.reserve(0));
         let state = Mutex::new(State {
             backlog,
             subscribers: 0,
@@ -104,7 +106,8 @@ impl Feeds {
             is_closed: false,
             hushed: Vec::new(),
         });
-        Arc::new(Self { is_watched: AtomicBool::new(false), state, reader, limit_bytes })
+        let (is_watched, directory) = (AtomicBool::new(false), factory.directory.clone());
+        Arc::new(Self { is_watched, state, reader, directory, limit_bytes })
     }
 
     /// Call this under the lock that orders commits. `batch` is as `memtable` has just stored it, and
@@ -187,8 +190,13 @@ impl Feeds {
         id
     }
 
+    /// A forked child has no writer to wait for, and may have inherited the lock held.
+    fn lock_for_subscriber(&self) -> Result<MutexGuard<'_, State>> {
+        self.directory.check_not_forked().map(|()| lock_briefly_held(&self.state))
+    }
+
     fn leave(&self, prefix: &[u8], id: SubscriberId) {
-        let mut state = self.state.lock();
+        let Ok(mut state) = self.lock_for_subscriber() else { return };
         state.backlog.leave(prefix, id);
         state.subscribers -= 1;
         self.is_watched.store(state.subscribers > 0, Ordering::Release);
@@ -201,7 +209,7 @@ impl Feeds {
         id: SubscriberId,
         waker: Option<&Waker>,
     ) -> Result<Option<Arc<Chunk>>> {
-        let mut state = lock_briefly_held(&self.state);
+        let mut state = self.lock_for_subscriber()?;
         match state.backlog.take(prefix, id, waker) {
             Some(chunk) => Ok(Some(chunk)),
             None if !state.backlog.has_member(prefix, id) => {
@@ -214,7 +222,7 @@ impl Feeds {
 
     /// Whether `commit` is visible. If it is not, `waker` will hear when it is.
     fn has_published(&self, commit: Seq, id: SubscriberId, waker: Option<&Waker>) -> Result<bool> {
-        let mut state = lock_briefly_held(&self.state);
+        let mut state = self.lock_for_subscriber()?;
         if commit <= self.reader.view().visible() {
             return Ok(true);
         }

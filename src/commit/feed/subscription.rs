@@ -1,6 +1,5 @@
 //! The ways in which a subscriber waits for its next commit.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
@@ -31,8 +30,8 @@ pub struct Subscription {
 
 impl Subscription {
     /// Returns a snapshot, and a subscription to exactly the commits after it.
-    pub fn start(writer: &Writer, scope: Scope, directory: &Path) -> Result<(SnapshotGuard, Self)> {
-        let (snapshot, following) = Following::start(writer, scope, directory)?;
+    pub fn start(writer: &Writer, scope: Scope) -> Result<(SnapshotGuard, Self)> {
+        let (snapshot, following) = Following::start(writer, scope)?;
         let signal = Arc::<Signal>::default();
         let waker = signal.clone().into();
         Ok((snapshot, Self { following: Ok(following), signal, waker, streaming_since: None }))

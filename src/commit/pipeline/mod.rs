@@ -98,7 +98,7 @@ impl Pipeline {
                 queue: WaitQueue::default(),
             }),
             group: SyncGroup::new(last),
-            feeds: Feeds::new(reader.clone(), &factory.cache, sizes),
+            feeds: Feeds::new(reader.clone(), factory, sizes),
             reader,
             syncs_each_commit: durability == Durability::Sync,
             sizes,
