@@ -61,7 +61,7 @@ impl Admitter {
 
     /// Lends the reserve's room to the `commit` of `batch`, and then to freeing what has been removed.
     pub fn on_reserve(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()> {
-        let _admitting = self.admitting.lock();
+        let _admitting = self.lock_admitting();
         let mut claim = self.pipeline.join_queue();
         claim.hold_exclusively(WriteSet::Batch(batch))?;
         let started =
@@ -96,7 +96,7 @@ impl Admitter {
     /// As [`Self::admit`], but it looks at the disk whatever was found before.
     #[cold]
     fn prepare_for(&self, batch: &WriteBatch) -> Result<Admission> {
-        let (_admitting, installer) = (self.admitting.lock(), self.jobs.installer());
+        let (_admitting, installer) = (self.lock_admitting(), self.jobs.installer());
         self.preparing(|| {
             if only_removes_ranges(batch) {
                 if self.pipeline.has_only_replayed_writes() || !installer.has_room_for_removal() {
@@ -106,6 +106,10 @@ impl Admitter {
             }
             self.flusher.get_ready_for_any_write().map(|()| Admission::Ordinary)
         })
+    }
+
+    fn lock_admitting(&self) -> impl Sized {
+        self.pipeline.hush_feeds().around(self.admitting.lock())
     }
 
     fn preparing<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -81,6 +81,22 @@ fn a_feeds_waker_may_use_the_database_whatever_published_the_commit() {
 }
 
 #[test]
+fn a_feeds_waker_may_write_when_a_removal_frees_a_full_disk() {
+    watchdog(|| {
+        let disk = Disk::new(1);
+        let (db, rows) = open(tiny(&disk));
+        fill(&rows, 0..300, 0, 200);
+        db.compact().unwrap();
+        disk.set_capacity(disk.used_bytes());
+        assert!((0..1000).any(|number| rows.insert(key(number), noise(number, 200)).is_err()));
+        let (mut feed, same) = (rows.watch().unwrap().1, rows.clone());
+        let written = at_next_commit(&mut feed, move || same.insert("key", ""));
+        rows.remove_range(..).unwrap();
+        written.try_recv().expect("it was not woken").unwrap();
+    });
+}
+
+#[test]
 fn a_waker_may_close_a_database_that_is_closing() {
     watchdog(|| {
         let disk = Disk::new(1);
