@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::real::disk_bytes_read_by_thread;
+use super::real::{Traffic, traffic_of_thread};
 use super::resident;
 
 /// Asking the system is a call too. An answer is used this often, and longer while it stays "no".
@@ -17,7 +17,7 @@ const COLD_BYTES_PER_USE: u64 = 64;
 #[derive(Clone, Copy)]
 struct Sample {
     /// `None` before the first.
-    read_bytes: Option<u64>,
+    traffic: Option<Traffic>,
     uses: u32,
 }
 
@@ -25,7 +25,7 @@ struct Sample {
 static WAS_COLD: AtomicBool = AtomicBool::new(true);
 
 thread_local! {
-    static LAST: Cell<Sample> = const { Cell::new(Sample { read_bytes: None, uses: 0 }) };
+    static LAST: Cell<Sample> = const { Cell::new(Sample { traffic: None, uses: 0 }) };
     static USES_LEFT: Cell<u32> = const { Cell::new(0) };
     static IS_COLD: Cell<bool> = const { Cell::new(true) };
 }
@@ -47,25 +47,25 @@ pub fn note_long_read() {
 
 #[cold]
 fn sample() {
-    let (last, mut read_bytes) = (LAST.get(), disk_bytes_read_by_thread());
-    let new_bytes = last.read_bytes.map(|before| read_bytes.saturating_sub(before));
+    let (last, mut traffic) = (LAST.get(), traffic_of_thread());
+    let new_bytes = last.traffic.map(|before| traffic.read_bytes.saturating_sub(before.read_bytes));
     let was_cold = WAS_COLD.load(Relaxed);
     let is_cold =
         new_bytes.map_or(was_cold, |new| new >= u64::from(last.uses) * COLD_BYTES_PER_USE);
     if is_cold != was_cold {
         WAS_COLD.store(is_cold, Relaxed);
     }
-    if let Some(new_bytes @ 1..) = new_bytes {
-        resident::renew(new_bytes);
+    if let (Some(before), Some(new_bytes @ 1..)) = (last.traffic, new_bytes) {
+        resident::renew(new_bytes + traffic.written_bytes.saturating_sub(before.written_bytes));
         // What a renewal reads must not call for another.
-        read_bytes = disk_bytes_read_by_thread();
+        traffic = traffic_of_thread();
     }
     let uses = match new_bytes {
         None => FIRST_USES,
         Some(_) if is_cold => FEWEST_USES,
         Some(_) => MOST_USES.min(2 * last.uses),
     };
-    LAST.set(Sample { read_bytes: Some(read_bytes), uses });
+    LAST.set(Sample { traffic: Some(traffic), uses });
     USES_LEFT.set(uses);
     IS_COLD.set(is_cold);
 }

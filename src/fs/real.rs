@@ -285,8 +285,15 @@ fn kind_of(file: &fs::File) -> Option<u32> {
     cfg!(target_os = "linux").then(|| Some(rustix::fs::fstatfs(file).ok()?.f_type as u32))?
 }
 
-/// What this thread has read from disks, or asked them to read ahead.
-pub fn disk_bytes_read_by_thread() -> u64 {
+/// What one thread has added to the page cache.
+#[derive(Clone, Copy)]
+pub struct Traffic {
+    /// From disks, or to be read ahead.
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+pub fn traffic_of_thread() -> Traffic {
     #[cfg(not(target_os = "linux"))]
     use libc::RUSAGE_SELF as WHO;
     #[cfg(target_os = "linux")]
@@ -298,5 +305,6 @@ pub fn disk_bytes_read_by_thread() -> u64 {
         usage
     };
     // Linux counts sectors, those of faults among them. Elsewhere only the faults may be counted.
-    (usage.ru_inblock as u64 * 512).max(usage.ru_majflt as u64 * 4096)
+    let read_bytes = (usage.ru_inblock as u64 * 512).max(usage.ru_majflt as u64 * 4096);
+    Traffic { read_bytes, written_bytes: usage.ru_oublock as u64 * 512 }
 }

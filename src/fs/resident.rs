@@ -1,10 +1,9 @@
 //! Keeps chosen parts of mapped files in the page cache while other pages stream past.
 //!
 //! The system takes no note of loads through a map that is marked for random access, so it would
-//! evict a filter's pages as soon as the data's. So each thread that reads from the disk *renews* as
-//! many kept pages as it has read, in turn: it tells the system that they are in use. That is the
-//! pace at which it pushes pages out. All of a process's databases compete for the same memory, so
-//! they share one list.
+//! evict a filter's pages as soon as the data's. So each thread that reads from the disk *renews* kept
+//! pages, in turn, at a pace that follows its own: it tells the system that they are in use. All of a
+//! process's databases compete for the same memory, so they share one list.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -15,13 +14,16 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::map::Pages;
-use super::real::disk_bytes_read_by_thread;
+use super::real::traffic_of_thread;
 
+/// Pages renewed for each that is added to the cache. The system lets half of the cache age at a
+/// time, so at this pace kept parts may fill most of it.
+const PACE: u64 = 2;
 const PIECE_BYTES: u64 = 256 << 10;
 /// No read waits for more renewals than this.
-const MAX_DUE_BYTES: i64 = 4 << 20;
+const MAX_DUE_BYTES: i64 = 8 << 20;
 /// A page that had been evicted counts as this many. Parts that cannot fit then waste little.
-const REREAD_WEIGHT: u64 = 4;
+const REREAD_WEIGHT: u64 = 6;
 /// A part is left to its fate once it has not been used for this long.
 const MAX_IDLE: Duration = Duration::from_secs(60);
 
@@ -77,9 +79,9 @@ impl Resident {
     }
 }
 
-/// Renews kept pages to make up for `read_bytes` of others. It never waits for another thread.
-pub(super) fn renew(read_bytes: u64) {
-    let add = |due: i64| Some(due.saturating_add_unsigned(read_bytes).min(MAX_DUE_BYTES));
+/// Renews kept pages to make up for `added_bytes` of others. It never waits for another thread.
+pub(super) fn renew(added_bytes: u64) {
+    let add = |due: i64| Some(due.saturating_add_unsigned(PACE * added_bytes).min(MAX_DUE_BYTES));
     let _ = DUE_BYTES.fetch_update(Relaxed, Relaxed, add);
     while DUE_BYTES.load(Relaxed) >= PIECE_BYTES as i64 {
         // The turn is out of the list meanwhile, so the lock is not held for a read.
@@ -107,9 +109,9 @@ impl Turn {
         }
         let start = part.range.start + self.renewed_bytes;
         let end = part.range.end.min(start + PIECE_BYTES);
-        let before_bytes = disk_bytes_read_by_thread();
+        let before_bytes = traffic_of_thread().read_bytes;
         part.pages.mark_used(start..end);
-        let reread_bytes = disk_bytes_read_by_thread().saturating_sub(before_bytes);
+        let reread_bytes = traffic_of_thread().read_bytes.saturating_sub(before_bytes);
         self.renewed_bytes += end - start;
         self.reread_bytes += reread_bytes;
         if end == part.range.end {

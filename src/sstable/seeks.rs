@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// One seek in this many is counted, so that scanning threads seldom write to shared memory.
 const SAMPLING: u32 = 32;
-/// A seek that waits for the disk counts as this many that do not.
-const COLD_WEIGHT: u64 = 16;
+/// A seek that waits for the disk counts as this many. It takes longer still, but so does the merge.
+const COLD_WEIGHT: u64 = 4;
 
 thread_local!(static PHASE: Cell<u32> = const { Cell::new(0) });
 

@@ -179,6 +179,7 @@ fn run_trial<E: Engine>(bench: &mut Bench<'_>, trial: &Trial) -> Result<()> {
     bench.row(&id("misses"), |_| reads.mostly_misses())?;
     bench.row(&id("many"), |_| reads.many())?;
     bench.row(&id("short-scan"), |_| Ok(reads.scans(SHORT_SCAN_ROWS)? / SHORT_SCAN_ROWS as f64))?;
+    db.settle()?;
     bench.row(&id("long-scan"), |_| reads.scans(LONG_SCAN_ROWS))?;
     let briefly = Until::Time(window / 4);
     bench.row(&id("after-scan"), |bench| ycsb(bench, CoreWorkload::C, uniform, 1, briefly))
