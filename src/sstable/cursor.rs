@@ -61,7 +61,7 @@ impl<'a> TableCursor<'a> {
             group: 0..0,
             uncached_until: 0,
             value_mark: Cell::default(),
-            read_ahead: ReadAhead::new(false),
+            read_ahead: ReadAhead::default(),
         }
     }
 
@@ -159,9 +159,9 @@ impl<'a> TableCursor<'a> {
         Ok(Some(common_prefix_len(&passed, self.key())))
     }
 
-    /// Makes a scan from here ask the disk for more once it has read this much.
-    pub fn read_ahead_after(&mut self, size_bytes: u64) {
-        self.read_ahead.request_after(size_bytes);
+    #[inline]
+    pub fn read_ahead(&mut self) -> &mut ReadAhead {
+        &mut self.read_ahead
     }
 
     /// The keys of the current block.
@@ -227,7 +227,7 @@ impl<'a> TableCursor<'a> {
         if self.ordinals.contains(&ordinal) {
             return Ok(());
         }
-        self.read_ahead = ReadAhead::new(self.table.file().is_cold());
+        self.read_ahead.restart(self.table.file().is_cold());
         self.load_block_of(ordinal, None)
     }
 

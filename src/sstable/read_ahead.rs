@@ -12,8 +12,8 @@ use crate::fs::note_long_read;
 /// A scan that has not been told otherwise first asks the disk once it has read this much.
 const FIRST_REQUEST_AFTER_BYTES: u64 = 32 << 10;
 const MIN_REQUEST_BYTES: u64 = 16 << 10;
-const LONG_REQUEST_BYTES: u64 = 256 << 10;
-const MAX_REQUEST_BYTES: u64 = 4 << 20;
+const LONG_REQUEST_BYTES: u64 = 64 << 10;
+const MAX_REQUEST_BYTES: u64 = 2 << 20;
 /// A system call that reads less costs about the same.
 const MIN_CALL_BYTES: u64 = 2 << 10;
 /// Two round trips to memory, at the pace of a scan.
@@ -27,15 +27,35 @@ pub struct ReadAhead {
     /// What has been read since the last jump, and when to ask the disk for more.
     scanned_bytes: u64,
     next_request_bytes: u64,
+    max_request_bytes: u64,
     /// Where in the file the last prefetch ended.
     prefetched_until: u64,
 }
 
-impl ReadAhead {
+impl Default for ReadAhead {
     #[inline]
-    pub fn new(is_cold: bool) -> Self {
-        let next_request_bytes = FIRST_REQUEST_AFTER_BYTES;
-        Self { is_cold, scanned_bytes: 0, next_request_bytes, prefetched_until: 0 }
+    fn default() -> Self {
+        Self {
+            is_cold: false,
+            scanned_bytes: 0,
+            next_request_bytes: FIRST_REQUEST_AFTER_BYTES,
+            max_request_bytes: MAX_REQUEST_BYTES,
+            prefetched_until: 0,
+        }
+    }
+}
+
+impl ReadAhead {
+    /// Starts anew after a jump.
+    #[inline]
+    pub fn restart(&mut self, is_cold: bool) {
+        *self = Self { is_cold, max_request_bytes: self.max_request_bytes, ..Self::default() };
+    }
+
+    /// Keeps requests to about this size.
+    #[inline]
+    pub fn limit_requests(&mut self, size_bytes: u64) {
+        self.max_request_bytes = size_bytes.clamp(LONG_REQUEST_BYTES, MAX_REQUEST_BYTES);
     }
 
     /// Whether the scan's thread has been reading from the disk.
@@ -84,7 +104,7 @@ impl ReadAhead {
 
     #[cold]
     fn request(&mut self, table: &Table, group: Range<u64>, direction: Direction) {
-        let ahead_bytes = (2 * self.scanned_bytes).clamp(MIN_REQUEST_BYTES, MAX_REQUEST_BYTES);
+        let ahead_bytes = (2 * self.scanned_bytes).clamp(MIN_REQUEST_BYTES, self.max_request_bytes);
         self.next_request_bytes = self.scanned_bytes + ahead_bytes / 4 * 3;
         table.file().read_ahead(match direction {
             Direction::Forward => {

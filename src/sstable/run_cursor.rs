@@ -22,6 +22,9 @@ use crate::slice::Bytes;
 const SHORT_SCAN_BYTES: u64 = 8 << 10;
 /// The part of that which it requests from memory. The rest can be requested in time.
 const PREFETCHED_BYTES: u64 = 2 << 10;
+/// How far a long scan reads ahead in all runs together. A small run that read further ahead than its
+/// share would have the pages evicted before it got to them.
+const LONG_SCAN_AHEAD_BYTES: u64 = 4 << 20;
 /// About what the blocks of a stride take.
 const STRIDE_BYTES: u64 = 1 << 10;
 
@@ -144,6 +147,8 @@ impl<'a> RunCursor<'a> {
             // The old cursor goes first, so that the new one gets its buffers.
             self.rows = None;
             self.rows = Some(TableCursor::open(table, self.caching)?);
+            let ahead_bytes = self.share.times(LONG_SCAN_AHEAD_BYTES);
+            self.rows_mut().read_ahead().limit_requests(ahead_bytes);
         }
         Ok(self.rows_mut())
     }
@@ -230,7 +235,7 @@ impl<'a> RunCursor<'a> {
         };
         if self.is_cold {
             let fetched_bytes = STRIDE_BYTES + self.share.times(SHORT_SCAN_BYTES);
-            self.rows_mut().read_ahead_after(fetched_bytes);
+            self.rows_mut().read_ahead().request_after(fetched_bytes);
         }
         if self.is_on_key { Ok(()) } else { self.enter_next_table() }
     }
