@@ -9,7 +9,7 @@ use crate::entry::{Seq, Stamp};
 use crate::error::Result;
 use crate::filter::frozen::{Cpu, Fingerprint, with_cpu_features};
 use crate::memtable::Memtable;
-use crate::sstable::{Hint, Probe, Sought, Table, Version, Wanted};
+use crate::sstable::{Hint, Probe, Prober, Sought, Table, Version, Wanted};
 
 /// The newest write to a key that a reader sees.
 #[derive(Clone, Copy)]
@@ -106,8 +106,9 @@ impl Approach<'_> {
     /// Asks the disk for the block that the lookup will probably end at.
     pub fn fetch_row(&self, key: &[u8], fingerprint: Fingerprint) {
         let mut hinted = self.tables.iter().zip(&self.hints);
+        let mut prober = Prober::new(Cpu::PORTABLE);
         while let Some((table, &hint)) = hinted.next()
-            && !table.fetch_row(hint, key, fingerprint)
+            && !table.fetch_row(&mut prober, hint, key, fingerprint)
         {}
     }
 
@@ -117,8 +118,9 @@ impl Approach<'_> {
         with_cpu_features(
             #[inline(always)]
             |cpu| {
+                let mut prober = Prober::new(cpu);
                 while let Some((table, &hint)) = hinted.next()
-                    && !table.prefetch_row(cpu, hint, fingerprint)
+                    && !table.prefetch_row(&mut prober, hint, fingerprint)
                 {}
             },
         );
@@ -173,8 +175,9 @@ impl View {
                 return Ok(answer);
             }
         }
+        let mut prober = Prober::new(cpu);
         for (table, &hint) in approach.tables.iter().zip(&approach.hints) {
-            let probe = table.probe(cpu, hint, sought, found)?;
+            let probe = table.probe(&mut prober, hint, sought, found)?;
             let version = (probe == Probe::Found).then_some(found.stamp);
             // Range deletes are not in the filter, so a rejection does not rule them out.
             let range_delete = match table.summary().range_deletes {

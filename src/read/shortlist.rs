@@ -11,7 +11,7 @@ use crate::cache::Caching;
 use crate::entry::{Direction, KeyRange, KeyspaceId, Prefix, Seq};
 use crate::filter::frozen::{Fingerprint, with_cpu_features};
 use crate::memtable::{MemCursor, Memtable};
-use crate::sstable::{PrefixHint, PrefixProbe, RunCursor, SoughtPrefix, Table};
+use crate::sstable::{PrefixHint, PrefixProbe, Prober, RunCursor, SoughtPrefix, Table};
 
 /// A source that may have keys of the prefix, or range deletes that hide some.
 #[derive(Clone, Copy)]
@@ -63,8 +63,9 @@ impl Shortlist {
         with_cpu_features(
             #[inline(always)]
             |cpu| {
+                let mut prober = Prober::new(cpu);
                 for (place, (table, &hint)) in tables.iter().zip(&hints).enumerate() {
-                    let probe = table.probe_prefix(cpu, hint, &sought);
+                    let probe = table.probe_prefix(&mut prober, hint, &sought);
                     counts.rejected += u64::from(probe == PrefixProbe::Rejected);
                     let has_range_deletes = table.summary().range_deletes > 0;
                     list.consider(view.memtables.len() + place, probe, has_range_deletes);

@@ -6,8 +6,9 @@ use super::cursor::MAX_FETCHED_GROUP_BYTES;
 use super::index::Partition;
 use super::layout::Layout;
 use super::probe::{Glance, Hint};
+use super::prober::Prober;
 use super::table::Table;
-use crate::filter::frozen::{Cpu, Fingerprint};
+use crate::filter::frozen::Fingerprint;
 
 impl Table {
     /// Notes that a thread whose reads go to the disk is about to ask the filter.
@@ -36,9 +37,15 @@ impl Table {
     }
 
     /// Reads that bucket and requests the row that it leads to. Says whether there is one.
-    pub fn fetch_row(&self, hint: Hint, key: &[u8], fingerprint: Fingerprint) -> bool {
+    pub fn fetch_row(
+        &self,
+        prober: &mut Prober,
+        hint: Hint,
+        key: &[u8],
+        fingerprint: Fingerprint,
+    ) -> bool {
         let fetch = |partition: &Partition| {
-            let glance = self.glance(Cpu::PORTABLE, partition, fingerprint).ok()?;
+            let glance = self.glance(prober, partition, fingerprint).ok()?;
             let Glance::Likely([ordinal, _]) = glance else { return None };
             let group = partition.group_extent(self.file(), partition.block_of(ordinal)).ok()?;
             let most = group.start.saturating_add(MAX_FETCHED_GROUP_BYTES);

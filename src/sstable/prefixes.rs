@@ -12,13 +12,13 @@ use std::ops::Range;
 use super::frame::{CRC_BYTES, Salts};
 use super::index::{Partition, decode_shape};
 use super::layout::Layout;
+use super::prober::Prober;
 use super::table::Table;
 use crate::codec::{Decoder, Encode, checksum};
 use crate::entry::{Prefix, is_below};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{
-    Bucket, Builder, Cpu, Directory, Filter, Fingerprint, KeyHasher, MAX_USUAL_GATE_BYTES, Ordinal,
-    WantedFilter,
+    Bucket, Builder, Cpu, Directory, Filter, Fingerprint, KeyHasher, Ordinal, WantedFilter,
 };
 use crate::fs::ImmutableFile;
 use crate::prefetch::prefetch_bytes;
@@ -244,9 +244,14 @@ impl Table {
     /// A filter that cannot be read is unsure. The seek that follows does without it, and reports
     /// whatever else is wrong.
     #[inline(always)]
-    pub fn probe_prefix(&self, cpu: Cpu, hint: PrefixHint, sought: &SoughtPrefix) -> PrefixProbe {
+    pub fn probe_prefix(
+        &self,
+        prober: &mut Prober,
+        hint: PrefixHint,
+        sought: &SoughtPrefix,
+    ) -> PrefixProbe {
         let probe = match hint.0 {
-            Some((partition, filter)) => self.ask(cpu, partition, filter, sought),
+            Some((partition, filter)) => self.ask(prober, partition, filter, sought),
             None => self.probe_prefix_unhinted(sought),
         };
         probe.unwrap_or(PrefixProbe::Unsure)
@@ -268,7 +273,7 @@ impl Table {
         }
         let layout = self.layout().ok()?;
         let (partition, filter) = self.prefix_filter_in(&layout, sought)?;
-        self.ask(Cpu::PORTABLE, partition, filter, sought)
+        self.ask(&mut Prober::new(Cpu::PORTABLE), partition, filter, sought)
     }
 
     #[inline(always)]
@@ -286,7 +291,7 @@ impl Table {
     #[inline(always)]
     fn ask(
         &self,
-        cpu: Cpu,
+        prober: &mut Prober,
         partition: &Partition,
         filter: &PrefixFilter,
         sought: &SoughtPrefix,
@@ -298,13 +303,12 @@ impl Table {
         let number = directory.shape().bucket_of(sought.fingerprint);
         let (shape, extent) =
             (directory.bucket(number), PrefixFilter::bucket_extent(directory, number));
-        if shape.gate_bytes() > MAX_USUAL_GATE_BYTES {
-            return None;
-        }
-        let (at, mut gate) = (filter.at + extent.start as u64, [0; MAX_USUAL_GATE_BYTES + 8]);
-        self.file().read(at, &mut gate[..shape.gate_bytes()]).ok()?;
+        let (at, cpu) = (filter.at + extent.start as u64, prober.cpu);
         let salt = Filter::bucket_salt(self.salts().prefixes(filter.first), number);
-        let bucket = Some(Bucket::new(shape, &gate)).filter(|bucket| bucket.is_sound(salt))?;
+        let bucket = prober
+            .read_gate(self.file(), at, shape)
+            .ok()?
+            .filter(|bucket| bucket.is_sound(salt))?;
         let slots = bucket.find(cpu, sought.fingerprint);
         if slots.len() != 1 {
             return slots.is_empty().then_some(PrefixProbe::Rejected);

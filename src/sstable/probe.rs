@@ -9,11 +9,12 @@ use smallvec::SmallVec;
 use super::cursor::TableCursor;
 use super::index::Partition;
 use super::layout::Layout;
+use super::prober::Prober;
 use super::table::Table;
 use crate::cache::{Caching, Held};
 use crate::entry::{Kind, Seq, Stamp};
 use crate::error::Result;
-use crate::filter::frozen::{Bucket, Cpu, Filter, Fingerprint, MAX_USUAL_GATE_BYTES, Ordinal};
+use crate::filter::frozen::{Cpu, Filter, Fingerprint, Ordinal};
 use crate::prefetch::prefetch_bytes;
 use crate::slice::Slice;
 
@@ -94,9 +95,9 @@ impl Table {
 
     /// Requests the block that [`Self::probe`] will probably read, and says whether there is one.
     #[inline(always)]
-    pub fn prefetch_row(&self, cpu: Cpu, hint: Hint, fingerprint: Fingerprint) -> bool {
+    pub fn prefetch_row(&self, prober: &mut Prober, hint: Hint, fingerprint: Fingerprint) -> bool {
         let Some(partition) = hint.0 else { return false };
-        let glance = self.glance(cpu, partition, fingerprint);
+        let glance = self.glance(prober, partition, fingerprint);
         let Ok(Glance::Likely([ordinal, _])) = glance else { return false };
         partition.prefetch_rows(self.file(), ordinal..ordinal + 1, 0);
         true
@@ -107,13 +108,13 @@ impl Table {
     #[inline(always)]
     pub fn probe(
         &self,
-        cpu: Cpu,
+        prober: &mut Prober,
         hint: Hint,
         sought: &Sought,
         found: &mut Version,
     ) -> Result<Probe> {
         let glance = match hint.0 {
-            Some(partition) => self.glance(cpu, partition, sought.fingerprint)?,
+            Some(partition) => self.glance(prober, partition, sought.fingerprint)?,
             None => self.glance_unhinted(sought)?,
         };
         match glance {
@@ -131,7 +132,7 @@ impl Table {
     #[inline(always)]
     pub(super) fn glance(
         &self,
-        cpu: Cpu,
+        prober: &mut Prober,
         partition: &Partition,
         fingerprint: Fingerprint,
     ) -> Result<Glance> {
@@ -139,12 +140,10 @@ impl Table {
         let number = directory.shape().bucket_of(fingerprint);
         let (shape, at) =
             (directory.bucket(number), partition.filter_at + directory.extent(number).start as u64);
-        if shape.gate_bytes() > MAX_USUAL_GATE_BYTES {
+        let cpu = prober.cpu;
+        let Some(bucket) = prober.read_gate(self.file(), at, shape)? else {
             return Ok(Glance::Unsure);
-        }
-        let mut gate = [0; MAX_USUAL_GATE_BYTES + 8];
-        self.file().read(at, &mut gate[..shape.gate_bytes()])?;
-        let bucket = Bucket::new(shape, &gate);
+        };
         let slots = bucket.find(cpu, fingerprint);
         if slots.is_empty() {
             let salt = Filter::bucket_salt(self.salts().partition(partition.first), number);
@@ -162,7 +161,9 @@ impl Table {
     fn glance_unhinted(&self, sought: &Sought) -> Result<Glance> {
         match &*self.layout()? {
             Layout::Blocks(index) => match index.partition_over(sought.key) {
-                Some(partition) => self.glance(Cpu::PORTABLE, partition, sought.fingerprint),
+                Some(partition) => {
+                    self.glance(&mut Prober::new(Cpu::PORTABLE), partition, sought.fingerprint)
+                }
                 None => Ok(Glance::Rejected),
             },
             Layout::Format1(index) => index.glance(self, sought.fingerprint),

@@ -20,7 +20,7 @@ mod shape;
 mod tests;
 
 pub use super::cpu::{Cpu, with_cpu_features};
-pub use bucket::{Bucket, MAX_USUAL_GATE_BYTES};
+pub use bucket::{Bucket, BucketShape, MAX_USUAL_GATE_BYTES};
 pub use build::{Builder, Filter, WantedFilter};
 pub use fingerprint::{Fingerprint, Located, Ordinal};
 pub use fresh::Fingerprints;
@@ -29,7 +29,5 @@ pub use merge::FilterMerge;
 pub use route::{Destination, Hop, Route};
 pub use shape::{Directory, PARTITION_KEYS, Shape, Width};
 // The engine uses these without naming them.
-#[cfg(feature = "internals")]
-pub use bucket::BucketShape;
 #[cfg(any(test, feature = "internals"))]
 pub use merge::MergeError;
