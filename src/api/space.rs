@@ -33,7 +33,7 @@ impl Keyspace {
     /// As [`Database::compact`](crate::Database::compact), for the tables that hold keys of `range`
     /// and those that must be merged with them. It flushes first, unless the range is empty.
     ///
-    /// A blob file that mostly holds the live values of other tables keeps its dead space until the
+    /// A blob file that mostly holds live values outside the range may keep its dead space until the
     /// database collects it unasked. Only damage within the range is an error.
     ///
     /// ```

@@ -4,7 +4,7 @@
 //! place. Nothing goes through the commit path, so a collection cannot bring a deleted key back. The
 //! file goes when no table refers to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::limits::{Limits, STACK_DEPTH};
@@ -17,6 +17,8 @@ use crate::version::{Version, referenced_bytes};
 
 /// A blob file is small below this share of a table.
 const SMALL_SHARE: u64 = 16;
+/// For the compaction of a range, a file pays if one part in this many is dead or in that range.
+const RANGE_SHARE: u64 = 8;
 /// Fewer small files than this are not worth joining.
 const FEWEST_JOINED: usize = STACK_DEPTH / 2;
 
@@ -35,6 +37,13 @@ struct Weighed {
     file: Arc<BlobFile>,
     live_bytes: u64,
     dead_bytes: u64,
+}
+
+impl Weighed {
+    /// What is live in the file, apart from its entry in `referenced_bytes`.
+    fn live_bytes_beside(&self, referenced_bytes: &BTreeMap<FileId, u64>) -> u64 {
+        self.live_bytes.saturating_sub(referenced_bytes.get(&self.file.id()).copied().unwrap_or(0))
+    }
 }
 
 impl<'v> BlobSpace<'v> {
@@ -94,17 +103,41 @@ impl<'v> BlobSpace<'v> {
             referenced_bytes(tables()),
             referenced_bytes(tables().filter(|table| is_stale(table))),
         );
-        let is_mostly_ours = |it: &&Weighed| {
-            let inside_bytes = inside.get(&it.file.id()).copied().unwrap_or(0);
-            it.live_bytes.saturating_sub(inside_bytes) <= it.file.sealed_bytes() / 2
-        };
+        let is_mostly_ours =
+            |it: &&Weighed| it.live_bytes_beside(&inside) <= it.file.sealed_bytes() / 2;
         let is_small = |it: &&Weighed| is_small(&it.file, self.limits);
         let small_files = self.files.iter().filter(is_small).count();
         let joins = small_files >= self.version.tables().count() + FEWEST_JOINED;
         let is_wanted = |it: &&Weighed| {
             it.dead_bytes > 0 || stale.contains_key(&it.file.id()) || joins && is_small(it)
         };
-        self.files.iter().filter(is_mostly_ours).filter(is_wanted).map(|it| it.file.id()).collect()
+        self.in_proportion_to(range, self.files.iter().filter(is_mostly_ours).filter(is_wanted))
+    }
+
+    /// One table can refer to every file. So of the `files` that are nearly all live values outside
+    /// `range`, this keeps only about a table's size.
+    fn in_proportion_to<'a>(
+        &self,
+        range: &KeyRange,
+        files: impl Iterator<Item = &'a Weighed>,
+    ) -> BTreeSet<FileId> {
+        let mut inside = BTreeMap::<_, u64>::new();
+        // A table that cannot be read is left for its merge to report.
+        let tables = self.version.tables_overlapping(range);
+        for uses in tables.filter_map(|table| table.blob_uses_within(range).ok()) {
+            for used in uses.iter() {
+                let sum = inside.entry(used.file).or_default();
+                *sum = sum.saturating_add(used.size_bytes);
+            }
+        }
+        let (mut kept, mut costly) = (BTreeSet::new(), BTreeSet::new());
+        for it in files {
+            let size_bytes = it.file.sealed_bytes();
+            let pays = it.live_bytes_beside(&inside) <= size_bytes - size_bytes / RANGE_SHARE;
+            if pays { &mut kept } else { &mut costly }.insert(it.file.id());
+        }
+        kept.extend(self.first_of(&costly, self.limits.table.size_bytes));
+        kept
     }
 
     /// What one round of merges moves: enough to be worth rewriting the tables, and otherwise about

@@ -126,7 +126,7 @@ impl Table {
     }
 
     /// Visits every version of some keys that is a reference, with its key.
-    fn for_each_blob(
+    pub(super) fn for_each_blob(
         &self,
         ordinals: Range<Ordinal>,
         mut visit: impl FnMut(&[u8], Stamp, BlobRef) -> Result<()>,

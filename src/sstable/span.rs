@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::blobs::{BlobTally, BlobUse};
 use super::cursor::TableCursor;
 use super::run_cursor::RunCursor;
 use super::sample::weigh_block;
@@ -22,14 +23,26 @@ pub struct Span {
 impl Table {
     /// It reads nothing if the whole table lies in `range`, and else a few blocks at each end.
     pub fn span_of(self: &Arc<Self>, range: &KeyRange) -> Result<Span> {
-        let ordinals = self.keys_below(&range.start)?..self.keys_below(&range.end)?;
-        let (whole, blob_bytes) = (&self.summary().range, self.summary().blob_bytes());
-        let disk_bytes = if range.start <= whole.start && whole.end <= range.end {
-            self.size_bytes().saturating_add(blob_bytes)
+        let ordinals = self.ordinals_in(range)?;
+        let disk_bytes = if self.lies_within(range) {
+            self.size_bytes().saturating_add(self.summary().blob_bytes())
         } else {
             self.bytes_before(ordinals.end)?.saturating_sub(self.bytes_before(ordinals.start)?)
         };
         Ok(Span { ordinals, disk_bytes })
+    }
+
+    /// What the rows of `range` refer to. It reads them, unless they are the whole table.
+    pub fn blob_uses_within(self: &Arc<Self>, range: &KeyRange) -> Result<Arc<[BlobUse]>> {
+        if self.summary().blobs.is_empty() || self.lies_within(range) {
+            return Ok(self.summary().blobs.clone());
+        }
+        let mut tally = BlobTally::default();
+        self.for_each_blob(self.ordinals_in(range)?, |_, _, blob| {
+            tally.add(&blob);
+            Ok(())
+        })?;
+        Ok(tally.finish())
     }
 
     /// Passes the key at each of `ordinals` to `visit`.
@@ -48,6 +61,15 @@ impl Table {
             visit(rows.key())?;
         }
         Ok(())
+    }
+
+    fn lies_within(&self, range: &KeyRange) -> bool {
+        let whole = &self.summary().range;
+        range.start <= whole.start && whole.end <= range.end
+    }
+
+    fn ordinals_in(self: &Arc<Self>, range: &KeyRange) -> Result<Range<Ordinal>> {
+        Ok(self.keys_below(&range.start)?..self.keys_below(&range.end)?)
     }
 
     fn keys_below(self: &Arc<Self>, key: &[u8]) -> Result<Ordinal> {

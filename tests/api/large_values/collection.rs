@@ -94,6 +94,23 @@ fn a_close_samples_the_large_values_without_reading_all_the_rows_around_them() {
 }
 
 #[test]
+fn compacting_a_small_range_of_a_table_leaves_its_other_values_where_they_are() {
+    const ROWS: usize = 256;
+    let disk = Disk::new(1);
+    let (db, rows) = open(builder(&disk).memtable_size(4 * FILE_BYTES));
+    let mut expected = fill(&rows, 0..ROWS, 0, VALUE_BYTES);
+    db.compact().unwrap();
+    assert_eq!(db.tables().unwrap().len(), 1);
+    // Each file gets one dead value, and only the first has any in the range.
+    expected.extend(fill(&rows, (0..ROWS).step_by(4 * VALUES_PER_FILE), 1, VALUE_BYTES));
+    let (before_bytes, first_file) = (written_bytes(&db), blob_files(&disk).remove(0));
+    rows.compact_range(..key(VALUES_PER_FILE)).unwrap();
+    assert!(written_bytes(&db) - before_bytes < ROWS * VALUE_BYTES / 2);
+    assert!(!blob_files(&disk).contains(&first_file));
+    assert_reads(&db, &rows, &expected, []);
+}
+
+#[test]
 fn a_key_that_is_deleted_while_its_value_moves_stays_deleted() {
     let disk = Disk::new(1);
     let (db, rows) = open(builder(&disk));
