@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::compactor::Compactor;
 use super::running::OnClose;
-use crate::compaction::{BlobSpace, Job, RangeCompaction, Stacks};
+use crate::compaction::{BlobSpace, RangeCompaction, Stacks};
 use crate::error::Result;
 use crate::fs::FileId;
 
@@ -89,11 +89,9 @@ impl Collector<'_> {
     }
 
     fn run(&self, compaction: RangeCompaction) -> Result<()> {
-        if self.on_close == OnClose::Abandon {
-            return self.compactor.finish(compaction);
+        match self.on_close {
+            OnClose::Abandon => self.compactor.finish(compaction),
+            OnClose::Finish => self.compactor.finish_one_by_one(&compaction, self.on_close),
         }
-        let next_job = |stacks: Stacks| Ok(compaction.next_job(&stacks).map(Job::Merge));
-        while self.compactor.run(self.on_close, next_job)? {}
-        Ok(())
     }
 }

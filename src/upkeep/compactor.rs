@@ -136,8 +136,8 @@ impl Compactor {
 
     /// Runs all jobs of `compaction`, alternating with those that fall due meanwhile.
     pub fn finish(&self, compaction: RangeCompaction) -> Result<()> {
-        let compaction = Arc::new(compaction);
-        if self.jobs.limits().merges > 1 {
+        let (compaction, is_shared) = (Arc::new(compaction), self.jobs.limits().merges > 1);
+        if is_shared {
             self.shared.lock().push(compaction.clone());
             self.signals.raise_compaction();
         }
@@ -149,9 +149,22 @@ impl Compactor {
                 return Ok(());
             }
         };
-        let outcome = run_all();
+        let outcome: Result<()> = run_all();
         self.shared.lock().retain(|other| !Arc::ptr_eq(other, &compaction));
-        outcome
+        match outcome {
+            // Jobs side by side need room for all of their outputs at once.
+            Err(error) if is_shared && error.is_disk_full() => {
+                self.finish_one_by_one(&compaction, OnClose::Abandon)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Runs all jobs of `compaction`, each once no other merge runs.
+    pub fn finish_one_by_one(&self, compaction: &RangeCompaction, on_close: OnClose) -> Result<()> {
+        let next_job = |stacks: Stacks| Ok(compaction.next_job(&stacks).map(Job::Merge));
+        while self.run(on_close, next_job)? {}
+        Ok(())
     }
 
     pub fn begin(&self, ranges: RangeSet) -> RangeCompaction {

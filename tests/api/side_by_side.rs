@@ -110,6 +110,20 @@ fn a_merge_that_falls_due_does_not_wait_for_all_of_a_manual_compaction() {
 }
 
 #[test]
+fn a_compaction_needs_room_for_only_one_merge_at_a_time() {
+    let disk = Disk::new(1);
+    let expected = layered(&disk, 600);
+    for (seed, threads) in [1, 4, 4, 4, 4].into_iter().enumerate() {
+        let disk = disk.copy_after_kill(seed as u64);
+        let (db, rows) = open(tiny(&disk).compaction_threads(threads));
+        disk.set_capacity(disk.used_bytes() + 2 * TINY_BYTES);
+        db.compact().unwrap_or_else(|error| panic!("with {threads} threads: {error}"));
+        assert_eq!(db.stats().pinned.old_version_bytes, 0);
+        assert_reads(&db.snapshot(), &rows, &expected, []);
+    }
+}
+
+#[test]
 fn a_senseless_number_of_threads_is_refused() {
     for threads in [0, 257, usize::MAX] {
         let error = tiny(&Disk::new(1)).compaction_threads(threads).open().unwrap_err();
