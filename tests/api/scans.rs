@@ -7,7 +7,7 @@ use chastka::sim::Disk;
 use chastka::{Error, Result};
 
 use crate::support::{
-    DIR, Rows, assert_reads, destroy, eventually, fill, key, noise, open, shuffled,
+    DIR, Rows, assert_reads, destroy, eventually, fill, key, noise, open, shuffled, tiny,
 };
 
 /// Checks that a scan gives true rows up to an error, and says how many.
@@ -72,6 +72,32 @@ fn scans_have_a_deep_stack_merged_and_gets_do_not() {
     (0..10_000).for_each(|number| assert!(rows.range(key(number % ROWS)..).next().is_some()));
     eventually(|| runs() == 1);
     assert_reads(&db.snapshot(), &rows, &expected, []);
+}
+
+#[test]
+fn the_merges_that_scans_ask_for_come_to_an_end() {
+    let (db, rows) =
+        open(tiny(&Disk::new(1)).durability(Durability::Buffered).table_size(32 << 10));
+    let mut expected = fill(&rows, shuffled(1000), 0, 50);
+    let before = (db.snapshot(), expected.clone());
+    expected.extend(fill(&rows, shuffled(1000).into_iter().take(200), 1, 50));
+    db.flush().and_then(|()| db.wait_idle()).unwrap();
+    let runs = || db.stats().levels.iter().map(|level| level.runs).sum::<u64>();
+    let scan_and_merge = || {
+        let mut cursor = rows.cursor(..);
+        for number in 0..10_000 {
+            cursor.seek(key(number % 1000));
+            assert!(cursor.next_row().unwrap().is_some());
+        }
+        db.wait_idle().unwrap();
+        db.stats().compactions
+    };
+    assert!(runs() > 2);
+    let merges = (0..30).map(|_| scan_and_merge()).find(|_| runs() == 1).expect("one run is left");
+    // Enough seeks to pay for another merge of each table, were any due.
+    (0..3 * db.tables().unwrap().len()).for_each(|_| assert_eq!(scan_and_merge(), merges));
+    assert_reads(&db.snapshot(), &rows, &expected, []);
+    assert_reads(&before.0, &rows, &before.1, []);
 }
 
 /// Empty, raw, compressed, longer than half a page, and long enough to skip the writer's buffer.
