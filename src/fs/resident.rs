@@ -26,6 +26,8 @@ const MAX_DUE_BYTES: i64 = 8 << 20;
 const REREAD_WEIGHT: u64 = 6;
 /// A part is left to its fate once it has not been used for this long.
 const MAX_IDLE: Duration = Duration::from_secs(60);
+/// A child that was forked while another thread had the list never gets it.
+const MAX_LOCK_WAIT: Duration = Duration::from_millis(100);
 
 static TURNS: Mutex<VecDeque<Turn>> = Mutex::new(VecDeque::new());
 static DUE_BYTES: AtomicI64 = AtomicI64::new(0);
@@ -59,11 +61,7 @@ impl Resident {
             renewed_bytes: 0,
             reread_bytes: 0,
         };
-        let mut turns = TURNS.lock();
-        if turns.len() == turns.capacity() {
-            turns.retain(|turn| turn.part.strong_count() > 0);
-        }
-        turns.push_back(turn);
+        turn.enqueue(&part);
         Self(part)
     }
 
@@ -79,7 +77,7 @@ impl Resident {
     }
 }
 
-/// Renews kept pages to make up for `added_bytes` of others. It never waits for another thread.
+/// Renews kept pages to make up for `added_bytes` of others. It waits for no other thread's read.
 pub(super) fn renew(added_bytes: u64) {
     let add = |due: i64| Some(due.saturating_add_unsigned(PACE * added_bytes).min(MAX_DUE_BYTES));
     let _ = DUE_BYTES.fetch_update(Relaxed, Relaxed, add);
@@ -90,14 +88,25 @@ pub(super) fn renew(added_bytes: u64) {
         };
         let Some(part) = turn.part.upgrade() else { continue };
         DUE_BYTES.fetch_sub(turn.renew_piece(&part) as i64, Relaxed);
-        match turn.renewed_bytes {
-            0 => TURNS.lock().push_back(turn),
-            _ => TURNS.lock().push_front(turn),
-        }
+        turn.enqueue(&part);
     }
 }
 
 impl Turn {
+    /// Joins the list, at its front if the renewal is under way. Failing that, the part is not kept.
+    fn enqueue(self, part: &Part) {
+        let Some(mut turns) = TURNS.try_lock_for(MAX_LOCK_WAIT) else {
+            return part.is_intact.store(false, Relaxed);
+        };
+        if turns.len() == turns.capacity() {
+            turns.retain(|turn| turn.part.strong_count() > 0);
+            // Or else a list that is nearly full would be searched at every turn.
+            let len = turns.len();
+            turns.reserve(len);
+        }
+        if self.renewed_bytes == 0 { turns.push_back(self) } else { turns.push_front(self) }
+    }
+
     /// Returns what that counts for.
     fn renew_piece(&mut self, part: &Part) -> u64 {
         const LEAST_BYTES: u64 = 4 << 10;
@@ -119,5 +128,21 @@ impl Turn {
             (self.renewed_bytes, self.reread_bytes) = (0, 0);
         }
         LEAST_BYTES.max(end - start) + (REREAD_WEIGHT - 1) * reread_bytes
+    }
+}
+
+#[cfg(all(test, not(feature = "shuttle")))]
+mod tests {
+    use super::super::map::MemoryMap;
+    use super::*;
+
+    #[test]
+    fn a_list_that_stays_locked_as_in_a_forked_child_holds_up_no_read() {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(4096).unwrap();
+        let map = MemoryMap::for_reading(&file, 4096).unwrap();
+        let _held = TURNS.lock();
+        assert!(!Resident::new(map.pages(), 0..4096).is_intact());
+        renew(PIECE_BYTES);
     }
 }
