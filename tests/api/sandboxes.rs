@@ -113,7 +113,7 @@ fn kill_at_any_call_that_a_service_may_not_make() {
         SYS_read, SYS_write, SYS_pread64, SYS_pwrite64, SYS_openat, SYS_close, SYS_fcntl, SYS_flock,
         SYS_lseek, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_fstatfs, SYS_getdents64, SYS_readlinkat,
         SYS_mkdirat, SYS_linkat, SYS_unlinkat, SYS_renameat2, SYS_fchmod, SYS_fchown,
-        SYS_fsync, SYS_fdatasync, SYS_sync_file_range,
+        SYS_fsync, SYS_fdatasync, SYS_sync_file_range, SYS_ftruncate,
         SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise,
         SYS_clone, SYS_clone3, SYS_exit, SYS_exit_group, SYS_futex, SYS_rseq, SYS_set_robust_list,
         SYS_prctl, SYS_sched_yield, SYS_sched_getaffinity,

@@ -60,7 +60,7 @@ fn compact_rewrites_every_table_from_the_old_filters() -> Result<()> {
     db.compact()?;
     let keys: u64 = db.tables()?.iter().map(|table| table.keys).sum();
     assert!(keys > 500 && db.stats().filter.fingerprints_merged >= keys);
-    assert_eq!(db.stats().blobs.files, 1, "the two large values have moved out of the tables");
+    assert_eq!(db.stats().blobs.files, 2, "each large value has moved out of its table");
     assert_eq!((contents(&db)?, formats(&db)?), (expected_contents(), vec![2]));
     db.verify()
 }
