@@ -185,7 +185,7 @@ impl ImmutableFile {
 fn name_the_limit(error: &io::Error) -> io::Error {
     let limit = descriptors::limit();
     let message = format!(
-        "{error}: a read-only database holds a descriptor for each table that is not mapped, and \
+        "{error}: a read-only database holds a descriptor for each file that is not mapped, and \
          the limit on open files is {limit}"
     );
     io::Error::new(error.kind(), message)
