@@ -36,6 +36,9 @@ pub struct Merged {
     pub filter_time: Duration,
 }
 
+/// What any merge needs: the compressor's tables, and the cursors' windows.
+const FIXED_BYTES: usize = 256 << 10;
+
 impl MergeJob {
     /// What it needs besides the buffers of the table that it is writing.
     pub fn memory_bytes(&self) -> usize {
@@ -43,7 +46,7 @@ impl MergeJob {
             self.inputs.iter().map(|table| table.summary().filter_entries() as usize).sum();
         // A value is held as it was stored, as it is, and as it will be stored.
         let value_bytes = self.inputs.iter().map(|table| table.summary().mean_row_bytes()).max();
-        input_keys * JOB_BYTES_PER_KEY + 3 * value_bytes.unwrap_or(0)
+        FIXED_BYTES + input_keys * JOB_BYTES_PER_KEY + 3 * value_bytes.unwrap_or(0)
     }
 
     /// `proceed` is asked before each key, and its error abandons the job.

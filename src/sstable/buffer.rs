@@ -9,6 +9,11 @@ const MAX_SPARE_BYTES: usize = 16 << 10;
 
 thread_local!(static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
 
+/// Frees this thread's spares. Many threads that merge in turn would otherwise each keep theirs.
+pub fn release_spare_buffers() {
+    drop(SPARES.try_with(RefCell::take));
+}
+
 /// Bytes of no particular value. It only grows.
 pub struct Buffer(Vec<u8>);
 

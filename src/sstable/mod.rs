@@ -44,6 +44,7 @@ mod writer;
 
 #[cfg(feature = "internals")]
 pub use block::{BlockCursor, SLACK_BYTES};
+pub use buffer::release_spare_buffers;
 #[cfg(feature = "internals")]
 pub use compression::Dictionary;
 pub use compression::{Codec, Compression, Compressor, Effort, Undecodable, decompress, pays};

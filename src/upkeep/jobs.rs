@@ -15,7 +15,7 @@ use crate::filter::frozen::Fingerprints;
 use crate::fs::{FileId, FileName};
 use crate::pause;
 use crate::read::Reader;
-use crate::sstable::Table;
+use crate::sstable::{Table, release_spare_buffers};
 use crate::sync::Mutex;
 use crate::version::{Edit, NewFiles};
 use crate::wal::LogWriter;
@@ -220,7 +220,9 @@ impl Jobs {
             }
             proceed()
         };
-        let merged = job.run(&self.factory, &self.reader.horizon(), proceed)?;
+        let merged = job.run(&self.factory, &self.reader.horizon(), proceed);
+        release_spare_buffers();
+        let merged = merged?;
         let (size_bytes, level) = (merged.tables.size_bytes(), job.output_level);
         let mut counts = self.counts.lock();
         counts.merges += 1;

@@ -37,8 +37,8 @@ fn most_at_once(settings: impl Fn(Builder) -> Builder) -> u64 {
 fn as_many_merges_run_at_once_as_the_setting_and_the_memory_allow() {
     assert_eq!(most_at_once(|builder| builder), 1);
     assert_eq!(most_at_once(|builder| builder.compaction_threads(3)), 3);
-    // Each takes a little over 20 KiB for its buffers.
-    assert_eq!(most_at_once(|it| it.compaction_threads(8).memory_budget(4 * (50 << 10))), 2);
+    // A quarter of this holds two of these merges, at 256 KiB and a little each.
+    assert_eq!(most_at_once(|it| it.compaction_threads(8).memory_budget(4 * (600 << 10))), 2);
 }
 
 #[test]
