@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use quick_cache::{OptionsBuilder, Weighter};
 
+use crate::counters::Counters;
 use crate::error::Result;
 
 /// What the cache spends on an item besides its bytes.
@@ -68,6 +69,15 @@ struct Ledger {
     capacity_bytes: usize,
 }
 
+/// How full the cache is, and how it has answered.
+pub struct Usage {
+    /// The memory that the items and the pinned parts take, and may take just now.
+    pub size_bytes: u64,
+    pub capacity_bytes: u64,
+    pub hits: u64,
+    pub misses: u64,
+}
+
 pub struct Cache {
     items: quick_cache::sync::Cache<Key, Item, BySize>,
     budget_bytes: usize,
@@ -75,6 +85,7 @@ pub struct Cache {
     pinned_bytes: AtomicUsize,
     max_pinned_bytes: usize,
     tenants: AtomicU64,
+    hits_and_misses: Counters<2>,
 }
 
 impl Cache {
@@ -96,6 +107,7 @@ impl Cache {
             max_pinned_bytes: (budget_bytes / PINNED_SHARE)
                 .max(budget_bytes.saturating_sub(for_writes_bytes) / 2),
             tenants: AtomicU64::new(0),
+            hits_and_misses: Counters::default(),
         };
         cache.change_reserved(0, 0);
         Arc::new(cache)
@@ -107,9 +119,15 @@ impl Cache {
         Reservation { cache: self.clone(), size_bytes }
     }
 
-    /// The memory that the items and the pinned parts take.
-    pub fn size_bytes(&self) -> u64 {
-        self.items.weight() + self.pinned_bytes.load(Relaxed) as u64
+    pub fn usage(&self) -> Usage {
+        let [hits, misses] = self.hits_and_misses.total();
+        let pinned_bytes = self.pinned_bytes.load(Relaxed) as u64;
+        Usage {
+            size_bytes: self.items.weight() + pinned_bytes,
+            capacity_bytes: self.items.capacity() + pinned_bytes,
+            hits,
+            misses,
+        }
     }
 
     fn change_reserved(&self, from_bytes: usize, to_bytes: usize) {
@@ -163,10 +181,13 @@ impl Tenant {
 
     #[inline]
     pub fn get(&self, item: ItemId, caching: Caching) -> Option<Arc<[u8]>> {
-        if caching == Caching::Never || !self.has_items.load(Relaxed) {
+        if caching == Caching::Never {
             return None;
         }
-        match self.cache.items.get(&self.key(item))? {
+        let found =
+            if self.has_items.load(Relaxed) { self.cache.items.get(&self.key(item)) } else { None };
+        self.cache.hits_and_misses.add([found.is_some(), found.is_none()].map(u64::from));
+        match found? {
             Item::Bytes(bytes) => Some(bytes),
             Item::Part { .. } => None,
         }

@@ -21,6 +21,8 @@
 
 mod error;
 
+mod counters;
+
 mod cache;
 mod codec;
 mod pause;
@@ -86,7 +88,9 @@ pub use error::{Error, Result};
 pub use read::{Estimate, KeyspaceOptions, MAX_KEYSPACE_NAME_BYTES};
 pub use slice::Slice;
 pub use sstable::Compression;
-pub use store::{BlobStats, FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
+pub use store::{
+    BlobStats, FilterStats, KeyspaceStats, LevelStats, PinnedStats, Prometheus, Stats, WrittenStats,
+};
 
 /// The common types, and the traits that hold the methods of batches, snapshots and transactions.
 pub mod prelude {

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::fs::{Directory, FileSystem};
 use crate::read::{MonotonicSource, TimeSource};
 use crate::sstable::Compression;
-use crate::upkeep::CORES;
+use crate::upkeep::{CORES, Rate, RateLimiter, Timing};
 
 /// The memtables get a share of the budget each, and jobs get the last.
 const SHARES: usize = MEMTABLES + 1;
@@ -41,6 +41,8 @@ pub struct Options {
     pub background_threads: bool,
     /// `None` to follow the number of cores.
     pub compaction_threads: Option<usize>,
+    /// In bytes a second.
+    pub background_rate_limit: Option<u64>,
     pub hash_seed: Option<u64>,
     pub time_source: TimeSource,
     /// `None` if every leap of `time_source` is to be believed.
@@ -62,6 +64,7 @@ impl Options {
             mapped: true,
             background_threads: true,
             compaction_threads: None,
+            background_rate_limit: None,
             hash_seed: None,
             time_source: Arc::new(SystemTime::now),
             monotonic_source: Some(Arc::new(Instant::now)),
@@ -81,6 +84,7 @@ impl Options {
                 )));
             }
         }
+        self.background_rate_limit.map(Rate::new).transpose()?;
         match self.compaction_threads {
             Some(threads) if !(1..=MAX_COMPACTION_THREADS).contains(&threads) => {
                 Err(Error::invalid(format!(
@@ -125,6 +129,13 @@ impl Options {
             packer = packer.scaled_to_simulated(self.memtable_bytes());
         }
         TableFactory { directory, hash_seed, cache, settings, packer: Arc::new(packer), limits }
+    }
+
+    /// The options must have passed [`Self::check`].
+    pub fn rate_limiter(&self, directory: &Directory) -> RateLimiter {
+        let must_repeat = directory.is_simulated() && !self.background_threads;
+        let rate = self.background_rate_limit.and_then(|rate| Rate::new(rate).ok());
+        RateLimiter::new(rate, if must_repeat { Timing::Simulated } else { Timing::Real })
     }
 
     /// How many merges may run at once. A run that must repeat does not depend on the machine.

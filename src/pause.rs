@@ -2,6 +2,7 @@
 //!
 //! Flushes and merges call [`point`] between small units of work, and hold no lock there that a
 //! reader or an unstalled writer needs. On a thread that has set nothing, it costs a load or two.
+//! They also ask for a [`grant`] before each write, which is where a rate limit holds them back.
 
 use std::cell::Cell;
 
@@ -14,9 +15,11 @@ pub enum Stride {
 }
 
 type Handler = Box<dyn FnMut() -> Stride>;
+type Granter = Box<dyn Fn(usize) -> Option<usize>>;
 
 thread_local! {
     static AT_POINT: Cell<Option<Handler>> = const { Cell::new(None) };
+    static GRANTER: Cell<Option<Granter>> = const { Cell::new(None) };
 }
 
 /// Runs `work`, and `at_point` at each of its points. Points within `at_point` itself do nothing.
@@ -42,4 +45,32 @@ pub fn next_stride() -> Stride {
     let stride = at_point();
     AT_POINT.set(Some(at_point));
     stride
+}
+
+/// Runs `work`, and has `granter` answer each of its calls of [`grant`].
+pub fn with_grants<T>(
+    granter: impl Fn(usize) -> Option<usize> + 'static,
+    work: impl FnOnce() -> T,
+) -> T {
+    /// A panic must not leave a granter on a thread that goes on to commit.
+    struct Unset;
+    impl Drop for Unset {
+        fn drop(&mut self) {
+            drop(GRANTER.try_with(Cell::take));
+        }
+    }
+    if cfg!(all(test, feature = "shuttle")) {
+        return work();
+    }
+    _ = GRANTER.try_with(|slot| slot.set(Some(Box::new(granter))));
+    let _unset = Unset;
+    work()
+}
+
+/// Waits until some of `wanted_bytes` may be written, and says how many. `None` if there is no limit.
+pub fn grant(wanted_bytes: usize) -> Option<usize> {
+    let granter = GRANTER.try_with(Cell::take).ok()??;
+    let granted_bytes = granter(wanted_bytes);
+    GRANTER.set(Some(granter));
+    granted_bytes
 }

@@ -10,6 +10,7 @@ mod iter;
 mod keyspace;
 mod pending;
 mod range;
+mod rate_limit;
 mod readable;
 mod repair;
 mod snapshot;

@@ -7,6 +7,7 @@ use crate::entry::BlobRef;
 use crate::error::Result;
 use crate::fs::{FileId, FileName, OpenFile};
 use crate::pause;
+use crate::sstable::write_paced;
 
 /// Nothing is buffered, so a value can be read, and outlives the process, once it is appended. An
 /// append that fails takes no place, and the next one overwrites what it left.
@@ -32,7 +33,7 @@ impl BlobWriter {
     }
 
     pub fn append(&mut self, value: &PackedValue) -> Result<BlobRef> {
-        self.open_file().write_at(&value.stored, self.size_bytes)?;
+        write_paced(self.open_file(), &value.stored, self.size_bytes)?;
         Ok(self.place(value.blob))
     }
 
@@ -40,7 +41,7 @@ impl BlobWriter {
     pub fn append_from(&mut self, source: &BlobFile, blob: &BlobRef) -> Result<BlobRef> {
         let mut offset = self.size_bytes;
         source.stream(blob, |piece| {
-            self.open_file().write_at(piece, offset)?;
+            write_paced(self.open_file(), piece, offset)?;
             offset += piece.len() as u64;
             pause::point();
             Ok(())

@@ -10,6 +10,7 @@
 
 mod arena;
 mod cursor;
+mod key_counts;
 mod marks;
 mod order;
 mod ordering;
@@ -28,6 +29,7 @@ use crossbeam_utils::CachePadded;
 pub use cursor::{MemCursor, MemEntry};
 
 use self::arena::{Arena, ArenaWriter, NewVersion, Node};
+use self::key_counts::KeyCounts;
 use self::ordering::Ordering;
 use self::prefixes::PrefixMarks;
 use crate::blob::{BlobFile, BlobFiles};
@@ -61,6 +63,7 @@ pub struct Memtable {
     progress: CachePadded<Progress>,
     ordering: Ordering,
     prefixes: PrefixMarks,
+    key_counts: parking_lot::Mutex<KeyCounts>,
     /// The unsealed files that its references lead to.
     blob_files: parking_lot::RwLock<BlobFiles>,
     /// Its share of the memory budget, which it holds for as long as anybody reads it.
@@ -182,6 +185,7 @@ impl MemtableWriter {
             progress: Progress { last_seq: base.0.into(), size_bytes: 0.into() }.into(),
             ordering: Ordering::new(base, max_keys),
             prefixes: PrefixMarks::new(base, max_keys),
+            key_counts: Default::default(),
             blob_files: Default::default(),
             reservation: None.into(),
         });

@@ -45,7 +45,7 @@ impl Appender {
 
     /// Writes out what is left.
     pub fn finish(self) -> Result<OpenFile> {
-        self.file.write_at(&self.buffer, self.written_bytes)?;
+        write_paced(&self.file, &self.buffer, self.written_bytes)?;
         Ok(self.file)
     }
 
@@ -74,7 +74,7 @@ impl Appender {
             Stride::Short => SHORT_WRITE_BYTES,
         };
         for bytes in [&self.buffer, more].into_iter().flat_map(|bytes| bytes.chunks(most_bytes)) {
-            self.file.write_at(bytes, self.written_bytes)?;
+            write_paced(&self.file, bytes, self.written_bytes)?;
             self.written_bytes += bytes.len() as u64;
             pause::point();
         }
@@ -82,4 +82,22 @@ impl Appender {
         self.file.start_writeback(start..self.written_bytes);
         Ok(())
     }
+}
+
+/// Writes `bytes` at `offset`, in the steps that the thread's rate limit grants, if it has one.
+pub fn write_paced(file: &OpenFile, mut bytes: &[u8], mut offset: u64) -> Result<()> {
+    while !bytes.is_empty() {
+        let Some(granted_bytes) = pause::grant(bytes.len()) else {
+            return file.write_at(bytes, offset);
+        };
+        let (step, rest) = bytes.split_at(granted_bytes);
+        let end = offset + step.len() as u64;
+        file.write_at(step, offset)?;
+        // Left to the system, the steps would reach the disk together.
+        if !rest.is_empty() {
+            file.start_writeback(offset..end);
+        }
+        (bytes, offset) = (rest, end);
+    }
+    Ok(())
 }

@@ -42,6 +42,7 @@ mod table;
 mod verify;
 mod writer;
 
+pub use appender::write_paced;
 #[cfg(feature = "internals")]
 pub use block::{BlockCursor, SLACK_BYTES};
 pub use buffer::release_spare_buffers;

@@ -9,7 +9,7 @@ use super::run_cursor::RunCursor;
 use super::sample::weigh_block;
 use super::table::Table;
 use crate::cache::Caching;
-use crate::entry::{Cursor, Direction, KeyRange};
+use crate::entry::{Cursor, Direction, KeyRange, KeyspaceId};
 use crate::error::Result;
 use crate::filter::frozen::Ordinal;
 
@@ -20,7 +20,58 @@ pub struct Span {
     pub disk_bytes: u64,
 }
 
+/// One keyspace's part of a table.
+pub struct KeyspaceShare {
+    pub keyspace: KeyspaceId,
+    pub keys: u64,
+    /// As in [`Span`].
+    pub disk_bytes: u64,
+}
+
 impl Table {
+    /// The keyspaces that have keys here. A table of one keyspace is not read. In any other, the
+    /// first call seeks once for each keyspace.
+    pub fn keyspace_shares(self: &Arc<Self>) -> Result<&[KeyspaceShare]> {
+        if let Some(shares) = self.keyspace_shares.get() {
+            return Ok(shares);
+        }
+        let shares = self.find_keyspace_shares()?;
+        Ok(self.keyspace_shares.get_or_init(|| shares.into()))
+    }
+
+    fn find_keyspace_shares(self: &Arc<Self>) -> Result<Vec<KeyspaceShare>> {
+        let (summary, mut shares) = (self.summary(), Vec::new());
+        let keyspace_of = |key: &[u8]| KeyspaceId::split(key).map(|(keyspace, _)| keyspace);
+        let mut rows =
+            RunCursor::new(std::slice::from_ref(self), Direction::Forward, Caching::Never);
+        let mut next =
+            keyspace_of(&summary.range.start).filter(|it| self.lies_within(&it.prefix_range(&[])));
+        if next.is_none() {
+            rows.seek(&[])?;
+            next = rows.key().and_then(keyspace_of);
+        }
+        let (mut first, mut start_bytes) = (0, 0);
+        while first < summary.keys {
+            let out_of_order = || self.damage_at(0, "its keyspaces are out of order");
+            let keyspace = next.take().ok_or_else(out_of_order)?;
+            let (bound, mut end) = (keyspace.prefix_range(&[]).end, summary.keys);
+            if bound < summary.range.end {
+                rows.seek(&bound)?;
+                if let Some(key) = rows.key() {
+                    (next, end) = (keyspace_of(key), rows.ordinal());
+                }
+            }
+            if end <= first {
+                return Err(out_of_order());
+            }
+            let end_bytes = self.bytes_before(end)?;
+            let disk_bytes = end_bytes.saturating_sub(start_bytes);
+            shares.push(KeyspaceShare { keyspace, keys: (end - first).into(), disk_bytes });
+            (first, start_bytes) = (end, end_bytes);
+        }
+        Ok(shares)
+    }
+
     /// It reads nothing if the whole table lies in `range`, and else a few blocks at each end.
     pub fn span_of(self: &Arc<Self>, range: &KeyRange) -> Result<Span> {
         let ordinals = self.ordinals_in(range)?;

@@ -10,6 +10,7 @@ use super::layout::Layout;
 use super::residency::Residency;
 use super::seek_index::SeekDirectory;
 use super::seeks::SeekCounter;
+use super::span::KeyspaceShare;
 use super::summary::Summary;
 use crate::cache::{Cache, Held, ItemId, Reservation, Slot, Tenant};
 use crate::entry::{Layer, RangeDelete, RangeDeleteIndex, Seq};
@@ -87,6 +88,7 @@ pub struct Table {
     tenant: Tenant,
     seeks: SeekCounter,
     residency: Residency,
+    pub(super) keyspace_shares: OnceLock<Box<[KeyspaceShare]>>,
 }
 
 impl Table {
@@ -110,6 +112,7 @@ impl Table {
             tenant: Tenant::new(cache),
             seeks: SeekCounter::default(),
             residency: Residency::default(),
+            keyspace_shares: OnceLock::new(),
         }
     }
 

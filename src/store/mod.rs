@@ -6,7 +6,9 @@ mod stats;
 
 use std::sync::Arc;
 
-pub use stats::{BlobStats, FilterStats, LevelStats, PinnedStats, Stats, WrittenStats};
+pub use stats::{
+    BlobStats, FilterStats, KeyspaceStats, LevelStats, PinnedStats, Prometheus, Stats, WrittenStats,
+};
 
 use crate::commit::{Pipeline, Writer};
 use crate::compaction::TableFactory;
@@ -41,7 +43,8 @@ impl WriteSide {
         let pipeline =
             Arc::new(Pipeline::new(reader.clone(), unflushed, options.durability, sizes, factory));
         let installer = Installer::new(factory.directory.clone(), manifest, reader.clone());
-        let jobs = Jobs::new(reader.clone(), pipeline.clone(), factory.clone(), installer);
+        let limiter = options.rate_limiter(&factory.directory);
+        let jobs = Jobs::new(reader.clone(), pipeline.clone(), factory.clone(), installer, limiter);
         let upkeep =
             Upkeep::new(reader.clone(), pipeline.clone(), jobs, options.background_threads);
         let upkeep = Arc::new(upkeep);
@@ -162,7 +165,7 @@ impl Store {
             stats.add_writer(writer);
             stats.add_upkeep(upkeep);
         }
-        stats.cache_bytes = self.factory.cache.size_bytes();
+        stats.add_cache(&self.factory.cache);
         stats.add_reader(&self.reader);
         stats
     }

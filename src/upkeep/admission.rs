@@ -60,7 +60,12 @@ impl Admitter {
     }
 
     /// Lends the reserve's room to the `commit` of `batch`, and then to freeing what has been removed.
+    /// That holds every writer off, so no rate limit applies.
     pub fn on_reserve(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()> {
+        self.jobs.limiter().lifted(|| self.commit_and_free(batch, commit))
+    }
+
+    fn commit_and_free(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()> {
         let _admitting = self.lock_admitting();
         let mut claim = self.pipeline.join_queue();
         claim.hold_exclusively(WriteSet::Batch(batch))?;
@@ -113,10 +118,12 @@ impl Admitter {
     }
 
     fn preparing<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.flusher.paused(|| {
+        let prepare = || {
             self.reader.check_open()?;
             self.jobs.supervise("starting the logs", work)
-        })
+        };
+        // A commit waits here for the running flush.
+        self.jobs.limiter().lifted(|| self.flusher.paused(prepare))
     }
 }
 

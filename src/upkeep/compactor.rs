@@ -15,6 +15,7 @@ use super::collect::Collector;
 use super::damage::Damage;
 use super::interleaving::Interleaving;
 use super::reclaim::{self, Activity, Reclaimer, Urgency};
+use super::retries::Work;
 use super::running::{OnClose, Running, Started};
 use super::signal::Signals;
 use crate::blob::BlobFiles;
@@ -72,12 +73,20 @@ impl Compactor {
 
     /// Runs a job that is due, waiting for others if need be. False if none is due or running.
     pub fn step(&self) -> Result<bool> {
-        self.complete(self.find(|stacks| self.due(stacks), |stacks| !stacks.running.is_empty())?)
+        self.run_due(self.find(|stacks| self.due(stacks), |stacks| !stacks.running.is_empty()))
     }
 
     /// Runs a job that can start at once, if there is one. Says whether to ask again.
     pub fn try_step(&self) -> Result<bool> {
-        self.complete(self.find(|stacks| self.due_or_shared(stacks), |_| false)?)
+        self.run_due(self.find(|stacks| self.due_or_shared(stacks), |_| false))
+    }
+
+    fn run_due(&self, found: Result<Found>) -> Result<bool> {
+        match found.and_then(|found| self.complete(found)) {
+            // Another thread may be trying the job that has failed.
+            Ok(false) if self.running.count() > 0 => Ok(false),
+            outcome => self.jobs.retries().note(Work::Merge, outcome),
+        }
     }
 
     /// Stands in for the background threads of a database that has none.

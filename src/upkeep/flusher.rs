@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use super::Jobs;
 use super::compactor::Compactor;
+use super::retries::Work;
 use super::running::OnClose;
 use super::signal::Signals;
 use crate::commit::{Attempt, Pipeline, WriteSet};
@@ -63,8 +64,10 @@ impl Flusher {
             return Ok(false);
         }
         // Holding flushes back stops the writers too.
-        self.compactor.make_room_in_level_0()?;
-        self.jobs.supervise("a flush", || self.making_room(|| self.jobs.flush_oldest()))?;
+        let flushed = self.compactor.make_room_in_level_0().and_then(|()| {
+            self.jobs.supervise("a flush", || self.making_room(|| self.jobs.flush_oldest()))
+        });
+        self.jobs.retries().note(Work::Flush, flushed)?;
         self.signals.raise_compaction();
         Ok(true)
     }
@@ -99,7 +102,8 @@ impl Flusher {
         let mut claim = self.pipeline.join_queue();
         claim.hold_exclusively(WriteSet::Ranges(&ranges))?;
         validate()?;
-        self.flush_all()?;
+        // The claim holds every writer off.
+        self.jobs.limiter().lifted(|| self.flush_all())?;
         let _flushing = self.lock_flushing();
         self.reader.check_open()?;
         self.jobs.supervise("a bulk load", || self.jobs.ingest(tables))
@@ -129,8 +133,12 @@ impl Flusher {
             return outcome;
         }
         let is_lent_already = self.jobs.installer().is_reserve_spent();
-        let dropped = self.spend_reserve().and_then(|()| self.drop_tables_under(&removed));
-        let outcome = dropped.and_then(|()| step());
+        let drop_and_retry = || {
+            self.spend_reserve()?;
+            self.drop_tables_under(&removed)?;
+            step()
+        };
+        let outcome = self.jobs.limiter().lifted(drop_and_retry);
         if !is_lent_already && let Err(error) = self.restore_reserve() {
             tracing::warn!(%error, "there is no reserve for removals on a full disk");
         }

@@ -6,7 +6,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Installer;
+use super::retries::Retries;
+use super::{Installer, RateLimiter};
 use crate::commit::{MEMTABLES, Pipeline};
 use crate::compaction::{self, Limits, MergeJob, NewTables, TableFactory};
 use crate::entry::{BlobRef, KeyspaceId, RangeSet, Seq};
@@ -33,6 +34,7 @@ pub struct WorkCounts {
     pub fingerprints_merged: u64,
     /// The part of `merge_time` that went to the filters.
     pub filter_time: Duration,
+    pub failures: u64,
 }
 
 pub struct Jobs {
@@ -40,6 +42,8 @@ pub struct Jobs {
     pipeline: Arc<Pipeline>,
     factory: TableFactory,
     installer: Installer,
+    limiter: Arc<RateLimiter>,
+    retries: Retries,
     counts: Mutex<WorkCounts>,
 }
 
@@ -49,8 +53,18 @@ impl Jobs {
         pipeline: Arc<Pipeline>,
         factory: TableFactory,
         installer: Installer,
+        limiter: RateLimiter,
     ) -> Self {
-        Self { reader, pipeline, factory, installer, counts: Mutex::default() }
+        let (limiter, retries, counts) = (Arc::new(limiter), Retries::default(), Mutex::default());
+        Self { reader, pipeline, factory, installer, limiter, retries, counts }
+    }
+
+    pub fn limiter(&self) -> &RateLimiter {
+        &self.limiter
+    }
+
+    pub fn retries(&self) -> &Retries {
+        &self.retries
     }
 
     pub fn installer(&self) -> &Installer {
@@ -113,6 +127,7 @@ impl Jobs {
         let outcome = Error::catching(work);
         self.installer.free_retired();
         outcome.inspect_err(|error| {
+            self.counts.lock().failures += u64::from(!matches!(error, Error::Closed));
             if self.is_final(error) {
                 tracing::error!(%error, "{name} failed; writes are refused until the database is reopened");
                 self.pipeline.refuse(error);
@@ -155,13 +170,15 @@ impl Jobs {
         let through = memtable.last_seq();
         // Tables may hold only what every future snapshot sees.
         self.pipeline.await_visible(through)?;
-        let tables = compaction::flush(
-            &self.factory,
-            &memtable,
-            &view.version(),
-            &self.reader.horizon(),
-            Fingerprints::new(self.reader.hasher()),
-        )?;
+        let tables = self.rate_limited(|| {
+            compaction::flush(
+                &self.factory,
+                &memtable,
+                &view.version(),
+                &self.reader.horizon(),
+                Fingerprints::new(self.reader.hasher()),
+            )
+        })?;
         drop(memtable);
         let size_bytes = tables.size_bytes();
         let spare = LogWriter::create(&self.factory.directory, self.factory.hash_seed)?;
@@ -220,7 +237,7 @@ impl Jobs {
             }
             proceed()
         };
-        let merged = job.run(&self.factory, &self.reader.horizon(), proceed);
+        let merged = self.rate_limited(|| job.run(&self.factory, &self.reader.horizon(), proceed));
         release_spare_buffers();
         let merged = merged?;
         let (size_bytes, level) = (merged.tables.size_bytes(), job.output_level);
@@ -240,5 +257,13 @@ impl Jobs {
         let new = outputs.keep();
         let edit = Edit::replace(&job.inputs, &new.tables, job.output_level);
         self.installer.install(&edit, &new).map(drop)
+    }
+
+    /// Holds the tables and blob files that `work` writes to the rate limit. Once writes have been
+    /// stopped it runs freely, so that a stalled writer soon gets the error.
+    fn rate_limited<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (limiter, pipeline) = (self.limiter.clone(), self.pipeline.clone());
+        let grant = move |wanted| limiter.grant(wanted, || pipeline.check_health().is_ok());
+        pause::with_grants(grant, work)
     }
 }

@@ -14,9 +14,10 @@ use super::flusher::Flusher;
 use super::interleaving::Interleaving;
 use super::presort::Presorter;
 use super::reclaim::{self, Activity, Reclaimer, Urgency};
+use super::retries::Work;
 use super::running::OnClose;
 use super::signal::Signals;
-use super::{Installer, Jobs, WorkCounts};
+use super::{Installer, Jobs, Rate, RateLimiter, WorkCounts};
 use crate::commit::{Admission, Drain, Pipeline};
 use crate::compaction::NewTables;
 use crate::entry::{KeyRange, RangeSet, Seq, WriteBatch};
@@ -90,6 +91,20 @@ impl Upkeep {
         self.jobs.counts()
     }
 
+    pub fn limiter(&self) -> &RateLimiter {
+        self.jobs.limiter()
+    }
+
+    /// The error that has stopped writes for good, if one has.
+    pub fn fatal_error(&self) -> Option<Error> {
+        self.pipeline.check_health().err()
+    }
+
+    /// Why work that will be tried again has last failed.
+    pub fn retried_error(&self) -> Option<Error> {
+        self.jobs.retries().error().filter(|_| self.fatal_error().is_none())
+    }
+
     /// What is wrong with each table that compaction has set aside.
     pub fn damage(&self) -> Vec<Error> {
         self.compactor.damage()
@@ -132,7 +147,8 @@ impl Upkeep {
         // Its last writes have just been replayed into the newest table.
         let newest_bytes = self.reader.view().version().tables().last().map(|it| it.size_bytes());
         let catch_up = self.catch_up(newest_bytes.unwrap_or(0));
-        drop(catch_up.reclaim_overdue().and_then(|()| catch_up.merge_overdue()));
+        let work = || catch_up.reclaim_overdue().and_then(|()| catch_up.merge_overdue());
+        drop(self.limiter().lifted(work));
     }
 
     /// Flushes, does what is overdue, marks the manifest as cleanly closed, and lets go of the logs
@@ -176,6 +192,10 @@ impl Upkeep {
     /// Compacts the ranges and empties the blob files that hold dead space, if there is enough of it.
     /// An idle database also rewrites what is loosely packed or in an older format. Says whether there was work.
     pub(super) fn reclaim(&self, activity: Activity, urgency: Urgency) -> Result<bool> {
+        self.jobs.retries().note(Work::Reclaim, self.try_reclaim(activity, urgency))
+    }
+
+    fn try_reclaim(&self, activity: Activity, urgency: Urgency) -> Result<bool> {
         let memtable_bytes = self.pipeline.memtable_bytes();
         if activity == Activity::Idle
             && reclaim::should_seal_blob_files(&self.reader.view().hold(), memtable_bytes)?
@@ -279,6 +299,10 @@ impl Drain for Upkeep {
 
     fn backlog(&self) -> f32 {
         self.compactor.backlog()
+    }
+
+    fn rate_limit(&self) -> Option<u64> {
+        self.limiter().rate().map(Rate::bytes_per_second)
     }
 
     fn await_progress(&self, timeout: Duration) -> bool {

@@ -50,10 +50,11 @@ impl Threads {
         Ok(())
     }
 
-    /// Waits for the threads to end. The reader must be closed.
+    /// Ends the rate limit, and waits for the threads to end. The reader must be closed.
     pub fn join(&mut self) {
         let signals = self.worker.upkeep.signals();
         signals.raise_all();
+        self.worker.upkeep.limiter().lift_for_good();
         // Their failures, panics included, have been recorded in the pipeline.
         signals.courtesy.hurrying(|| self.running.drain(..).for_each(|it| drop(it.join())));
     }

@@ -1,18 +1,24 @@
 //! What a database reports about itself.
 
+mod gather;
+mod metrics;
+mod prometheus;
+
 use std::time::Duration;
 
-use crate::commit::{Stalls, Writer};
+pub use prometheus::Prometheus;
+
 use crate::error::Error;
-use crate::read::Reader;
-use crate::sstable::Summary;
-use crate::upkeep::Upkeep;
-use crate::version::{Level, Run};
 
 /// The state of a database, and what it has done since it was opened.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
+    /// Whether this database takes writes. If not, it knows nothing of the one that does: the figures
+    /// of writes, flushes, merges, stalls, the rate limit and errors are zero or empty.
+    pub is_writer: bool,
+    /// Each keyspace, sorted by name.
+    pub keyspaces: Vec<KeyspaceStats>,
     /// The tables of each level, starting with level 0, where flushes go.
     pub levels: Vec<LevelStats>,
     /// The files that hold large values.
@@ -21,6 +27,13 @@ pub struct Stats {
     pub memtable_bytes: u64,
     /// The memory that holds decoded blocks, large values, and the tables' indexes and dictionaries.
     pub cache_bytes: u64,
+    /// What the cache may hold just now. It shrinks as memtables and merges take more of the budget.
+    pub cache_capacity_bytes: u64,
+    /// Blocks and large values that a read found in the cache. Blocks that are as quick to read from
+    /// their file pass the cache by, and count neither here nor as misses.
+    pub cache_hits: u64,
+    /// Those that it looked for in the cache, and then read from their file.
+    pub cache_misses: u64,
     /// What has been written to disk.
     pub written: WrittenStats,
     /// Memtables that became tables.
@@ -33,8 +46,14 @@ pub struct Stats {
     pub most_compactions_at_once: u64,
     /// How often a writer was delayed because flushes or compactions were behind.
     pub stalls: u64,
-    /// Those delays together.
+    /// Those delays together. Each counts once it has ended.
     pub stall_time: Duration,
+    /// Writers that are waiting for flushes or compactions now.
+    pub stalled_writers: u64,
+    /// The [limit](crate::Builder::background_rate_limit) on flushes and merges, in bytes a second.
+    pub rate_limit: Option<u64>,
+    /// How long that limit has held flushes and merges back, added up over those that run side by side.
+    pub rate_limit_time: Duration,
     /// What the quotient filters did.
     pub filter: FilterStats,
     /// What snapshots and iterators keep from being freed.
@@ -42,6 +61,30 @@ pub struct Stats {
     /// One error for each damaged table or blob file that compaction has met. It works around those, so writes go
     /// on, but the dead space in their key ranges does not come back.
     pub damage: Vec<Error>,
+    /// The error, such as a failed sync, for which every write is refused until the database is reopened.
+    pub fatal_error: Option<Error>,
+    /// Why a flush or merge that is still due has failed, as on a full disk. It will be tried again,
+    /// and this is `None` once it has succeeded.
+    pub retried_error: Option<Error>,
+    /// Attempts at a flush, a merge or other upkeep that have failed.
+    pub failed_jobs: u64,
+}
+
+/// One keyspace's part of the database. [`Keyspace::estimate`](crate::Keyspace::estimate) takes
+/// longer, and tells how many of the keys are live rows.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct KeyspaceStats {
+    /// The keyspace's name.
+    pub name: String,
+    /// Keys, counted once in each table and memtable that has them, deleted or not.
+    pub keys: u64,
+    /// About how much of the tables and blob files they take.
+    pub disk_bytes: u64,
+    /// The tables that have some of them. Small keyspaces share tables.
+    pub tables: u64,
+    /// Shared tables that may have more, but could not be read. The other figures leave them out.
+    pub unreadable_tables: u64,
 }
 
 /// The tables of one level.
@@ -125,67 +168,4 @@ pub struct PinnedStats {
     pub table_bytes: u64,
     /// Flushed memtables that iterators still read.
     pub memtable_bytes: u64,
-}
-
-impl LevelStats {
-    fn of(tables: &Level) -> Self {
-        let sum =
-            |part: fn(&Summary) -> u64| tables.iter().map(|table| part(table.summary())).sum();
-        Self {
-            tables: tables.len() as u64,
-            runs: Run::layer(tables).len() as u64,
-            keys: sum(|table| table.keys.into()),
-            prefixes: sum(|table| table.prefixes.into()),
-            size_bytes: tables.iter().map(|table| table.size_bytes()).sum(),
-            data_bytes: sum(|table| table.data_bytes),
-            filter_bytes: sum(|table| table.filter_bytes),
-            raw_key_bytes: sum(|table| table.key_bytes),
-            raw_value_bytes: sum(|table| table.value_bytes),
-        }
-    }
-}
-
-impl Stats {
-    pub(super) fn add_reader(&mut self, reader: &Reader) {
-        let view = reader.view().hold();
-        self.levels = view.version.levels().iter().map(LevelStats::of).collect();
-        let (blobs, files) = (view.version.blobs(), view.version.blobs().files());
-        self.blobs = BlobStats {
-            files: files.iter().len() as u64,
-            size_bytes: files.sealed_bytes(),
-            live_bytes: blobs.live_bytes(),
-        };
-        self.memtable_bytes =
-            view.memtables.iter().map(|memtable| memtable.size_bytes() as u64).sum();
-        let probes = reader.probe_counts();
-        self.filter.probes = probes.rejected + probes.false_positives + probes.found;
-        self.filter.rejected = probes.rejected;
-        self.filter.false_positives = probes.false_positives;
-        let probes = reader.prefix_probe_counts();
-        self.filter.prefix_probes = probes.rejected + probes.found;
-        self.filter.prefixes_rejected = probes.rejected;
-        self.pinned.snapshots = reader.snapshot_count() as u64;
-        self.pinned.old_version_bytes =
-            view.version.tables().map(|table| table.summary().old_version_bytes).sum();
-    }
-
-    pub(super) fn add_writer(&mut self, writer: &Writer) {
-        self.written.log_bytes = writer.logged_bytes();
-        Stalls { count: self.stalls, time: self.stall_time } = writer.stalls();
-    }
-
-    pub(super) fn add_upkeep(&mut self, upkeep: &Upkeep) {
-        let (pinned, work) = (upkeep.installer().pinned(), upkeep.counts());
-        self.pinned.table_bytes = pinned.table_bytes;
-        self.pinned.memtable_bytes = pinned.memtable_bytes;
-        self.damage = upkeep.damage();
-        self.flushes = work.flushes;
-        self.written.flush_bytes = work.flush_bytes;
-        self.compactions = work.merges;
-        self.most_compactions_at_once = work.most_merges_at_once as u64;
-        self.compaction_time = work.merge_time;
-        self.written.compaction_bytes = work.merge_bytes;
-        self.filter.fingerprints_merged = work.fingerprints_merged;
-        self.filter.merge_time = work.filter_time;
-    }
 }
