@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::ops::Bound;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -160,9 +159,9 @@ impl Encoding {
 
     pub fn bytes(self, argument: &OsStr) -> Result<Vec<u8>> {
         if !self.hex {
-            return Ok(argument.as_bytes().to_vec());
+            return Ok(argument.as_encoded_bytes().to_vec());
         }
-        const_hex::decode(argument.as_bytes())
+        const_hex::decode(argument.as_encoded_bytes())
             .map_err(|error| Status::BadInput.because(format!("{argument:?} is not hex: {error}")))
     }
 }

@@ -2,6 +2,7 @@
 
 // A module imports only from those above it.
 
+mod platform;
 mod text;
 
 mod exit;

@@ -2,13 +2,13 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
 
+use crate::platform;
 use crate::text::push_json;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -43,18 +43,20 @@ pub fn print(bytes: &[u8]) -> Result<()> {
 
 /// Standard output in large writes, past the standard library's search for line ends.
 pub struct Output {
-    file: File,
+    /// `None` for a terminal. Only the standard library can give UTF-8 to that of Windows.
+    file: Option<File>,
     buffer: Vec<u8>,
 }
 
 impl Output {
     pub fn new() -> Result<Self> {
-        Ok(Self { file: io::stdout().as_fd().try_clone_to_owned()?.into(), buffer: Vec::new() })
+        let file = (!io::stdout().is_terminal()).then(|| platform::file_of(io::stdout()));
+        Ok(Self { file: file.transpose()?, buffer: Vec::new() })
     }
 
     /// Whether the output goes to a file, and so cannot end up on the terminal.
     pub fn is_file(&self) -> bool {
-        self.file.metadata().is_ok_and(|metadata| metadata.is_file())
+        self.file.as_ref().and_then(platform::regular_size).is_some()
     }
 
     /// Prints what `fill` appends.
@@ -72,6 +74,10 @@ impl Output {
     }
 
     fn write(&self, bytes: &[u8]) -> Result<()> {
-        (&self.file).write_all(bytes).context("cannot write to standard output")
+        let written = match self.file.as_ref() {
+            Some(mut file) => file.write_all(bytes),
+            None => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+        };
+        written.context("cannot write to standard output")
     }
 }

@@ -72,7 +72,7 @@ impl Drop for Staging {
             return;
         }
         // By its path, and not its handle: a rename that reported failure may have happened.
-        self.directory.unlock();
+        self.directory.close();
         match remove(&self.directory.at(self.directory.path().to_owned())) {
             Ok(()) | Err(Error::NotFound { .. }) => {}
             Err(error) => tracing::warn!(%error, "an unfinished copy was left behind"),

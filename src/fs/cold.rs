@@ -4,8 +4,8 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::real::{Traffic, traffic_of_thread};
-use super::resident;
+use super::os::traffic_of_thread;
+use super::{Traffic, resident};
 
 /// Asking the system is a call too. An answer is used this often, and longer while it stays "no".
 const FIRST_USES: u32 = 32;

@@ -6,10 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
-use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
 
 use super::File;
+use super::os::{descriptor_limit, is_out_of_descriptors};
 
 /// One file's place in a [`DescriptorCache`].
 #[derive(Default)]
@@ -53,7 +52,7 @@ impl DescriptorCache {
             let of_others = SLOTS.fetch_add(1, Relaxed) - oldest_first.len();
             oldest_first.push_back(Arc::downgrade(slot));
             drop(oldest_first);
-            self.shrink_to(Self::capacity(limit(), of_others));
+            self.shrink_to(Self::capacity(descriptor_limit(), of_others));
         }
         Ok(file)
     }
@@ -92,15 +91,6 @@ impl Drop for DescriptorCache {
     fn drop(&mut self) {
         self.clear();
     }
-}
-
-/// How many descriptors the process may have.
-pub fn limit() -> u64 {
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
-}
-
-pub fn is_out_of_descriptors(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 #[cfg(test)]

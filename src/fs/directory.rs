@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::handle::Handle;
+use super::in_use::patiently;
 use super::lock::{LOCK_FILE, Lock};
 use super::{Access, Context, Dir, FileId, FileName, FileSystem, ImmutableFile, OpenFile};
 use super::{RealFileSystem, tolerate};
@@ -141,6 +142,12 @@ impl Directory {
         OpenFile::open(&self.handle, name, Access::Read)
     }
 
+    /// As [`Self::open`], for a file that is to be synced.
+    #[allow(dead_code)]
+    pub fn open_to_sync(&self, name: FileName) -> Result<OpenFile> {
+        OpenFile::open(&self.handle, name, Access::Sync)
+    }
+
     /// As [`Self::open`], for a file that is never written again.
     pub fn open_immutable(&self, name: FileName) -> Result<ImmutableFile> {
         ImmutableFile::open(&self.handle, name)
@@ -171,7 +178,10 @@ impl Directory {
     }
 
     pub fn rename(&self, from: FileName, to: FileName) -> Result<()> {
-        self.handle.change("rename", from, |dir, from| dir.rename(from, &to.to_string()))
+        self.check_not_forked()?;
+        self.handle.keep(to);
+        self.handle
+            .change("rename", from, |dir, from| patiently(|| dir.rename(from, &to.to_string())))
     }
 
     /// Links `source`'s file into this directory under the same name.
@@ -184,12 +194,14 @@ impl Directory {
     }
 
     pub fn remove_if_present(&self, name: FileName) -> Result<()> {
-        let remove = |dir: &dyn Dir, name: &str| tolerate(dir.remove(name), &[ErrorKind::NotFound]);
+        let remove = |dir: &dyn Dir, name: &str| {
+            tolerate(patiently(|| dir.remove(name)), &[ErrorKind::NotFound])
+        };
         self.handle.change("remove", name, remove)
     }
 
     /// Removes a file that the database no longer needs, as soon as no open file needs its name. If
-    /// that fails, the next open tries again.
+    /// another program has it open, later discards try again, and after any failure the next open does.
     pub fn discard(&self, name: FileName) {
         self.handle.discard(name);
     }
@@ -224,7 +236,7 @@ impl Directory {
         let behind_links = real_path.ancestors().skip(1).filter(|it| !self.path().starts_with(it));
         for ancestor in self.path().ancestors().skip(1).chain(behind_links) {
             let ancestor = if ancestor.as_os_str().is_empty() { Path::new(".") } else { ancestor };
-            let outcome = match self.handle.fs.open_dir(ancestor) {
+            let outcome = match patiently(|| self.handle.fs.open_dir(ancestor)) {
                 Ok(dir) => dir.sync(),
                 Err(error) => Err(error),
             };
@@ -249,19 +261,22 @@ impl Directory {
         tolerate(adopt(), &[ErrorKind::NotFound]).context("set the permissions of", self.path())
     }
 
-    /// Gives the whole directory the name of `target`, an absent or empty sibling.
+    /// Gives the whole directory the name of `target`, an absent or empty sibling. Only
+    /// [`ImmutableFile`]s may be open in it, and afterwards it is fit only to be unlocked.
     pub fn rename_to(&self, target: &Self) -> Result<()> {
         self.handle.check_process()?;
         target.remove_if_empty()?;
-        self.handle.fs.rename_dir(self.path(), target.path()).context("rename", self.path())
+        self.handle
+            .move_away(|| self.handle.fs.rename_dir(self.path(), target.path()))
+            .context("rename", self.path())
     }
 
     /// Unlocks and removes the directory itself. It is an error if anything is in it.
     pub fn remove_if_empty(&self) -> Result<()> {
         self.handle.check_process()?;
         self.unlock();
-        tolerate(self.handle.fs.remove_dir(self.path()), &[ErrorKind::NotFound])
-            .context("remove", self.path())
+        let removed = self.handle.move_away(|| self.handle.fs.remove_dir(self.path()));
+        tolerate(removed, &[ErrorKind::NotFound]).context("remove", self.path())
     }
 }
 

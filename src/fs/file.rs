@@ -21,11 +21,12 @@ impl OpenFile {
     pub(super) fn open(directory: &Arc<Handle>, name: FileName, access: Access) -> Result<Self> {
         let (path, open) = (directory.path_of(name), || directory.open(name, access));
         let file = match access {
-            Access::Read => open().map_err(|error| unopened(&path, error))?,
+            Access::Read | Access::Sync => open().map_err(|error| unopened(&path, error))?,
             Access::Write => directory.change("open", name, |_, _| open())?,
             Access::Create => directory.change("create", name, |_, _| open())?,
         };
-        let name_hold = (access != Access::Read).then(|| directory.hold_name(name));
+        let name_hold =
+            matches!(access, Access::Write | Access::Create).then(|| directory.hold_name(name));
         Ok(Self { file, path, may_map: directory.may_map, name_hold })
     }
 

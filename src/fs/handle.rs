@@ -5,15 +5,17 @@
 //! - Names change only while the lock is held, and only in the process that took it. So neither a
 //!   straggler from a closed database nor a forked child can touch the files of the next one.
 
+use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::descriptors::DescriptorCache;
+use super::in_use::{is_in_use, patiently};
 use super::lock::Lock;
-use super::process::Process;
-use super::{Access, Context, Dir, File, FileName, FileSystem, Inode};
+use super::os::Process;
+use super::{Access, Context, Dir, File, FileName, FileSystem, Inode, LockGuard};
 use crate::error::{Error, Result};
 use crate::sync::RwLock;
 
@@ -26,6 +28,8 @@ pub struct Handle {
     dir: parking_lot::RwLock<State>,
     lock: RwLock<Option<Lock>>,
     held_names: parking_lot::Mutex<BTreeMap<FileName, Holders>>,
+    /// Discarded files that another program had open. Each later discard tries them again.
+    in_use: parking_lot::Mutex<BTreeSet<FileName>>,
 }
 
 enum State {
@@ -58,6 +62,7 @@ impl Handle {
             dir: State::Unopened.into(),
             lock: RwLock::new(None),
             held_names: Default::default(),
+            in_use: Default::default(),
         }
     }
 
@@ -72,7 +77,7 @@ impl Handle {
             State::Closed => return Err(io::Error::other(Error::Closed)),
             State::Unopened => {}
         }
-        let dir = self.fs.open_dir(&self.path)?;
+        let dir = patiently(|| self.fs.open_dir(&self.path))?;
         let mut state = self.dir.write();
         if matches!(*state, State::Unopened) {
             *state = State::Open(dir);
@@ -83,7 +88,7 @@ impl Handle {
 
     pub fn open(&self, name: FileName, access: Access) -> io::Result<Box<dyn File>> {
         let (dir, name) = (self.dir()?, name.to_string());
-        self.descriptors.open_making_room(|| dir.open(&name, access))
+        self.descriptors.open_making_room(|| patiently(|| dir.open(&name, access)))
     }
 
     pub fn lock(&self, take: fn(Arc<dyn Dir>) -> io::Result<Lock>) -> Result<()> {
@@ -113,13 +118,35 @@ impl Handle {
             // A thread that held this at the fork will never release it.
             return drop(self.lock.try_write().and_then(|mut lock| lock.take()));
         }
-        let Some(lock) = self.lock.write().take() else { return };
+        drop(self.release_lock_file());
+    }
+
+    /// Ends all changes. Returns the lock on the directory itself, which keeps nothing open in it.
+    fn release_lock_file(&self) -> Option<LockGuard> {
+        let lock = self.lock.write().take()?;
         let held_names = std::mem::take(&mut *self.held_names.lock());
-        for (name, _) in held_names.into_iter().filter(|(_, holders)| holders.is_discarded) {
+        let discarded = held_names.into_iter().filter(|(_, holders)| holders.is_discarded);
+        let in_use = std::mem::take(&mut *self.in_use.lock());
+        for name in discarded.map(|(name, _)| name).chain(in_use) {
             let removed = self.dir().and_then(|dir| dir.remove(&name.to_string()));
             note_leftover(removed.context("remove", &self.path_of(name)));
         }
-        lock.release();
+        Some(lock.release())
+    }
+
+    /// Renames or removes the directory itself. If that is refused because it is open, this unlocks
+    /// it and closes what can be opened again, and keeps other writers out only until it returns.
+    pub fn move_away(&self, operation: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        match operation() {
+            Err(error) if is_in_use(&error) => {}
+            outcome => return outcome,
+        }
+        let _guard = self.release_lock_file();
+        self.descriptors.clear();
+        if let state @ State::Open(_) = &mut *self.dir.write() {
+            *state = State::Unopened;
+        }
+        patiently(operation)
     }
 
     /// Lets go of every descriptor, so that the file system can be unmounted.
@@ -148,6 +175,21 @@ impl Handle {
         operation: impl FnOnce(&dyn Dir, &str) -> io::Result<T>,
     ) -> Result<T> {
         self.check_process()?;
+        self.keep(name);
+        self.while_locked(action, name, operation)
+    }
+
+    /// Ends the attempts to remove `name`, which is about to stand for another file.
+    pub fn keep(&self, name: FileName) {
+        self.in_use.lock().remove(&name);
+    }
+
+    fn while_locked<T>(
+        &self,
+        action: &'static str,
+        name: FileName,
+        operation: impl FnOnce(&dyn Dir, &str) -> io::Result<T>,
+    ) -> Result<T> {
         let lock = self.lock.read();
         lock.as_ref().ok_or(Error::Closed)?;
         let outcome = self.dir().and_then(|dir| operation(&*dir, &name.to_string()));
@@ -155,7 +197,7 @@ impl Handle {
     }
 
     pub fn remove(&self, name: FileName) -> Result<()> {
-        self.change("remove", name, |dir, name| dir.remove(name))
+        self.change("remove", name, |dir, name| patiently(|| dir.remove(name)))
     }
 
     pub fn discard(&self, name: FileName) {
@@ -163,7 +205,25 @@ impl Handle {
             holders.is_discarded = true;
             return;
         }
-        note_leftover(self.remove(name));
+        self.remove_unneeded(name);
+    }
+
+    /// Does not wait for a file that is in use, since any thread may come here from a drop.
+    fn remove_unneeded(&self, name: FileName) {
+        if let Err(forked) = self.check_process() {
+            return note_leftover(Err(forked));
+        }
+        let is_refused = |name: &FileName| {
+            match self.while_locked("remove", *name, |dir, name| dir.remove(name)) {
+                Err(Error::Io { source, .. }) if is_in_use(&source) => return true,
+                outcome => note_leftover(outcome),
+            }
+            false
+        };
+        self.in_use.lock().retain(is_refused);
+        if is_refused(&name) {
+            self.in_use.lock().insert(name);
+        }
     }
 
     pub fn hold_name(self: &Arc<Self>, name: FileName) -> NameHold {
@@ -208,7 +268,7 @@ impl Drop for NameHold {
         holders.get_mut().count -= 1;
         if holders.get().count == 0 && holders.remove().is_discarded {
             drop(held_names);
-            note_leftover(self.handle.remove(self.name));
+            self.handle.remove_unneeded(self.name);
         }
     }
 }

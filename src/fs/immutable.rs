@@ -10,10 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::cold::is_thread_cold;
-use super::descriptors::{self, Slot};
+use super::descriptors::Slot;
 use super::handle::{Handle, NameHold};
-use super::map::ReadMap;
-use super::{Access, Context, File, FileName, Inode, Resident, unopened};
+use super::{Access, Context, File, FileName, Inode, ReadMap, Resident, os, unopened};
 use crate::error::{Error, Result};
 
 /// A finished file. It stays readable after [`Directory::discard`](super::Directory::discard).
@@ -36,7 +35,7 @@ impl ImmutableFile {
         let path = directory.path_of(name);
         let is_writer = directory.is_locked();
         let file = directory.open(name, Access::Read);
-        let file = file.map_err(|error| match descriptors::is_out_of_descriptors(&error) {
+        let file = file.map_err(|error| match os::is_out_of_descriptors(&error) {
             true if !is_writer => Error::io("open", &path, name_the_limit(&error)),
             _ => unopened(&path, error),
         })?;
@@ -183,7 +182,7 @@ impl ImmutableFile {
 }
 
 fn name_the_limit(error: &io::Error) -> io::Error {
-    let limit = descriptors::limit();
+    let limit = os::descriptor_limit();
     let message = format!(
         "{error}: a read-only database holds a descriptor for each file that is not mapped, and \
          the limit on open files is {limit}"

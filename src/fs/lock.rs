@@ -15,6 +15,7 @@ use std::sync::Arc;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use super::in_use::patiently;
 use super::{Access, Dir, File, Inode, LockGuard, tolerate};
 
 pub const LOCK_FILE: &str = "chastka.lock";
@@ -34,26 +35,30 @@ pub struct Lock {
     dir: Arc<dyn Dir>,
     /// The lock file, if this holder has made one.
     own_file: Option<Inode>,
-    /// The directory's, and then the file's.
-    guards: Vec<LockGuard>,
+    directory_guard: LockGuard,
+    file_guard: Option<LockGuard>,
 }
 
 impl Lock {
     /// Fails with `WouldBlock` if there is a writer. A disk may be too full for a lock file, and
     /// then the lock is not [complete](Self::complete).
     pub fn take(dir: Arc<dyn Dir>) -> io::Result<Self> {
-        let mut lock = Self { guards: vec![dir.try_lock()?], own_file: None, dir };
+        let mut lock = Self::of_directory(dir)?;
         tolerate(lock.complete(), &[ErrorKind::StorageFull, ErrorKind::QuotaExceeded])?;
         Ok(lock)
     }
 
     /// As [`Self::take`], but changes nothing. A later writer on another mount may get past it.
     pub fn take_without_writing(dir: Arc<dyn Dir>) -> io::Result<Self> {
-        let mut guards = vec![dir.try_lock()?];
-        if let Some(file) = open_existing(&*dir)? {
-            guards.extend(lock_unless_foreign(&*dir, &*file)?);
+        let mut lock = Self::of_directory(dir)?;
+        if let Some(file) = open_existing(&*lock.dir)? {
+            lock.file_guard = lock_unless_foreign(&*lock.dir, &*file)?;
         }
-        Ok(Self { guards, own_file: None, dir })
+        Ok(lock)
+    }
+
+    fn of_directory(dir: Arc<dyn Dir>) -> io::Result<Self> {
+        Ok(Self { directory_guard: dir.try_lock()?, file_guard: None, own_file: None, dir })
     }
 
     pub fn is_complete(&self) -> bool {
@@ -66,7 +71,7 @@ impl Lock {
             if self.is_complete() {
                 return Ok(());
             }
-            match self.dir.open(LOCK_FILE, Access::Create) {
+            match patiently(|| self.dir.open(LOCK_FILE, Access::Create)) {
                 Ok(file) => self.claim(&*file)?,
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => self.remove_leftover()?,
                 Err(error) => return Err(error),
@@ -75,10 +80,11 @@ impl Lock {
         Err(ErrorKind::WouldBlock.into())
     }
 
-    /// Removes the lock file, and lets go. Merely dropping the lock leaves the file.
-    pub fn release(self) {
+    /// Removes the lock file, and returns the rest of the lock. A mere drop leaves the file.
+    pub fn release(self) -> LockGuard {
         // The next holder removes a file that stays.
         self.own_file.into_iter().for_each(|inode| drop(self.remove_if_named(inode)));
+        self.directory_guard
     }
 
     fn claim(&mut self, file: &dyn File) -> io::Result<()> {
@@ -87,7 +93,7 @@ impl Lock {
             let claim = Claim { directory: self.dir.inode_of(".")?.0.into(), file: inode.0.into() };
             // Without the claim, a hard-linked copy has to wait until this holder is gone.
             let _ = file.write_at(claim.as_bytes(), 0);
-            self.guards.push(guard);
+            self.file_guard = Some(guard);
             self.own_file = Some(inode);
         }
         Ok(())
@@ -100,7 +106,7 @@ impl Lock {
     }
 
     fn remove_if_named(&self, inode: Inode) -> io::Result<()> {
-        if self.is_named(inode)? { self.dir.remove(LOCK_FILE) } else { Ok(()) }
+        if self.is_named(inode)? { patiently(|| self.dir.remove(LOCK_FILE)) } else { Ok(()) }
     }
 
     fn is_named(&self, inode: Inode) -> io::Result<bool> {
@@ -110,12 +116,13 @@ impl Lock {
 
 fn open_existing(dir: &dyn Dir) -> io::Result<Option<Box<dyn File>>> {
     // NFS locks a file only if it is open for writing. Elsewhere, reading will do.
-    let file = dir.open(LOCK_FILE, Access::Write).or_else(|error| match error.kind() {
-        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
-            dir.open(LOCK_FILE, Access::Read)
-        }
-        _ => Err(error),
-    });
+    let file =
+        patiently(|| dir.open(LOCK_FILE, Access::Write)).or_else(|error| match error.kind() {
+            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
+                dir.open(LOCK_FILE, Access::Read)
+            }
+            _ => Err(error),
+        });
     tolerate(file.map(Some), &[ErrorKind::NotFound])
 }
 

@@ -1,7 +1,8 @@
 //! The only door to the disk. The real file system and the simulated one both stand behind it.
 //!
 //! The rest of the crate uses [`Directory`], [`OpenFile`] and [`ImmutableFile`]. The traits here are
-//! what a platform must provide for those.
+//! what a platform must provide for those. All code for a platform is in `unix` or `windows`, which
+//! export the same names; the one in use is called `os`.
 //!
 //! Nothing is durable until it is synced: a file's bytes and length by [`File::sync`], and its
 //! name, or the loss of its name, by [`Dir::sync`]. Each sync tracks its caller, so that the crash
@@ -13,15 +14,17 @@ mod directory;
 mod file;
 mod handle;
 mod immutable;
+mod in_use;
 mod lock;
-mod map;
 mod name;
-mod process;
 mod real;
 mod resident;
-mod sigbus;
 #[cfg(test)]
 mod tests;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
 
 use std::any::Any;
 use std::ffi::OsString;
@@ -35,10 +38,14 @@ pub use cold::note_long_read;
 pub use directory::Directory;
 pub use file::OpenFile;
 pub use immutable::ImmutableFile;
-pub use map::{ReadMap, SimulatedReadMap};
+pub use in_use::in_use;
 pub use name::{FileId, FileName};
 pub use real::RealFileSystem;
 pub use resident::Resident;
+#[cfg(unix)]
+use unix as os;
+#[cfg(windows)]
+use windows as os;
 
 use crate::error::{Error, Result};
 
@@ -47,6 +54,8 @@ use crate::error::{Error, Result};
 pub enum Access {
     /// Read a file that exists.
     Read,
+    /// Read and sync a file that exists. Windows syncs no file that is open only for reading.
+    Sync,
     /// Write to a file that exists.
     Write,
     /// Write to a new file. Fails with `AlreadyExists` if the name is taken.
@@ -67,9 +76,10 @@ pub type InodePin = Box<dyn Send + Sync>;
 pub trait FileSystem: Send + Sync {
     /// Creates one directory. Fails with `AlreadyExists`, or `NotFound` if its parent is missing.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
-    /// Removes an empty directory.
+    /// Removes an empty directory. Windows says that it is [`in_use`] while it is open.
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
-    /// Atomically renames a directory within its parent.
+    /// Atomically renames a directory within its parent. Windows says that it is [`in_use`] while
+    /// it, or any file in it, is open.
     fn rename_dir(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Opens a directory.
     fn open_dir(&self, path: &Path) -> io::Result<Arc<dyn Dir>>;
@@ -92,11 +102,13 @@ pub trait Dir: Any + Send + Sync {
     fn try_lock(&self) -> io::Result<LockGuard>;
     /// Opens a file. One that a superuser creates gets the directory's owner.
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>>;
-    /// Atomically renames a file, replacing any at `to`.
+    /// Atomically renames a file, replacing any at `to`. If that one is open, Windows may say that
+    /// it is [`in_use`].
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Gives a file of `source` the same name here too.
     fn link_from(&self, source: &dyn Dir, name: &str) -> io::Result<()>;
-    /// Removes a name. Open handles and maps of the file stay valid.
+    /// Removes a name. Open handles and maps of the file stay valid. Until they are closed, Windows
+    /// may go on listing the name, and say that it is [`in_use`].
     fn remove(&self, name: &str) -> io::Result<()>;
     /// What `name` leads to now. The name `.` leads to the directory itself.
     fn inode_of(&self, name: &str) -> io::Result<Inode>;
@@ -149,6 +161,19 @@ pub trait File: Send + Sync {
     fn pin_inode(&self) -> io::Result<InodePin>;
 }
 
+/// A map for reading. It is an enum so that the real kind can be inlined.
+pub enum ReadMap {
+    #[cfg_attr(windows, expect(dead_code, reason = "Windows maps nothing"))]
+    Memory(os::MemoryMap),
+    Simulated(Box<dyn SimulatedReadMap>),
+}
+
+/// What stands in for a [`os::MemoryMap`] on a simulated disk.
+pub trait SimulatedReadMap: Send + Sync {
+    /// As [`os::MemoryMap::load`].
+    fn load(&self, offset: u64, out: &mut [u8]) -> bool;
+}
+
 /// Part of a file that can be written without a system call.
 pub trait WriteMap: Send + Sync {
     /// Asks anew whether this thread may store. That costs system calls, so a store goes by an
@@ -158,6 +183,14 @@ pub trait WriteMap: Send + Sync {
     /// may have, and the map is of no further use.
     #[must_use]
     fn store(&mut self, offset: u64, bytes: &[u8]) -> bool;
+}
+
+/// What one thread has added to the page cache.
+#[derive(Clone, Copy)]
+struct Traffic {
+    /// From disks, or to be read ahead.
+    read_bytes: u64,
+    written_bytes: u64,
 }
 
 trait Context<T> {

@@ -13,8 +13,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::map::Pages;
-use super::real::traffic_of_thread;
+use super::os::{Pages, traffic_of_thread};
 
 /// Pages renewed for each that is added to the cache. The system lets half of the cache age at a
 /// time, so at this pace kept parts may fill most of it.
@@ -131,9 +130,9 @@ impl Turn {
     }
 }
 
-#[cfg(all(test, not(feature = "shuttle")))]
+#[cfg(all(test, unix, not(feature = "shuttle")))]
 mod tests {
-    use super::super::map::MemoryMap;
+    use super::super::os::MemoryMap;
     use super::*;
 
     #[test]

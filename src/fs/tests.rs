@@ -1,13 +1,13 @@
-//! Immutable files and maps, on the real disk and the simulated one.
+//! Immutable files, and files that are in use, on the real disk and the simulated one.
 
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
-use super::map::WritableMemoryMap;
-use super::{Directory, FileId, FileName, ImmutableFile, WriteMap};
+#[cfg(unix)]
+use super::unix::tests::block_bus_errors;
+use super::{Directory, FileId, FileName, ImmutableFile};
 use crate::error::Error;
-use crate::sim::Disk;
+use crate::sim::{Disk, Fault, OperationKind};
 
 const TABLE: FileName = FileName::Table(FileId(1));
 const SIZE_BYTES: u64 = 1 << 20;
@@ -42,14 +42,9 @@ fn assert_damaged(file: &ImmutableFile, offset: u64) {
     assert!(matches!(&error, Error::Corruption { path, .. } if path == file.path()), "{error}");
 }
 
-fn block_bus_errors() {
-    // SAFETY: the calls only fill and read the set, and the thread is the test's own.
-    unsafe {
-        let mut all = std::mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
-    }
-}
+/// Windows has no signals to block.
+#[cfg(windows)]
+fn block_bus_errors() {}
 
 #[test]
 fn a_file_cut_short_is_an_error_past_the_cut_and_whole_before_it() {
@@ -135,62 +130,63 @@ fn the_simulated_disk_changes_and_fails_an_open_file() {
     }
 }
 
-#[test]
-fn a_store_that_the_file_cannot_back_fails_and_harms_nothing() {
-    let file = tempfile::tempfile().unwrap();
-    file.set_len(SIZE_BYTES / 2).unwrap();
-    let mut map = WritableMemoryMap::new(&file, 0..SIZE_BYTES).unwrap();
-    assert!(map.suits_this_thread() && map.store(5, b"kept"));
-    assert!(!map.store(SIZE_BYTES / 2 - 2, b"lost") && !map.store(5, b"late"));
-    let mut found = [0; 4];
-    file.read_exact_at(&mut found, 5).unwrap();
-    assert_eq!(&found, b"kept");
+/// Has another program keep the files open, until it has refused this many operations of `kind`.
+fn refuse(disk: &Disk, kind: OperationKind, times: u32) {
+    let refused = AtomicU32::new(0);
+    disk.intercept(move |_, operation| {
+        (operation.kind == kind && refused.fetch_add(1, Relaxed) < times).then_some(Fault::InUse)
+    });
 }
 
 #[test]
-fn a_thread_that_comes_to_block_the_signal_stores_no_more() {
-    let file = tempfile::tempfile().unwrap();
-    file.set_len(SIZE_BYTES).unwrap();
-    let mut map = WritableMemoryMap::new(&file, 0..SIZE_BYTES).unwrap();
-    let work = move || {
-        assert!(map.store(0, b"row"));
-        block_bus_errors();
-        assert!(!map.suits_this_thread() && !map.store(3, b"row"));
-    };
-    std::thread::spawn(work).join().unwrap();
+fn an_open_a_rename_and_a_removal_wait_for_a_file_that_is_in_use() {
+    let disk = Disk::new(0);
+    let directory = Directory::new(disk.file_system(), "/".into());
+    refuse(&disk, OperationKind::Create, 3);
+    drop(write_and_open(&directory));
+    refuse(&disk, OperationKind::Rename, 3);
+    directory.rename(TABLE, FileName::Manifest).unwrap();
+    refuse(&disk, OperationKind::Open, 3);
+    assert_eq!(directory.open(FileName::Manifest).unwrap().size_bytes().unwrap(), SIZE_BYTES);
+    refuse(&disk, OperationKind::Remove, 3);
+    directory.remove(FileName::Manifest).unwrap();
+    assert_eq!(directory.list().unwrap(), []);
 }
 
 #[test]
-fn any_other_bus_error_goes_to_the_earlier_handler_with_its_mask_and_only_once() {
-    extern "C" fn report_mask(_: libc::c_int) {
-        // SAFETY: the calls only fill and read the set, and write out a constant.
-        unsafe {
-            let mut blocked = std::mem::zeroed();
-            libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
-            let is_masked = libc::sigismember(&blocked, libc::SIGUSR1) == 1;
-            libc::write(2, if is_masked { c"+" } else { c"-" }.as_ptr().cast(), 1);
-        }
-    }
-    if std::env::var_os("CHASTKA_FAULT").is_some() {
-        // SAFETY: the handler is fit to run at any time, and the byte lies within the map. Reading
-        // it is meant to raise the signal. The alarm ends a child that would do so for ever.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = report_mask as *const () as libc::sighandler_t;
-            action.sa_flags = libc::SA_RESETHAND;
-            libc::sigaddset(&mut action.sa_mask, libc::SIGUSR1);
-            libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
-            libc::alarm(5);
-            assert!(super::sigbus::is_handler_in_place());
-            let empty = tempfile::tempfile().unwrap();
-            let map = memmap2::MmapOptions::new().len(1).map_raw(&empty).unwrap();
-            map.as_ptr().read_volatile();
-        }
-        return;
-    }
+fn a_discarded_file_that_is_in_use_goes_later_unless_its_name_is_used_again() {
+    let disk = Disk::new(0);
+    let directory = Directory::new(disk.file_system(), "/".into());
+    directory.lock().unwrap();
+    let [early, reused, next, last] = [1, 2, 3, 4].map(|id| FileName::Table(FileId(id)));
+    [early, reused, next, last].into_iter().for_each(|name| drop(directory.create(name).unwrap()));
+    refuse(&disk, OperationKind::Remove, u32::MAX);
+    [early, reused].into_iter().for_each(|name| directory.discard(name));
+    assert_eq!(directory.list().unwrap().len(), 4);
+    disk.heal();
+    directory.create_with(reused, b"new").unwrap();
+    directory.discard(next);
+    assert_eq!(directory.list().unwrap(), [reused, last]);
+    refuse(&disk, OperationKind::Remove, 1);
+    directory.discard(last);
+    directory.unlock();
+    assert_eq!(directory.list().unwrap(), [reused]);
+}
+
+#[test]
+fn a_file_that_a_reader_has_open_is_replaced_by_the_time_that_it_closes() {
     let scratch = tempfile::tempdir().unwrap();
-    let mut child = Command::new(std::env::current_exe().unwrap());
-    child.arg("any_other_bus_error").env("CHASTKA_FAULT", "1").current_dir(&scratch);
-    let output = child.output().unwrap();
-    assert_eq!((output.status.signal(), &output.stderr[..]), (Some(libc::SIGBUS), &b"+"[..]));
+    let directory = Directory::real(scratch.path()).unwrap();
+    directory.lock().unwrap();
+    directory.create_with(FileName::Manifest, b"old").unwrap();
+    directory.create_with(FileName::NextManifest, b"newer").unwrap();
+    let old = directory.open(FileName::Manifest).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            std::thread::sleep(Duration::from_millis(30));
+            assert_eq!(old.size_bytes().unwrap(), 3);
+        });
+        directory.rename(FileName::NextManifest, FileName::Manifest).unwrap();
+    });
+    assert_eq!(directory.open(FileName::Manifest).unwrap().size_bytes().unwrap(), 5);
 }

@@ -105,6 +105,26 @@ impl Disk {
         self.machine().ignores_directory_locks = true;
     }
 
+    /// From now on, the disk and its copies refuse what Windows may. Call it before any open.
+    ///
+    /// - A file that is open cannot be replaced. If it is removed, its name stays listed, and cannot
+    ///   be used again, until it is closed.
+    /// - A directory cannot be renamed or removed while it, or a file in it, is open.
+    /// - A file that is open only for reading cannot be synced, and no file is mapped.
+    ///
+    /// [`Fault::InUse`] adds the refusals that other programs cause.
+    ///
+    /// ```
+    /// let disk = chastka::sim::Disk::new(0);
+    /// disk.act_as_windows();
+    /// let db = chastka::Database::builder("db").simulated(&disk).open()?;
+    /// db.checkpoint("copy")?;
+    /// # Ok::<(), chastka::Error>(())
+    /// ```
+    pub fn act_as_windows(&self) {
+        self.machine().acts_as_windows = true;
+    }
+
     /// Ends any injection, and lifts any limit on capacity.
     pub fn heal(&self) {
         *self.0.interceptor.lock() = None;

@@ -88,6 +88,9 @@ pub enum Fault {
     FailPartway,
     /// As [`FailPartway`](Self::FailPartway), but the error says that the disk is full.
     Full,
+    /// It has no effect, because another program has the file open, as a virus scanner may on
+    /// Windows. The database tries an open, a rename or a removal again.
+    InUse,
     /// The process dies, as by [`Disk::kill_process`](super::Disk::kill_process), before the
     /// operation or in the middle of a write.
     Kill,

@@ -12,6 +12,7 @@ use super::fault::{Fault, Operation, OperationKind as Kind};
 use super::machine::Machine;
 use super::mount::{HeldLock, Mount};
 use super::tree::Shared;
+use super::windows::OpenToken;
 use crate::fs::{Access, File, Inode, InodePin, LockGuard, ReadMap};
 use crate::fs::{SimulatedReadMap, WriteMap};
 
@@ -24,11 +25,21 @@ pub struct OpenFile {
     pub path: PathBuf,
     pub access: Access,
     pub contents: Shared<Contents>,
+    /// Only on a disk that acts as Windows does.
+    pub token: Option<OpenToken>,
 }
 
 impl OpenFile {
+    fn is_writable(&self) -> bool {
+        matches!(self.access, Access::Write | Access::Create)
+    }
+
+    fn is_on_windows(&self) -> bool {
+        self.token.is_some()
+    }
+
     fn write(&self, bytes: &[u8], offset: u64, is_mapped: bool) -> io::Result<()> {
-        if self.access == Access::Read {
+        if !self.is_writable() {
             return Err(ErrorKind::PermissionDenied.into());
         }
         let write = |machine: &Machine, len: usize| {
@@ -71,7 +82,7 @@ impl File for OpenFile {
     }
 
     fn truncate(&self, size_bytes: u64) -> io::Result<()> {
-        if self.access == Access::Read {
+        if !self.is_writable() {
             return Err(ErrorKind::PermissionDenied.into());
         }
         self.mount.atomic(Kind::Write, &self.path, |_| {
@@ -81,6 +92,9 @@ impl File for OpenFile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        if self.is_on_windows() && self.access == Access::Read {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
         let caller = Some(Location::caller());
         let fault =
             self.mount.begin(Operation { caller, ..Operation::new(Kind::Sync, &self.path) })?;
@@ -100,15 +114,18 @@ impl File for OpenFile {
 
     fn try_lock(&self) -> io::Result<LockGuard> {
         let _machine = self.mount.machine()?;
-        HeldLock::take(&self.contents, |contents| &mut contents.is_locked)
+        let lock = HeldLock::take(&self.contents, |contents| &mut contents.is_locked)?;
+        Ok(Box::new((lock, self.token.clone())))
     }
 
     fn map_to_read(&self, _size_bytes: u64) -> Option<ReadMap> {
+        (!self.is_on_windows()).then_some(())?;
         let map = |_: &mut Machine| Ok(Box::new(self.contents.clone()));
         Some(ReadMap::Simulated(self.mount.atomic(Kind::Map, &self.path, map).ok()?))
     }
 
     fn map_to_write(&self, range: Range<u64>) -> Option<Box<dyn WriteMap>> {
+        (!self.is_on_windows()).then_some(())?;
         let map = |_: &mut Machine| Ok(Box::new(WritableMap { file: self.clone(), range }));
         Some(self.mount.atomic(Kind::Map, &self.path, map).ok()?)
     }
@@ -123,7 +140,7 @@ impl File for OpenFile {
 
     /// The simulated disk forgets no failure, so there is nothing to hold.
     fn pin_inode(&self) -> io::Result<InodePin> {
-        Ok(Box::new(()))
+        if self.is_on_windows() { Err(ErrorKind::Unsupported.into()) } else { Ok(Box::new(())) }
     }
 }
 

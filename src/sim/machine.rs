@@ -19,6 +19,7 @@ pub struct Machine {
     pub capacity_bytes: Option<usize>,
     /// If so, a lock on a directory keeps nobody out.
     pub ignores_directory_locks: bool,
+    pub acts_as_windows: bool,
     inodes: u64,
     /// The last file to be removed, whose sectors may be handed out again unwiped.
     stale: Bytes,
@@ -33,6 +34,7 @@ impl Machine {
             crashes: 0,
             capacity_bytes: None,
             ignores_directory_locks: false,
+            acts_as_windows: false,
             inodes: 0,
             stale: Bytes::default(),
         }
@@ -48,6 +50,7 @@ impl Machine {
         let mut copy = Self::new(seed);
         copy.root = Aftermath::of(&self.root, crash, &mut copy.rng, &self.stale);
         (copy.stale, copy.inodes) = (self.stale.clone(), self.inodes);
+        copy.acts_as_windows = self.acts_as_windows;
         copy
     }
 

@@ -24,6 +24,7 @@ mod machine;
 mod mount;
 mod odds;
 mod tree;
+mod windows;
 
 #[cfg(test)]
 mod tests;

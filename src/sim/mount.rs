@@ -1,6 +1,7 @@
 //! One process's way to the disk and its directories, with faults injected.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::panic::Location;
@@ -16,6 +17,7 @@ use super::file::OpenFile;
 use super::machine::Machine;
 use super::odds::Odds;
 use super::tree::{Crash, Directory, Node, Shared};
+use super::windows::{OpenToken, refusal};
 use crate::fs::{Access, Dir, File, FileSystem, Inode, LockGuard};
 
 impl Disk {
@@ -61,6 +63,7 @@ impl Mount {
         match fault {
             None | Some(Fault::SkipSync) => return effect(&mut machine),
             Some(Fault::Fail) => {}
+            Some(Fault::InUse) => return Err(refusal()),
             Some(Fault::FailAfterEffect) => _ = effect(&mut machine)?,
             Some(Fault::FailPartway) => partway(&mut machine),
             Some(Fault::Full) => {
@@ -97,16 +100,25 @@ impl FileSystem for Mount {
     }
 
     fn remove_dir(&self, path: &Path) -> io::Result<()> {
-        self.atomic(Kind::RemoveDir, path, |machine| machine.remove_dir(path))
+        self.atomic(Kind::RemoveDir, path, |machine| {
+            machine.directory(path)?.lock().open_names.check_all_closed()?;
+            machine.remove_dir(path)
+        })
     }
 
     fn rename_dir(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.atomic(Kind::Rename, to, |machine| machine.rename(from, to))
+        self.atomic(Kind::Rename, to, |machine| {
+            machine.directory(from)?.lock().open_names.check_all_closed()?;
+            machine.rename(from, to)
+        })
     }
 
     fn open_dir(&self, path: &Path) -> io::Result<Arc<dyn Dir>> {
-        let directory = self.machine()?.directory(path)?;
-        Ok(Arc::new(OpenDir { mount: self.clone(), path: path.to_owned(), directory }))
+        let machine = self.machine()?;
+        let directory = machine.directory(path)?;
+        let _token =
+            machine.acts_as_windows.then(|| directory.lock().open_names.open(".".as_ref()));
+        Ok(Arc::new(OpenDir { mount: self.clone(), path: path.to_owned(), directory, _token }))
     }
 
     fn follow_links(&self, path: &Path) -> io::Result<PathBuf> {
@@ -127,6 +139,7 @@ struct OpenDir {
     /// The path that it was opened by, which may no longer lead to it.
     path: PathBuf,
     directory: Shared<Directory>,
+    _token: Option<OpenToken>,
 }
 
 impl OpenDir {
@@ -143,7 +156,10 @@ impl OpenDir {
 impl Dir for OpenDir {
     fn list(&self) -> io::Result<Vec<OsString>> {
         self.mount.atomic(Kind::ListDir, &self.path, |machine| {
-            let mut names = self.directory.lock().names();
+            let directory = self.directory.lock();
+            let mut names = BTreeSet::from_iter(directory.names());
+            names.extend(directory.open_names.files().map(OsStr::to_owned));
+            let mut names = Vec::from_iter(names);
             machine.rng.shuffle(&mut names);
             Ok(names)
         })
@@ -173,25 +189,38 @@ impl Dir for OpenDir {
 
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
         let kind = if access == Access::Create { Kind::Create } else { Kind::Open };
-        let contents = self.atomic(kind, name, |machine, name| {
+        let (contents, token) = self.atomic(kind, name, |machine, name| {
+            let mut directory = self.directory.lock();
             if access == Access::Create {
-                self.directory.lock().add(name, machine.new_file(Arc::default()))?;
+                if directory.get(name).is_err() {
+                    directory.open_names.check_closed(name)?;
+                }
+                directory.add(name, machine.new_file(Arc::default()))?;
             }
-            self.directory.lock().get(name)?.into_file()
+            let contents = directory.get(name)?.into_file()?;
+            Ok((contents, machine.acts_as_windows.then(|| directory.open_names.open(name))))
         })?;
         let (mount, path) = (self.mount.clone(), self.path.join(name));
-        Ok(Box::new(OpenFile { mount, path, access, contents }))
+        Ok(Box::new(OpenFile { mount, path, access, contents, token }))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.atomic(Kind::Rename, to, |_, to| self.directory.lock().rename(from.as_ref(), to))
+        self.atomic(Kind::Rename, to, |_, to| {
+            let mut directory = self.directory.lock();
+            directory.open_names.check_closed(to)?;
+            directory.rename(from.as_ref(), to)?;
+            directory.open_names.rename(from.as_ref(), to);
+            Ok(())
+        })
     }
 
     fn link_from(&self, source: &dyn Dir, name: &str) -> io::Result<()> {
         let source: &Self = (source as &dyn Any).downcast_ref().ok_or(ErrorKind::CrossesDevices)?;
         self.atomic(Kind::Link, name, |_, name| {
             let file = source.directory.lock().get(name)?.into_file()?;
-            self.directory.lock().add(name, Node::File(file))
+            let mut directory = self.directory.lock();
+            directory.open_names.check_closed(name)?;
+            directory.add(name, Node::File(file))
         })
     }
 

@@ -122,3 +122,30 @@ fn a_full_disk_takes_what_fits_and_counts_a_linked_file_once() {
     file.write_at(b"78", 6).unwrap();
     assert_eq!(disk.used_bytes(), 8);
 }
+
+#[test]
+fn as_windows_it_refuses_whatever_an_open_file_stands_in_the_way_of() {
+    let disk = Disk::new(0);
+    disk.act_as_windows();
+    let (fs, path) = (disk.copy_after_kill(1).file_system(), Path::new("/dir"));
+    fs.create_dir(path).unwrap();
+    let dir = fs.open_dir(path).unwrap();
+    for name in ["read", "other"] {
+        dir.open(name, Access::Create).unwrap().write_at(b"row", 0).unwrap();
+    }
+    let file = dir.open("read", Access::Read).unwrap();
+    assert!(file.sync().is_err() && file.map_to_read(3).is_none());
+    dir.open("read", Access::Sync).unwrap().sync().unwrap();
+    assert!(dir.rename("other", "read").is_err());
+
+    dir.remove("read").unwrap();
+    file.read_at(&mut [0; 3], 0).unwrap();
+    assert_eq!(dir.list().unwrap().len(), 2);
+    assert_eq!(dir.open("read", Access::Read).err().unwrap().kind(), ErrorKind::NotFound);
+    assert!(dir.open("read", Access::Create).is_err());
+    drop(dir);
+    assert!(fs.rename_dir(path, Path::new("/moved")).is_err());
+    drop(file);
+    fs.rename_dir(path, Path::new("/moved")).unwrap();
+    assert_eq!(fs.open_dir(Path::new("/moved")).unwrap().list().unwrap(), ["other"]);
+}

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::contents::Contents;
 use super::odds::Odds;
+use super::windows::OpenNames;
 use crate::fs::Inode;
 
 /// A file or directory lives while a name, an unsynced change or a handle refers to it. The locks
@@ -127,6 +128,7 @@ pub struct Directory {
     pub is_locked: bool,
     /// If so, nothing can be added through a handle that is still open.
     pub is_removed: bool,
+    pub open_names: OpenNames,
 }
 
 impl Directory {

@@ -1,7 +1,5 @@
 //! Checkpoints, bulk loads and read-only views.
 
-use std::os::unix::fs::MetadataExt;
-
 use chastka::Error;
 use chastka::prelude::*;
 use chastka::sim::{Disk, Fault, OperationKind};
@@ -17,7 +15,9 @@ fn a_checkpoint_shares_tables_by_hard_links_and_then_goes_its_own_way() {
     db.flush().unwrap();
     expected.extend(fill(&rows, 50..150, 1, 100));
     db.checkpoint(dir.path().join("copy")).unwrap();
-    assert_eq!(db.tables().unwrap()[0].file.metadata().unwrap().nlink(), 2);
+    let table = db.tables().unwrap().remove(0).file;
+    let link = dir.path().join("copy").join(table.file_name().unwrap());
+    assert!(same_file::is_same_file(table, link).unwrap());
     assert!(matches!(db.checkpoint(dir.path().join("copy")), Err(Error::InvalidInput { .. })));
     rows.remove_range(..).unwrap();
     db.compact().unwrap();

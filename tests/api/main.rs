@@ -25,6 +25,7 @@ mod ranges;
 mod reads;
 mod repair;
 mod resuming;
+#[cfg(unix)]
 mod sandboxes;
 mod savepoints;
 mod scans;
@@ -38,3 +39,5 @@ mod twin;
 #[cfg(feature = "typed")]
 mod typed;
 mod wakers;
+#[cfg(windows)]
+mod windows;

@@ -2,12 +2,13 @@
 //!
 //! A case that could end in a signal, or that changes its process, runs in a child.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::Path;
 
 use chastka::prelude::*;
 use chastka::sim::Disk;
 use chastka::{Builder, Error, Result};
+#[cfg(unix)]
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::support::*;
@@ -19,10 +20,12 @@ fn load(db: &Database, rows: &Keyspace, count: usize, value_bytes: usize) {
     load.commit().unwrap();
 }
 
+#[cfg(unix)]
 fn limit(resource: Resource, amount: u64) {
     setrlimit(resource, Rlimit { current: Some(amount), maximum: Some(amount) }).unwrap();
 }
 
+#[cfg(unix)]
 fn block_signals() {
     // SAFETY: the calls only fill and read the set.
     unsafe {
@@ -31,6 +34,10 @@ fn block_signals() {
         libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
     }
 }
+
+/// Windows has no signals to block.
+#[cfg(windows)]
+fn block_signals() {}
 
 #[track_caller]
 fn assert_names<T>(outcome: Result<T>, file: &Path) {
@@ -109,7 +116,7 @@ fn an_unmapped_database_maps_nothing_and_installs_no_handler() {
             }
         };
         let maps_a_file =
-            || fs::read_to_string("/proc/self/maps").unwrap().contains(dir.to_str().unwrap());
+            || std::fs::read_to_string("/proc/self/maps").unwrap().contains(dir.to_str().unwrap());
         let before = handler();
         let builder = Database::builder(dir.join("db"))
             .durability(Durability::Buffered)
@@ -134,6 +141,7 @@ fn an_unmapped_database_maps_nothing_and_installs_no_handler() {
     });
 }
 
+#[cfg(unix)]
 fn check_unmapped_with_few_descriptors(tables: usize, descriptors: u64) {
     in_child(|dir| {
         limit(Resource::Nofile, descriptors);
@@ -159,16 +167,19 @@ fn check_unmapped_with_few_descriptors(tables: usize, descriptors: u64) {
 }
 
 #[test]
+#[cfg(unix)]
 fn an_unmapped_writer_needs_far_fewer_descriptors_than_tables() {
     check_unmapped_with_few_descriptors(100, 48);
 }
 
 #[test]
 #[ignore = "syncs ten thousand files"]
+#[cfg(unix)]
 fn an_unmapped_writer_fits_five_thousand_tables_in_256_descriptors() {
     check_unmapped_with_few_descriptors(5000, 256);
 }
 
+#[cfg(unix)]
 fn check_limited_addresses(limit_bytes: u64, data_bytes: usize, budget_bytes: usize) {
     const VALUE_BYTES: usize = 1000;
     in_child(|dir| {
@@ -187,17 +198,19 @@ fn check_limited_addresses(limit_bytes: u64, data_bytes: usize, budget_bytes: us
         );
         assert!((0..count).step_by(97).all(|it| rows.contains_key(key(it)).unwrap()));
         #[cfg(target_os = "linux")]
-        assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains(".qtable"));
+        assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains(".qtable"));
     });
 }
 
 #[test]
+#[cfg(unix)]
 fn under_a_low_limit_on_addresses_the_heap_gets_them_all() {
     check_limited_addresses(512 << 20, 4 << 20, 4 << 20);
 }
 
 #[test]
 #[ignore = "writes 700 MB several times"]
+#[cfg(unix)]
 fn seven_hundred_megabytes_are_written_and_read_in_512_mebibytes_of_addresses() {
     check_limited_addresses(512 << 20, 700_000_000, 256 << 20);
 }

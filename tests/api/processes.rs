@@ -1,7 +1,7 @@
 //! What takes a second process: the lock, a reader beside a writer, and a limit on descriptors.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
@@ -80,17 +80,18 @@ fn mapped_appends_are_seen_by_readers_and_copies_and_outlive_a_kill() {
         |commit: u64| noise(commit as usize, [3000, 700, 9, 100][(commit as usize % 31).min(3)]);
     if let Some(dir) = child_dir() {
         let (db, rows) = open(Database::builder(dir.join("db")).durability(Durability::Buffered));
-        let counts = File::options().write(true).open(dir.join("counts")).unwrap();
         // However long the copy takes, the log is still short and growing at the kill.
         let gate = Mutex::new(());
         let copying = gate.lock();
         let write = |writer: usize| {
+            let mut counts = File::options().write(true).open(dir.join("counts")).unwrap();
             for commit in 0..1_000_000 {
                 if commit == 2000 {
                     drop(gate.lock());
                 }
                 rows.insert(row_key(writer, commit), value(commit)).unwrap();
-                counts.write_all_at(&(commit + 1).to_be_bytes(), 8 * writer as u64).unwrap();
+                counts.seek(SeekFrom::Start(8 * writer as u64)).unwrap();
+                counts.write_all(&(commit + 1).to_be_bytes()).unwrap();
             }
         };
         return thread::scope(|scope| {

@@ -1,7 +1,8 @@
 //! Nothing is lost when the world around a database changes: its path, its mounts, its copies.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
+use std::fs;
+#[cfg(unix)]
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -35,6 +36,7 @@ fn assert_holds(builder: Builder, expected: &Rows) {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_handle_stays_with_its_directory_when_a_link_to_it_is_changed() {
     let dir = tempfile::tempdir().unwrap();
     let [a, b, current] = ["a", "b", "current"].map(|name| dir.path().join(name));
@@ -69,6 +71,7 @@ fn a_handle_stays_with_its_directory_when_another_takes_its_name() {
 }
 
 #[test]
+#[cfg(unix)]
 fn no_synced_commit_is_acknowledged_into_a_removed_directory() {
     for (durability, has_written) in
         [(Durability::Sync, true), (Durability::Buffered, true), (Durability::Sync, false)]
@@ -146,10 +149,11 @@ fn a_writer_that_slips_in_at_any_step_of_an_open_is_the_only_one() {
 }
 
 #[test]
+#[cfg(unix)]
 fn this_release_and_the_first_exclude_each_other() {
     // Release 0.1.0 locks only the directory itself.
     let dir = tempfile::tempdir().unwrap();
-    let first_release = File::open(&dir).unwrap();
+    let first_release = fs::File::open(&dir).unwrap();
     let db = Database::open(&dir).unwrap();
     assert!(first_release.try_lock().is_err());
     db.close().unwrap();
@@ -232,13 +236,14 @@ fn runs_that_exit_without_closing_leave_a_bounded_number_of_files() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_copy_is_as_private_as_its_source_unless_its_directory_exists() {
     let dir = tempfile::tempdir().unwrap();
     let [path, copy, made, saved] = ["db", "copy", "made", "saved"].map(|it| dir.path().join(it));
     let db = Database::open(&path).unwrap();
     fs::create_dir(&made).unwrap();
     for (dir, mode) in [(&path, 0o700), (&made, 0o750)] {
-        fs::set_permissions(dir, Permissions::from_mode(mode)).unwrap();
+        fs::set_permissions(dir, fs::Permissions::from_mode(mode)).unwrap();
     }
     db.checkpoint(&copy).and_then(|()| db.checkpoint(&made)).and_then(|()| db.close()).unwrap();
     Database::builder(&path).repair(&saved).unwrap();

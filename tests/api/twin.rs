@@ -12,17 +12,22 @@ pub fn child_dir() -> Option<PathBuf> {
     std::env::var_os(DIR_VARIABLE).map(PathBuf::from)
 }
 
-/// The running test again, as a child with at most 256 descriptors. It is killed when dropped.
+/// The running test again, as a child with at most 256 descriptors on Unix. It is killed when dropped.
 pub struct Twin(Child);
 
 impl Twin {
     pub fn start(dir: &Path) -> Self {
-        let mut command = Command::new("sh");
+        let program = std::env::current_exe().unwrap();
+        let mut command = Command::new(if cfg!(unix) { Path::new("sh") } else { &program });
+        if cfg!(unix) {
+            command.args(["-c", r#"ulimit -n 256 && exec "$0" "$@""#]).arg(&program);
+        }
         command.args([
-            "-c",
-            r#"ulimit -n 256 && exec "$0" --exact "$1" --nocapture --include-ignored"#,
+            "--exact",
+            thread::current().name().unwrap(),
+            "--nocapture",
+            "--include-ignored",
         ]);
-        command.arg(std::env::current_exe().unwrap()).arg(thread::current().name().unwrap());
         Self(command.env(DIR_VARIABLE, dir).stdout(Stdio::piped()).spawn().unwrap())
     }
 

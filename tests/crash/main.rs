@@ -12,6 +12,8 @@ mod large_values;
 mod mapped_appends;
 mod power_loss;
 mod real;
+#[cfg(unix)]
+mod real_disks;
 mod side_by_side;
 mod syncs;
 mod writers;

@@ -14,7 +14,7 @@ mod spool;
 mod tally;
 
 use std::collections::BTreeMap;
-use std::io::{IsTerminal, Read};
+use std::io::Read;
 use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
@@ -46,7 +46,7 @@ pub struct CheckedInput {
 impl CheckedInput {
     /// Reads all of `input`, and sets its rows aside on the file system that holds `dir`.
     pub fn read(input: Input, dialect: &Dialect, dir: &Path) -> Result<Self> {
-        let bar = match input.file.is_terminal() {
+        let bar = match input.is_terminal {
             true => ProgressBar::hidden(),
             false => progress::bar("checking", Unit::Bytes, input.size_bytes),
         };

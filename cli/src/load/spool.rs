@@ -1,14 +1,15 @@
 //! The temporary files that hold checked rows, in sorted runs, until they are applied.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+
+use crate::platform;
 
 const WRITE_BYTES: usize = 256 << 10;
 /// A spool starts a new file once one holds this much, and an eighth of all before it.
@@ -105,7 +106,7 @@ impl Run {
         let capacity = (self.extent.end - self.extent.start).min(buffer_bytes as u64) as usize;
         let input = BufReader::with_capacity(
             capacity,
-            ReadAt { file: self.file, offset: self.extent.start },
+            Place { file: self.file, offset: self.extent.start },
         );
         RunReader { input, rows_left: self.rows, header: Header::default(), key: Vec::new() }
     }
@@ -158,9 +159,8 @@ impl Spool {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.file
-            .write_all_at(&self.buffer, self.offset)
-            .context("cannot write the load's temporary file")?;
+        let mut place = Place { file: self.file.clone(), offset: self.offset };
+        place.write_all(&self.buffer).context("cannot write the load's temporary file")?;
         self.offset = self.position();
         self.buffer.clear();
         Ok(())
@@ -178,7 +178,7 @@ fn nameless_file_in(dir: &Path) -> Result<Arc<File>> {
 
 /// Holds one key at a time. Values stay in the file until their turn, as each may be huge.
 pub struct RunReader {
-    input: BufReader<ReadAt>,
+    input: BufReader<Place>,
     rows_left: u64,
     header: Header,
     key: Vec<u8>,
@@ -215,15 +215,27 @@ impl RunReader {
 
 const CANNOT_READ: &str = "cannot read the load's temporary file";
 
-/// Reads a shared file from a position of its own.
-struct ReadAt {
+/// Reads or writes a shared file from a position of its own.
+struct Place {
     file: Arc<File>,
     offset: u64,
 }
 
-impl Read for ReadAt {
+impl Read for Place {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.offset).inspect(|&read| self.offset += read as u64)
+        platform::read_at(&self.file, buffer, self.offset)
+            .inspect(|&read| self.offset += read as u64)
+    }
+}
+
+impl Write for Place {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        platform::write_at(&self.file, bytes, self.offset)
+            .inspect(|&done| self.offset += done as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

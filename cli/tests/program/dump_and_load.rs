@@ -174,6 +174,7 @@ fn a_bad_line_is_named_and_nothing_is_changed() {
 }
 
 #[test]
+#[cfg(unix)]
 fn an_endless_line_that_is_no_object_is_refused() {
     Sandbox::new().fails("load db /dev/zero", 2, "line 1");
 }

@@ -1,6 +1,7 @@
 //! `compact`, `verify`, `checkpoint` and `repair`.
 
-use std::fs::{self, Permissions};
+use std::fs;
+#[cfg(unix)]
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use crate::sandbox::Sandbox;
@@ -56,13 +57,14 @@ fn a_checkpoint_beside_a_writer_has_its_unflushed_rows() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_copy_follows_a_link_and_keeps_a_private_directory_private() {
     for command in ["checkpoint db copy", "repair db copy", "checkpoint db link", "repair db link/"]
     {
         let sandbox = filled();
         let copy = sandbox.path("copy");
         fs::create_dir(&copy).unwrap();
-        fs::set_permissions(&copy, Permissions::from_mode(0o700)).unwrap();
+        fs::set_permissions(&copy, fs::Permissions::from_mode(0o700)).unwrap();
         symlink("copy", sandbox.path("link")).unwrap();
         sandbox.run(command);
         assert_eq!(sandbox.contents("copy"), sandbox.contents("db"), "{command}");

@@ -82,7 +82,8 @@ fn a_file_in_place_of_a_directory_is_a_bad_argument() {
     sandbox.write("db", r#"{"key":"k","value":"v"}"#);
     let writers = ["put db k v", "load db db", "checkpoint real db", "repair real db/copy"];
     for command in READERS.into_iter().chain(writers).chain(["ycsb --dir db"]) {
-        sandbox.fails(command, 2, "Not a directory");
+        let cause = if cfg!(unix) { "Not a directory" } else { "not a directory" };
+        sandbox.fails(command, 2, cause);
     }
 }
 

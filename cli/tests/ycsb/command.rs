@@ -21,7 +21,7 @@ fn sandbox() -> TempDir {
 
 fn ycsb(dir: &TempDir, arguments: &str) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chastka"));
-    command.current_dir(dir).env("TMPDIR", dir.path().join("tmp"));
+    command.current_dir(dir).envs(["TMPDIR", "TMP"].map(|name| (name, dir.path().join("tmp"))));
     command.arg("ycsb").args(arguments.split(' ')).output().unwrap()
 }
 
@@ -137,7 +137,7 @@ fn the_report_is_one_page_in_which_text_stays_text() {
 
 #[test]
 fn a_report_cannot_go_to_a_pipe_or_a_directory() {
-    for path in ["/dev/stdout", "tmp"] {
+    for path in ["tmp"].into_iter().chain(cfg!(unix).then_some("/dev/stdout")) {
         fails(&sandbox(), &format!("-P workload --report {path}"), 2, "not a regular file");
     }
 }

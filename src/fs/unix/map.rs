@@ -8,21 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::process::{Resource, getrlimit};
 
-use super::WriteMap;
 use super::sigbus::{self, Region};
+use crate::fs::WriteMap;
 use crate::prefetch::{prefetch_bytes, prefetch_fleeting};
-
-/// A map for reading. It is an enum so that the real kind can be inlined.
-pub enum ReadMap {
-    Memory(MemoryMap),
-    Simulated(Box<dyn SimulatedReadMap>),
-}
-
-/// What stands in for a [`MemoryMap`] on a simulated disk.
-pub trait SimulatedReadMap: Send + Sync {
-    /// As [`MemoryMap::load`].
-    fn load(&self, offset: u64, out: &mut [u8]) -> bool;
-}
 
 /// Part of a file in memory.
 pub struct MemoryMap {

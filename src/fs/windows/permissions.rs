@@ -1,0 +1,169 @@
+//! Gives one directory the access control list of another.
+
+use std::ffi::c_void;
+use std::io;
+use std::os::windows::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr::null_mut;
+
+use windows_sys::Win32::Foundation::{ERROR_NOT_SUPPORTED, ERROR_SUCCESS, LocalFree, WIN32_ERROR};
+use windows_sys::Win32::Security::Authorization::{
+    BuildTrusteeWithSidW, EXPLICIT_ACCESS_W, GRANT_ACCESS, GetNamedSecurityInfoW, SE_FILE_OBJECT,
+    SetEntriesInAclW, SetNamedSecurityInfoW,
+};
+use windows_sys::Win32::Security::{
+    ACL, DACL_SECURITY_INFORMATION, OWNER_SECURITY_INFORMATION,
+    PROTECTED_DACL_SECURITY_INFORMATION, PSID, SUB_CONTAINERS_AND_OBJECTS_INHERIT,
+};
+use windows_sys::Win32::Storage::FileSystem::FILE_ALL_ACCESS;
+
+use super::{is_one_of, nul_terminated};
+
+/// Lets nobody into `target`, and the files that will be made in it, but its owner and those whom
+/// `model` lets in. It inherits nothing from its own parent.
+pub fn copy(model: &Path, target: &Path) -> io::Result<()> {
+    match copy_list(&wide(model), &wide(target)) {
+        // Some file systems have no such lists.
+        Err(error) if is_one_of(&error, &[ERROR_NOT_SUPPORTED]) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn copy_list(model: &[u16], target: &[u16]) -> io::Result<()> {
+    let (model, own) = (Security::of(model)?, Security::of(target)?);
+    if model.list.is_null() || own.list.is_null() {
+        return Ok(());
+    }
+    let mut for_owner = EXPLICIT_ACCESS_W {
+        grfAccessPermissions: FILE_ALL_ACCESS,
+        grfAccessMode: GRANT_ACCESS,
+        grfInheritance: SUB_CONTAINERS_AND_OBJECTS_INHERIT,
+        ..Default::default()
+    };
+    let (mut list, none) = (null_mut(), null_mut());
+    let what = DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION;
+    // SAFETY: the path ends in a nul. The owner and both lists outlive the calls that read them.
+    unsafe {
+        BuildTrusteeWithSidW(&mut for_owner.Trustee, own.owner);
+        check_code(SetEntriesInAclW(1, &for_owner, model.list, &mut list))?;
+        let _memory = LocalMemory(list.cast());
+        check_code(SetNamedSecurityInfoW(
+            target.as_ptr(),
+            SE_FILE_OBJECT,
+            what,
+            none,
+            none,
+            list,
+            null_mut(),
+        ))
+    }
+}
+
+/// A directory's owner and its list, which is null if it lets everybody in.
+struct Security {
+    owner: PSID,
+    list: *mut ACL,
+    /// Both point into this.
+    _descriptor: LocalMemory,
+}
+
+impl Security {
+    /// `path` ends in a nul.
+    fn of(path: &[u16]) -> io::Result<Self> {
+        let (mut owner, mut list, mut descriptor) = (null_mut(), null_mut(), null_mut());
+        let what = OWNER_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION;
+        // SAFETY: the call only reads the path, and fills the three pointers.
+        check_code(unsafe {
+            GetNamedSecurityInfoW(
+                path.as_ptr(),
+                SE_FILE_OBJECT,
+                what,
+                &mut owner,
+                null_mut(),
+                &mut list,
+                null_mut(),
+                &mut descriptor,
+            )
+        })?;
+        Ok(Self { owner, list, _descriptor: LocalMemory(descriptor) })
+    }
+}
+
+fn wide(path: &Path) -> Vec<u16> {
+    nul_terminated(path.as_os_str().encode_wide())
+}
+
+/// Memory that a call has allocated for us.
+struct LocalMemory(*mut c_void);
+
+impl Drop for LocalMemory {
+    fn drop(&mut self) {
+        // SAFETY: nothing else frees it, and nothing uses it after this.
+        unsafe { LocalFree(self.0) };
+    }
+}
+
+fn check_code(code: WIN32_ERROR) -> io::Result<()> {
+    if code == ERROR_SUCCESS {
+        Ok(())
+    } else {
+        Err(io::Error::from_raw_os_error(code.cast_signed()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use windows_sys::Win32::Security::Authorization::{
+        ConvertStringSecurityDescriptorToSecurityDescriptorW, SDDL_REVISION_1,
+    };
+    use windows_sys::Win32::Security::{
+        ACCESS_ALLOWED_ACE, GetAce, IsWellKnownSid, SetFileSecurityW, WinWorldSid,
+    };
+
+    use super::super::check;
+    use super::*;
+
+    /// Lets in one well-known group and nobody else.
+    fn grant(path: &Path, group: &str) {
+        let text = nul_terminated(format!("D:P(A;OICI;FA;;;{group})").encode_utf16());
+        let mut descriptor = null_mut();
+        // SAFETY: both strings end in a nul, and the descriptor outlives its use.
+        unsafe {
+            check(ConvertStringSecurityDescriptorToSecurityDescriptorW(
+                text.as_ptr(),
+                SDDL_REVISION_1,
+                &mut descriptor,
+                null_mut(),
+            ))
+            .unwrap();
+            let _memory = LocalMemory(descriptor);
+            check(SetFileSecurityW(wide(path).as_ptr(), DACL_SECURITY_INFORMATION, descriptor))
+                .unwrap();
+        }
+    }
+
+    fn lets_everyone_in(path: &Path) -> bool {
+        let (security, mut entry) = (Security::of(&wide(path)).unwrap(), null_mut());
+        // SAFETY: the list is alive. Its entries grant or deny access, and those have one layout.
+        unsafe {
+            (0..(*security.list).AceCount).any(|index| {
+                check(GetAce(security.list, index.into(), &mut entry)).unwrap();
+                let trustee = &raw mut (*entry.cast::<ACCESS_ALLOWED_ACE>()).SidStart;
+                IsWellKnownSid(trustee.cast(), WinWorldSid) != 0
+            })
+        }
+    }
+
+    #[test]
+    fn a_directory_becomes_as_private_or_as_public_as_its_model() {
+        let [private, public, target] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+        let (authenticated_users, everyone) = ("AU", "WD");
+        grant(private.path(), authenticated_users);
+        [&public, &target].into_iter().for_each(|dir| grant(dir.path(), everyone));
+        for (model, is_public) in [(&private, false), (&public, true)] {
+            copy(model.path(), target.path()).unwrap();
+            assert_eq!(lets_everyone_in(target.path()), is_public);
+            std::fs::write(target.path().join("file"), "row").unwrap();
+        }
+    }
+}
