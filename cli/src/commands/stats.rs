@@ -3,13 +3,13 @@
 use std::fmt::{self, Display, Formatter};
 
 use anyhow::Result;
-use chastka::{Database, LevelStats};
+use chastka::{Database, KeyspaceStats, LevelStats, Prometheus};
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 
 use crate::arguments::Location;
-use crate::output::Format;
+use crate::output::{Format, print};
 use crate::text::{Columns, Escaped, counted};
 
 #[derive(Args)]
@@ -41,29 +41,41 @@ impl Display for Names {
 
 #[derive(Args)]
 #[command(after_help = "\
+It shows what the files tell, also beside a running program. That program's cache, stalls and
+background errors are known only to itself, through `Database::stats`.
+
 Examples:
   chastka stats data
-  chastka stats data --json | jq .size_bytes")]
+  chastka stats data --json | jq .size_bytes
+  chastka stats data --prometheus")]
 pub struct Stats {
     #[command(flatten)]
     location: Location,
     #[command(flatten)]
     format: Format,
+    /// Print Prometheus's text format, with the directory as the label `database`
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
 }
 
 impl Stats {
     pub fn run(self) -> Result<()> {
-        let db = self.location.read()?;
-        let stats = db.stats();
+        let stats = self.location.read()?.stats();
+        if self.prometheus {
+            let dir = self.location.dir.to_string_lossy();
+            let page = Prometheus::labelled([(&*dir, &stats)]).files_only();
+            return print(page.to_string().as_bytes());
+        }
         let levels = stats.levels.iter().enumerate().filter(|(_, level)| level.tables > 0);
         self.format.print(&Summary {
-            keyspaces: db.keyspace_names().len(),
-            total: Files::of(&db),
+            keyspaces: stats.keyspaces.len(),
+            total: Files::in_stats(&stats),
             memtable_bytes: stats.memtable_bytes,
             old_version_bytes: stats.pinned.old_version_bytes,
             levels: levels
                 .map(|(level, stats)| Level { level, tables: Tables::default().plus(stats) })
                 .collect(),
+            by_keyspace: stats.keyspaces.iter().map(Keyspace::of).collect(),
         })
     }
 }
@@ -74,6 +86,7 @@ struct Tables {
     tables: u64,
     runs: u64,
     keys: u64,
+    prefixes: u64,
     size_bytes: u64,
     data_bytes: u64,
     filter_bytes: u64,
@@ -87,6 +100,7 @@ impl Tables {
             tables: self.tables + level.tables,
             runs: self.runs + level.runs,
             keys: self.keys + level.keys,
+            prefixes: self.prefixes + level.prefixes,
             size_bytes: self.size_bytes + level.size_bytes,
             data_bytes: self.data_bytes + level.data_bytes,
             filter_bytes: self.filter_bytes + level.filter_bytes,
@@ -108,7 +122,10 @@ pub struct Files {
 
 impl Files {
     pub fn of(db: &Database) -> Self {
-        let chastka::Stats { levels, blobs, .. } = db.stats();
+        Self::in_stats(&db.stats())
+    }
+
+    fn in_stats(chastka::Stats { levels, blobs, .. }: &chastka::Stats) -> Self {
         Self {
             tables: levels.iter().fold(Tables::default(), Tables::plus),
             blob_files: blobs.files,
@@ -138,6 +155,23 @@ struct Summary {
     memtable_bytes: u64,
     old_version_bytes: u64,
     levels: Vec<Level>,
+    by_keyspace: Vec<Keyspace>,
+}
+
+#[derive(Serialize)]
+struct Keyspace {
+    name: String,
+    keys: u64,
+    disk_bytes: u64,
+    tables: u64,
+    unreadable_tables: u64,
+}
+
+impl Keyspace {
+    fn of(stats: &KeyspaceStats) -> Self {
+        let KeyspaceStats { name, keys, disk_bytes, tables, unreadable_tables, .. } = stats.clone();
+        Self { name, keys, disk_bytes, tables, unreadable_tables }
+    }
 }
 
 #[derive(Serialize)]
@@ -181,6 +215,16 @@ impl Display for Summary {
         }
         writeln!(out, "keyspaces:           {}", self.keyspaces)?;
         writeln!(out, "not yet in tables:   {}", HumanBytes(self.memtable_bytes))?;
-        writeln!(out, "kept for snapshots:  {}", HumanBytes(self.old_version_bytes))
+        writeln!(out, "kept for snapshots:  {}\n", HumanBytes(self.old_version_bytes))?;
+        let mut columns = Columns::new(["tables", "keys", "size", "keyspace"]).ending_in_text();
+        for Keyspace { name, keys, disk_bytes, tables, unreadable_tables } in &self.by_keyspace {
+            let tables = match unreadable_tables {
+                0 => tables.to_string(),
+                _ => format!("{tables} and {unreadable_tables} unreadable"),
+            };
+            columns.add([&tables, &HumanCount(*keys), &HumanBytes(*disk_bytes), &Escaped(name)]);
+        }
+        writeln!(out, "{columns}")?;
+        writeln!(out, "The cache, stalls and background errors are known only to the writer.")
     }
 }

@@ -31,6 +31,23 @@ fn keyspaces_and_stats_describe_the_files() {
 }
 
 #[test]
+fn stats_has_each_keyspace_of_a_live_database_and_none_of_its_own_counters() {
+    let sandbox = two_tables();
+    let writer = sandbox.open();
+    writer.keyspace("new\x1b\"").unwrap().insert("in the log", "").unwrap();
+    let stats = sandbox.json("stats db");
+    let figures = |it: &Value| json!([it["name"], it["keys"], it["tables"]]);
+    assert_eq!(
+        Value::from_iter(stats["by_keyspace"].as_array().unwrap().iter().map(figures)),
+        json!([["default", 2000, 2], ["empty", 0, 0], ["new\x1b\"", 1, 0]])
+    );
+    assert!(sandbox.run("stats db").contains(" 0 B  new\\x1b\"\n"));
+    let page = sandbox.run("stats db --prometheus");
+    assert!(page.contains("\nchastka_keyspace_keys{database=\"db\",keyspace=\"default\"} 2000\n"));
+    assert!(["\x1b", "_total", "cache", "error"].iter().all(|it| !page.contains(it)), "{page}");
+}
+
+#[test]
 fn inspect_shows_each_table_and_its_filter() {
     let sandbox = two_tables();
     let tree = sandbox.json("inspect db");
