@@ -24,6 +24,7 @@ mod access;
 mod changes;
 mod key;
 mod keyspace;
+mod lossless;
 mod value;
 
 pub use access::{TypedIter, TypedReads, TypedWrites};

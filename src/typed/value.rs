@@ -7,6 +7,8 @@ use rmp_serde::decode::Error::{DepthLimitExceeded, InvalidMarkerRead};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use super::lossless::Lossless;
+
 /// Most values fit in this, and so take one allocation.
 const USUAL_VALUE_BYTES: usize = 256;
 /// Decoding recurses, so deeper nesting could overflow a thread's stack.
@@ -14,15 +16,16 @@ const MAX_DEPTH: usize = 128;
 
 /// A type of value: any that serde can write and read.
 ///
-/// As in JSON, `Some(None)` and `Some(())` are read back as `None`. Sequences, maps, structs and
-/// variants with data may be nested 128 deep.
+/// One that holds `Some(None)` or `Some(())` is refused, since those are stored as `None` is. Sequences,
+/// maps, structs and variants with data may be nested 128 deep.
 pub trait Value: Serialize + DeserializeOwned {}
 
 impl<T: Serialize + DeserializeOwned> Value for T {}
 
 pub(super) fn encode(value: &impl Value) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::with_capacity(USUAL_VALUE_BYTES);
-    rmp_serde::encode::write_named(&mut bytes, value).map_err(|error| error.to_string())?;
+    rmp_serde::encode::write_named(&mut bytes, &Lossless(value))
+        .map_err(|error| error.to_string())?;
     check_depth(&bytes).map(|()| bytes)
 }
 

@@ -217,6 +217,33 @@ fn a_value_that_is_nested_too_deeply_is_neither_written_nor_read() {
 }
 
 #[test]
+fn a_value_that_would_be_read_back_changed_is_refused() {
+    #[derive(Serialize, Deserialize, Debug, PartialEq)]
+    enum Patch {
+        Fields { email: Option<Option<String>> },
+        Many(BTreeMap<u8, Vec<(u8, Self)>>),
+    }
+    let fields = |email| Patch::Fields { email };
+    let nested = |email| Patch::Many(BTreeMap::from([(1, vec![(2, fields(email))])]));
+    let (_db, rows) = rows();
+    let patches = rows.typed::<u8, Patch>();
+    for patch in [nested(None), nested(Some(Some("ada@example.org".to_owned())))] {
+        patches.insert(1, &patch).unwrap();
+        assert_eq!(patches.get(1).unwrap(), Some(patch));
+    }
+    let outcomes = [
+        patches.insert(2, &fields(Some(None))),
+        patches.insert(2, &nested(Some(None))),
+        rows.typed::<u8, Option<()>>().insert(2, &Some(())),
+    ];
+    for error in outcomes.map(Result::unwrap_err) {
+        assert!(matches!(error, Error::InvalidInput { .. }));
+        assert!(error.to_string().contains("read back as `None`"), "{error}");
+    }
+    assert_eq!(rows.iter().count(), 1);
+}
+
+#[test]
 fn a_value_that_cannot_be_encoded_is_refused() {
     #[derive(Serialize, Deserialize)]
     enum Secret {
