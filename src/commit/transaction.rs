@@ -6,6 +6,7 @@
 //! without a commit, until what was read for it is durable.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -135,9 +136,15 @@ impl Transaction {
         let (outcome, read_ahead) = loop {
             let started = (conflicts + 1 >= CONFLICTS_BEFORE_A_LEASE).then(Instant::now);
             let (transaction, read_ahead) = ReadAhead::begin(reader, writer());
-            let (transaction, output) = match body(transaction) {
-                Ok(filled) => filled,
-                Err(error) => break (Err(error), read_ahead),
+            let (transaction, output) = match catch_unwind(AssertUnwindSafe(|| body(transaction))) {
+                Ok(Ok(filled)) => filled,
+                Ok(Err(error)) => break (Err(error), read_ahead),
+                Err(panic) => {
+                    // Whoever catches it may act on what was read. The next write reports a failed sync.
+                    drop(lease);
+                    drop(read_ahead.map(ReadAhead::await_durable));
+                    resume_unwind(panic)
+                }
             };
             match transaction.try_to_order(writer()) {
                 Err(Error::Conflict) => conflicts += 1,

@@ -149,6 +149,22 @@ fn a_result_that_writes_nothing_waits_until_what_it_read_is_durable() {
 }
 
 #[test]
+fn a_closure_that_panics_waits_until_what_it_read_is_durable() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(tiny(&disk));
+    drop(submit(&db, &rows, "key", b"in flight"));
+    let gate = Gate::closed(&disk);
+    gate.open();
+    let update = || rows.update("key", |old| std::panic::panic_any(old.unwrap().to_vec()));
+    let panic = thread::scope(|scope| scope.spawn(update).join()).unwrap_err();
+    assert_eq!(gate.syncs(), 1);
+    assert_eq!(
+        after_power_loss(&disk),
+        Rows::from([(b"key".to_vec(), *panic.downcast().unwrap())])
+    );
+}
+
+#[test]
 fn a_result_waits_for_no_sync_of_other_keys() {
     watchdog(|| {
         let disk = Disk::new(1);
@@ -295,17 +311,23 @@ fn a_commit_that_conflicts_or_panics_amid_a_group_fails_alone() {
         broken.update(&rows, key(0), |_| panic!("planted"));
         let first = submit(&db, &rows, key(0), b"");
         assert!(matches!(stale.submit(), Err(Error::Conflict)));
-        thread::spawn(|| broken.submit()).join().unwrap_err();
+        let broken = thread::spawn(|| broken.submit());
         // This one has lost often enough to be holding the key's other writers off.
-        let (hot, mut tries) = (rows.clone(), 0);
-        let loser = move |_: Option<&[u8]>| {
-            tries += 1;
-            assert!(tries < 5, "planted");
+        let (hot, tries) = (rows.clone(), AtomicUsize::new(0));
+        let loser = |_: Option<&[u8]>| {
+            assert!(tries.fetch_add(1, SeqCst) < 4, "planted");
             drop(submit(&db, &hot, key(1), b""));
             None
         };
-        thread::scope(|scope| scope.spawn(|| rows.update(key(1), loser)).join().unwrap_err());
-        gate.open();
+        thread::scope(|scope| {
+            let loser = scope.spawn(|| rows.update(key(1), loser));
+            eventually(|| tries.load(SeqCst) == 5);
+            // It lets go of the key before it waits for what it read.
+            drop(submit(&db, &rows, key(1), b""));
+            gate.open();
+            loser.join().unwrap_err();
+        });
+        broken.join().unwrap_err();
         first.wait().unwrap();
         fill(&rows, 1..3, 0, 600 << 10);
         assert!(after_power_loss(&disk).into_keys().eq((0..3).map(key)));
