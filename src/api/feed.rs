@@ -49,7 +49,7 @@ impl Keyspace {
 /// Every commit after a snapshot, once and in order, each as soon as reads can see it.
 ///
 /// As an iterator it blocks. It does not keep the database open, and when that closes it ends, after
-/// the commits that it still has.
+/// the commits that it still has. If an error stops all writes, such as a failed sync, it ends with that.
 ///
 /// Writers never wait for it. A database's feeds together hold up to an eighth of its memory budget
 /// in unread commits, not counting the largest. Past that, the one furthest behind gives
@@ -68,8 +68,8 @@ impl Feed {
 
     /// Waits up to `timeout` for the next commit. `None` if there is none by then.
     ///
-    /// Once the feed has ended, the error says why: [`Error::Closed`], [`Error::Lagged`], or
-    /// [`Error::NoSuchKeyspace`] if its keyspace was deleted.
+    /// Once the feed has ended, the error says why: [`Error::Closed`], [`Error::Lagged`],
+    /// [`Error::NoSuchKeyspace`] if its keyspace was deleted, or the one that has stopped all writes.
     pub fn next_timeout(&mut self, timeout: Duration) -> Result<Option<Commit>> {
         self.subscription.wait(timeout)
     }

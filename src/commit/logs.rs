@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::separate::Separated;
 use crate::blob::{BlobFile, BlobWriter};
 use crate::error::{Error, Result};
-use crate::fs::{Directory, FileName, OpenFile};
+use crate::fs::{Directory, FileId, FileName, OpenFile};
 use crate::memtable::Memtable;
 use crate::wal::{LogWriter, Position};
 
@@ -79,6 +79,11 @@ impl Logs {
 
     pub fn appended_bytes(&self) -> u64 {
         self.appended_bytes
+    }
+
+    /// The log that is being written.
+    pub fn current_id(&self) -> Option<FileId> {
+        self.writers.as_ref().ok()?.front().map(LogWriter::id)
     }
 
     pub fn has_spare(&self) -> bool {

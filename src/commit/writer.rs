@@ -95,7 +95,8 @@ impl Writer {
                 Some(admission) => self.order_on_full_disk(batch, &validate, admission),
                 None => Err(error),
             },
-            outcome => outcome,
+            // If writes have stopped for good, subscribers hear of it now.
+            outcome => outcome.inspect_err(|_| self.pipeline.feeds().announce()),
         }
     }
 

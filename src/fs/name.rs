@@ -24,6 +24,7 @@ pub enum FileName {
     NextManifest,
     SpareManifest,
     Reserve,
+    SyncMark,
     Log(FileId),
     Table(FileId),
     /// The one that commits write has the id of their log.
@@ -34,7 +35,11 @@ impl FileName {
     pub fn id(self) -> Option<FileId> {
         match self {
             Self::Log(id) | Self::Table(id) | Self::Blob(id) => Some(id),
-            Self::Manifest | Self::NextManifest | Self::SpareManifest | Self::Reserve => None,
+            Self::Manifest
+            | Self::NextManifest
+            | Self::SpareManifest
+            | Self::Reserve
+            | Self::SyncMark => None,
         }
     }
 
@@ -42,7 +47,13 @@ impl FileName {
         let name = name.to_str()?;
         let number = name.split_once('.')?.0.parse().ok().filter(|&id| id < FileId::LIMIT);
         let id = FileId(number.unwrap_or(0));
-        let unnumbered = [Self::Manifest, Self::NextManifest, Self::SpareManifest, Self::Reserve];
+        let unnumbered = [
+            Self::Manifest,
+            Self::NextManifest,
+            Self::SpareManifest,
+            Self::Reserve,
+            Self::SyncMark,
+        ];
         [Self::Table(id), Self::Log(id), Self::Blob(id)]
             .into_iter()
             .chain(unnumbered)
@@ -57,6 +68,7 @@ impl fmt::Display for FileName {
             Self::NextManifest => f.write_str("chastka.manifest.next"),
             Self::SpareManifest => f.write_str("chastka.spare"),
             Self::Reserve => f.write_str("chastka.reserve"),
+            Self::SyncMark => f.write_str("chastka.synced"),
             Self::Log(id) => write!(f, "{:06}.qlog", id.0),
             Self::Table(id) => write!(f, "{:06}.qtable", id.0),
             Self::Blob(id) => write!(f, "{:06}.qblob", id.0),

@@ -22,7 +22,7 @@ use crate::options::Options;
 use crate::read::View;
 use crate::sstable::Table;
 use crate::version::{Manifest, TableListing, Version};
-use crate::wal::LogReader;
+use crate::wal::{LogReader, SyncMark};
 
 pub struct Recovered {
     pub factory: TableFactory,
@@ -51,7 +51,10 @@ fn read_manifest(directory: &Directory, found: &[FileName]) -> Result<Option<Man
         let holds_data = match name {
             FileName::Manifest | FileName::Table(_) | FileName::Blob(_) => true,
             FileName::Log(_) => directory.open(name)?.size_bytes()? > 0,
-            FileName::NextManifest | FileName::SpareManifest | FileName::Reserve => false,
+            FileName::NextManifest
+            | FileName::SpareManifest
+            | FileName::Reserve
+            | FileName::SyncMark => false,
         };
         if holds_data {
             return Manifest::read(directory).map(Some);
@@ -62,7 +65,14 @@ fn read_manifest(directory: &Directory, found: &[FileName]) -> Result<Option<Man
 
 pub fn open_logs(directory: &Directory, manifest: &Manifest) -> Result<Vec<LogReader>> {
     let hasher = KeyHasher::new(manifest.hash_seed);
-    manifest.logs.iter().map(|&id| LogReader::open(directory, id, hasher)).collect()
+    let mark = manifest.logs.first().and_then(|_| SyncMark::read(directory, manifest.hash_seed));
+    let open = |&id| {
+        let mut log = LogReader::open(directory, id, hasher)?;
+        // The mark of any other log is about commits that are in tables, or about a copy's.
+        mark.iter().filter(|it| it.log == id).for_each(|it| log.mark_durable(it.durable));
+        Ok(log)
+    };
+    manifest.logs.iter().map(open).collect()
 }
 
 /// The sealed files that are open so far.

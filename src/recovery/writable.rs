@@ -50,11 +50,13 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
         Vec::from_iter(manifest.unsealed_blob_files().filter(|it| found.contains(it)));
 
     let (flushed, mut unflushed) = (manifest.flushed, None);
-    if is_new || !manifest.logs.is_empty() {
+    let has_logs = !manifest.logs.is_empty();
+    if is_new || has_logs {
         match flush_logs(&manifest, &version, &factory, options.memtable_bytes()) {
             Ok(Ok(replaced)) => {
                 (manifest, version) = replaced;
-                logged_blobs.into_iter().for_each(|name| directory.discard(name));
+                let mark = found.iter().copied().filter(|&it| has_logs && it == FileName::SyncMark);
+                logged_blobs.into_iter().chain(mark).for_each(|name| directory.discard(name));
             }
             Err(error) if error.is_disk_full() && !is_new => {
                 tracing::warn!(%error, "the logs stay, and are replayed into memory");
@@ -75,7 +77,8 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
 fn remove_orphans(directory: &Directory, manifest: &Manifest, found: &[FileName]) -> Result<()> {
     let optional =
         manifest.unsealed_blob_files().chain([FileName::SpareManifest, FileName::Reserve]);
-    let needed: HashSet<_> = manifest.files().chain(optional).collect();
+    let mark = manifest.logs.first().map(|_| FileName::SyncMark);
+    let needed: HashSet<_> = manifest.files().chain(optional).chain(mark).collect();
     let orphans: Vec<_> = found.iter().copied().filter(|name| !needed.contains(name)).collect();
     // The writer may have died between renaming the manifest and syncing its name. If that was the
     // manifest of a close, its logs are still here.

@@ -7,10 +7,12 @@
 mod append;
 mod reader;
 mod replay;
+mod sync_mark;
 mod writer;
 
 pub use reader::LogReader;
 pub use replay::{check_holds, replay};
+pub use sync_mark::{SyncMark, SyncMarkWriter};
 pub use writer::LogWriter;
 
 use zerocopy::little_endian::{U32, U64};

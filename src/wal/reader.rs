@@ -6,7 +6,7 @@ use zerocopy::FromBytes;
 
 use super::{HEADER_BYTES, Header, Position};
 use crate::codec::checksum;
-use crate::entry::WriteBatch;
+use crate::entry::{Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileId, FileName, OpenFile};
@@ -31,13 +31,24 @@ pub struct LogReader {
     offset: u64,
     window: Vec<u8>,
     window_offset: u64,
+    /// What a sync mark says was durable while this log was being written.
+    marked_durable: Seq,
 }
 
 impl LogReader {
     pub fn open(directory: &Directory, id: FileId, hasher: KeyHasher) -> Result<Self> {
         let file = directory.open(FileName::Log(id))?;
         let (salt, size_bytes) = (id.salt(hasher.seed()), file.size_bytes()?);
-        Ok(Self { file, salt, hasher, size_bytes, offset: 0, window: Vec::new(), window_offset: 0 })
+        Ok(Self {
+            file,
+            salt,
+            hasher,
+            size_bytes,
+            offset: 0,
+            window: Vec::new(),
+            window_offset: 0,
+            marked_durable: Seq::ZERO,
+        })
     }
 
     /// Takes the salt from the first record, for when the database's seed is lost. The payload's
@@ -47,6 +58,14 @@ impl LogReader {
             self.salt = header.implied_salt();
         }
         Ok(())
+    }
+
+    pub fn mark_durable(&mut self, durable: Seq) {
+        self.marked_durable = durable;
+    }
+
+    pub fn marked_durable(&self) -> Seq {
+        self.marked_durable
     }
 
     pub fn path(&self) -> &Path {

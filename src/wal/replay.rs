@@ -26,8 +26,8 @@ struct Prefix {
 /// Passes each commit that follows `last` to `apply`, with the number of the write before it, and
 /// returns the number of the last write. `logs` are oldest first.
 ///
-/// Whatever follows a hole is dropped, unless it shows that the missing commit had been synced. A
-/// commit with a broken large value is a hole too.
+/// Whatever follows a hole is dropped, unless it or a sync mark shows that the missing commit had been
+/// synced. A commit with a broken large value is a hole too.
 pub fn replay(
     logs: &mut [LogReader],
     last: Seq,
@@ -35,8 +35,17 @@ pub fn replay(
     apply: impl FnMut(Seq, &WriteBatch) -> Result<()>,
 ) -> Result<Seq> {
     let Prefix { last, stops } = follow(logs, last, check, apply)?;
+    let reason = "a commit that had been synced is damaged or missing";
     if vouched_past(logs, &stops, last)? && !grew_meanwhile(logs, &stops, last)? {
-        return Err(damage(logs, &stops, "a commit that had been synced is damaged or missing"));
+        return Err(damage(logs, &stops, &stops[0], reason));
+    }
+    if let Some(marked) = logs.iter().position(|log| log.marked_durable() > last) {
+        let suspect = stops.iter().find(|stop| stop.log == marked).unwrap_or(&stops[0]);
+        return Err(damage(logs, &stops, suspect, reason));
+    }
+    if let Some(stop) = stops.iter().find(|stop| !stop.clean || stop.broken_value.is_some()) {
+        let (path, offset) = (logs[stop.log].path(), stop.offset);
+        tracing::info!(?path, offset, "a log ends in an unfinished commit, which is left out");
     }
     Ok(last)
 }
@@ -52,7 +61,7 @@ pub fn check_holds(
     let Prefix { last, stops } = follow(logs, after, check, |_, _| Ok(()))?;
     // A database with no logs has had no commit since it was opened.
     if last < through && !stops.is_empty() {
-        Err(damage(logs, &stops, "a commit is damaged or missing"))
+        Err(damage(logs, &stops, &stops[0], "a commit is damaged or missing"))
     } else {
         Ok(())
     }
@@ -88,11 +97,12 @@ fn follow(
     Ok(Prefix { last, stops })
 }
 
-fn damage(logs: &[LogReader], stops: &[Stop], reason: &str) -> Error {
+/// `suspect` is named if every log ends cleanly.
+fn damage(logs: &[LogReader], stops: &[Stop], suspect: &Stop, reason: &str) -> Error {
     if let Some(error) = stops.iter().find_map(|stop| stop.broken_value.clone()) {
         return error;
     }
-    let stop = stops.iter().find(|stop| !stop.clean).unwrap_or(&stops[0]);
+    let stop = stops.iter().find(|stop| !stop.clean).unwrap_or(suspect);
     Error::corruption(logs[stop.log].path(), stop.offset, reason)
 }
 

@@ -61,4 +61,14 @@ fn flushes_merges_and_their_failures_are_events() {
     disk.intercept(|_, operation| operation.kind.is_sync().then_some(Fault::Fail));
     assert!(db.flush().is_err());
     eventually(|| was_reported(&["ERROR", "writes are refused", "/traced/"]));
+
+    let disk = Disk::new(1);
+    let builder = || chastka::Database::builder("/torn").simulated(&disk);
+    let (db, rows) = open(builder());
+    disk.intercept(|_, it| (it.kind == OperationKind::Write).then_some(Fault::FailPartway));
+    rows.insert("torn", [1; 5000]).unwrap_err();
+    drop(db.close());
+    disk.heal();
+    builder().open().unwrap();
+    assert!(was_reported(&["INFO", "unfinished commit", "/torn/"]));
 }

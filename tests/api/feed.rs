@@ -297,9 +297,28 @@ fn a_commit_is_reported_only_once_it_is_durable_and_never_if_its_sync_fails() {
 
     disk.intercept(|_, operation| (operation.kind == OperationKind::Sync).then_some(Fault::Fail));
     assert!(rows.insert("lost", "").is_err());
-    assert_eq!(lines(&mut feed), [""; 0]);
-    drop(db.close());
+    assert!(matches!(feed.next(), Some(Err(Error::Io { action: "sync", .. }))));
     assert!(feed.next().is_none());
+}
+
+#[test]
+fn a_waiting_feed_ends_with_the_error_that_stops_writes() {
+    watchdog(|| {
+        for durability in [Durability::Sync, Durability::Buffered] {
+            for kind in [OperationKind::Sync, OperationKind::Write] {
+                let disk = Disk::new(1);
+                let (db, rows) = open(tiny(&disk).durability(durability).mapped(false));
+                let (_, mut feed) = rows.watch_prefix("quiet").unwrap();
+                let wakes = Arc::<Wakes>::default();
+                let waker = Waker::from(wakes.clone());
+                assert!(feed.poll_next(&mut Context::from_waker(&waker)).is_pending());
+                disk.intercept(move |_, it| (it.kind == kind).then_some(Fault::Fail));
+                let error = rows.insert("other", "").and_then(|()| db.sync()).unwrap_err();
+                assert!(wakes.0.load(SeqCst) > 0);
+                assert_eq!(feed.next().unwrap().unwrap_err().to_string(), error.to_string());
+            }
+        }
+    });
 }
 
 #[test]

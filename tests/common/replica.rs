@@ -45,10 +45,16 @@ impl Replica {
         if let Some((snapshot, keyspaces)) = self.unread.take() {
             self.read(&snapshot, &keyspaces)?;
         }
-        loop {
+        let goes_on = loop {
             match self.feed.next_timeout(Duration::ZERO) {
                 Ok(Some(commit)) => commit.changes().try_for_each(|change| self.apply(change))?,
-                Ok(None) => break,
+                Ok(None) => break true,
+                // Writes have stopped for good. Any other error is from reading what was committed.
+                Err(Error::Io { action: "write" | "sync" | "rename", path, .. })
+                    if path.extension().is_none_or(|it| it != "qblob") =>
+                {
+                    break false;
+                }
                 Err(Error::NoSuchKeyspace { .. }) => {
                     assert!(self.copy.names().is_empty(), "the deletion was not reported");
                     return Ok(false);
@@ -56,7 +62,7 @@ impl Replica {
                 Err(Error::Lagged { .. }) => return Ok(false),
                 Err(error) => return Err(error),
             }
-        }
+        };
         for name in NAMES.into_iter().filter(|name| self.watches(name)) {
             let expected = driver.model.rows(name, driver.now());
             let expected = expected.filter(|(key, _)| key.starts_with(&self.prefix));
@@ -68,7 +74,7 @@ impl Replica {
                 driver.model.difference(&self.copy, driver.now())
             );
         }
-        Ok(true)
+        Ok(goes_on)
     }
 
     fn watches(&self, name: &str) -> bool {

@@ -18,6 +18,7 @@ use crate::common::seeds::{OnFailure, for_each_seed};
 use crate::common::settings::{DIR, Settings};
 
 const KEYS: u32 = 24;
+const SYNC_MARK: &str = "chastka.synced";
 
 fn open_empty(seed: u64) -> Driver {
     let settings = Settings::smallest(Durability::Sync);
@@ -219,6 +220,50 @@ fn tables_without_a_manifest_are_an_error_and_not_an_empty_database() {
     assert!(Damaged::new(&driver, &manifest, None).open().is_none());
 }
 
+/// A database that was killed with only synced commits in its logs, the last of them a large value.
+fn killed_database(seed: u64) -> Driver {
+    let mut driver = open_empty(seed);
+    (0..4).for_each(|number| insert(&mut driver, NAMES[0], number, format!("row {number}")));
+    insert_large(&mut driver, [10, 11]);
+    driver.disk.kill_process();
+    driver.abandon();
+    driver
+}
+
+#[test]
+fn no_flip_or_cut_of_a_killed_databases_logs_loses_a_commit_unnoticed() {
+    let driver = killed_database(0);
+    for (file, bytes) in files(&driver.disk).iter().filter(|it| is_logged(it.0)) {
+        for offset in 0..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1) {
+            let _context = OnFailure(|| format!("with {file:?} flipped or cut at byte {offset}"));
+            for bytes in [&flipped(bytes, offset, 0), &bytes[..offset]] {
+                let damaged = Damaged::new(&driver, file, Some(bytes));
+                let builder = || driver.settings.builder(&damaged.disk, DIR, &driver.clock);
+                assert!(damaged.unless_noticed(builder().read_only(true).open()).is_none());
+                assert!(damaged.open().is_none());
+                assert!(!builder().repair("/repaired").unwrap().damage.is_empty());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_sync_mark_that_is_damaged_or_from_a_later_life_is_passed_over() {
+    let (driver, mark) = (killed_database(0), Path::new(DIR).join(SYNC_MARK));
+    let bytes = driver.disk.read(&mark).unwrap();
+    let later = Damaged::new(&driver, &mark, None);
+    let db = later.try_open().unwrap();
+    db.keyspace("later").unwrap().insert("key", "value").unwrap();
+    let mut marks = vec![later.disk.read(&mark).unwrap()];
+    db.close().unwrap();
+    assert!(later.disk.read(&mark).is_err(), "a close removes it");
+    marks.extend((0..bytes.len()).flat_map(|at| [flipped(&bytes, at, 1), bytes[..at].to_vec()]));
+    for bytes in marks {
+        let db = Damaged::new(&driver, &mark, Some(&bytes)).try_open().unwrap();
+        driver.model.assert_found(&Model::read(&db).unwrap(), driver.now());
+    }
+}
+
 #[test]
 fn a_flip_in_a_log_record_that_a_later_one_vouches_for_is_an_error() {
     for_each_seed(0..2, |seed| {
@@ -229,6 +274,8 @@ fn a_flip_in_a_log_record_that_a_later_one_vouches_for_is_an_error() {
         insert(&mut driver, NAMES[1], 0, "nothing vouches for this one".into());
         driver.disk.kill_process();
         driver.abandon();
+        // As a power cut may.
+        driver.disk.remove(Path::new(DIR).join(SYNC_MARK)).unwrap();
         let mut errors = 0;
         for (file, bytes) in files(&driver.disk).iter().filter(|it| is_logged(it.0)) {
             let common = earlier_files[file].iter().zip(bytes).take_while(|(a, b)| a == b).count();
@@ -279,6 +326,7 @@ fn damage_to_an_older_log_that_a_newer_one_vouches_for_is_an_error() {
     driver.disk.kill_process();
     drop(closed_gate);
     driver.abandon();
+    driver.disk.remove(Path::new(DIR).join(SYNC_MARK)).unwrap();
     let (file, bytes) = written_logs(&driver.disk).pop_first().unwrap();
     for offset in 0..=bytes.iter().rposition(|&byte| byte != 0).unwrap() {
         let _context = OnFailure(|| format!("with {file:?} flipped or cut at byte {offset}"));

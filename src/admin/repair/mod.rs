@@ -31,7 +31,7 @@ use crate::read::{Catalog, KeyspaceOptions, Listing, Scan, View};
 use crate::recovery::Refill;
 use crate::sstable::{Salvage, SalvagedRow, TableStore};
 use crate::version::{Level, Version};
-use crate::wal::LogReader;
+use crate::wal::{LogReader, SyncMark};
 
 pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
     options.check()?;
@@ -167,9 +167,11 @@ impl Logs<'_> {
                 self.last = Some(first.plus(record.batch.len() - 1));
             }
         }
+        let mark = SyncMark::read(self.source, self.hasher.seed());
+        let is_cut_short = mark.is_some_and(|it| it.log == id && Some(it.durable) > self.last);
         match log.restart_at(end).and_then(|()| log.ends_cleanly()) {
-            Ok(true) => {}
-            Ok(false) => lose(findings, lost(&log, end)),
+            Ok(true) if !is_cut_short => {}
+            Ok(_) => lose(findings, lost(&log, end)),
             Err(error) => lose(findings, error),
         }
         Ok(())

@@ -51,7 +51,10 @@ struct State {
     /// How many have joined and not left. One that has lagged may still wait for a commit it holds.
     subscribers: usize,
     last_id: SubscriberId,
-    is_closed: bool,
+    /// Why no more commits are recorded.
+    refusal: Option<Error>,
+    /// Why no more become visible.
+    end: Option<Error>,
     /// The thread of each [`Hush`].
     hushed: Vec<ThreadId>,
 }
@@ -103,7 +106,8 @@ impl Feeds {
             backlog,
             subscribers: 0,
             last_id: SubscriberId(0),
-            is_closed: false,
+            refusal: None,
+            end: None,
             hushed: Vec::new(),
         });
         let (is_watched, directory) = (AtomicBool::new(false), factory.directory.clone());
@@ -171,10 +175,19 @@ impl Feeds {
         Hush(self)
     }
 
-    /// Ends every feed after the commits that are visible. No more may become so.
-    pub fn close(&self) {
+    /// Ends every feed with `reason`, after the commits that have been recorded. Subscribers hear of it
+    /// with the next announcement.
+    pub fn stop_recording(&self, reason: &Error) {
         let mut state = self.state.lock();
-        state.is_closed = true;
+        state.refusal.get_or_insert_with(|| reason.clone());
+        state.backlog.make_all_due();
+    }
+
+    /// Ends every feed with `reason`, after the commits that are visible. No more may become so.
+    pub fn end(&self, reason: &Error) {
+        let mut state = self.state.lock();
+        state.refusal.get_or_insert_with(|| reason.clone());
+        state.end.get_or_insert_with(|| reason.clone());
         state.backlog.make_all_due();
         drop(state);
         self.announce();
@@ -215,8 +228,7 @@ impl Feeds {
             None if !state.backlog.has_member(prefix, id) => {
                 Err(Error::Lagged { limit_bytes: self.limit_bytes })
             }
-            None if state.is_closed => Err(Error::Closed),
-            None => Ok(None),
+            None => state.refusal.clone().map_or(Ok(None), Err),
         }
     }
 
@@ -226,9 +238,7 @@ impl Feeds {
         if commit <= self.reader.view().visible() {
             return Ok(true);
         }
-        if state.is_closed {
-            return Err(Error::Closed);
-        }
+        state.end.clone().map_or(Ok(()), Err)?;
         if let Some(waker) = waker {
             state.backlog.add_due(Due { subscriber: id, commit, waker: waker.clone() });
         }

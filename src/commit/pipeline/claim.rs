@@ -19,7 +19,7 @@ impl Pipeline {
     #[cold]
     pub(super) fn settle_failed_append(&self, mut state: MutexGuard<State>, error: &Error) {
         if state.logs.check_health().is_err() {
-            return Self::refuse_in(&mut state, error);
+            return self.refuse_in(&mut state, error);
         }
         let claim = Claim { pipeline: self, ticket: state.queue.join() };
         state.queue.claim_exclusively(claim.ticket);

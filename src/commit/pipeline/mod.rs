@@ -28,7 +28,7 @@ use crate::memtable::MemtableWriter;
 use crate::read::Reader;
 use crate::sync::{Mutex, lock_briefly_held};
 use crate::version::NewFiles;
-use crate::wal::{LogWriter, Position};
+use crate::wal::{LogWriter, Position, SyncMarkWriter};
 
 /// Writers report their progress each time they have filled this much of a memtable.
 const PACE_BYTES: usize = 32 << 10;
@@ -66,6 +66,8 @@ struct State {
 pub struct Pipeline {
     state: Mutex<State>,
     group: SyncGroup,
+    /// `None` after the close.
+    sync_marks: Mutex<Option<SyncMarkWriter>>,
     feeds: Arc<Feeds>,
     reader: Arc<Reader>,
     syncs_each_commit: bool,
@@ -98,6 +100,10 @@ impl Pipeline {
                 queue: WaitQueue::default(),
             }),
             group: SyncGroup::new(last),
+            sync_marks: Mutex::new(Some(SyncMarkWriter::new(
+                factory.directory.clone(),
+                factory.hash_seed,
+            ))),
             feeds: Feeds::new(reader.clone(), factory, sizes),
             reader,
             syncs_each_commit: durability == Durability::Sync,
@@ -227,7 +233,7 @@ impl Pipeline {
 
     /// Refuses all later commits. The first reason given is the one that they report.
     pub fn refuse(&self, reason: &Error) {
-        Self::refuse_in(&mut self.state.lock(), reason);
+        self.refuse_in(&mut self.state.lock(), reason);
     }
 
     /// The error that has stopped writes, if one has. Closing is not such an error.
@@ -267,20 +273,26 @@ impl Pipeline {
         let mut state = self.state.lock();
         // What has been flushed needs no log to be durable.
         self.group.advance(Seq(self.oldest_unflushed().0 - 1));
+        let is_all_flushed = self.oldest_unflushed() > state.active.last_seq();
         state.logs.close();
         state.active = MemtableWriter::new(state.active.last_seq(), 0);
         drop(state);
+        let marks = self.sync_marks.lock().take();
+        marks.filter(|_| is_all_flushed).into_iter().for_each(SyncMarkWriter::discard);
         // A commit that the close has made durable is acknowledged, so the feeds must have it.
         self.reader.view().publish(self.group.durable());
-        self.feeds.close();
+        self.feeds.end(&Error::Closed);
     }
 
     #[cold]
-    fn refuse_in(state: &mut State, reason: &Error) {
+    fn refuse_in(&self, state: &mut State, reason: &Error) {
         if matches!(state.refusal, None | Some(Error::Closed)) {
             state.refusal = Some(reason.clone());
         }
         state.queue.wake_all();
+        if !matches!(reason, Error::Closed) {
+            self.feeds.stop_recording(reason);
+        }
     }
 
     /// Starts a memtable with room for `needed_bytes`, and says whether the old one needs a flush.
@@ -293,7 +305,7 @@ impl Pipeline {
             if !state.logs.has_spare() {
                 return Ok(Attempt::NoRoom { flush_through });
             }
-            state.logs.rotate().inspect_err(|error| Self::refuse_in(state, error))?;
+            state.logs.rotate().inspect_err(|error| self.refuse_in(state, error))?;
         }
         let held_bytes = view.memtables.iter().map(|memtable| memtable.size_bytes()).sum();
         if !self.sizes.allow(held_bytes, needed_bytes) {

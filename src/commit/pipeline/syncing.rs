@@ -4,6 +4,7 @@ use super::Pipeline;
 use crate::commit::logs::Unsynced;
 use crate::entry::Seq;
 use crate::error::{Error, Result};
+use crate::wal::SyncMark;
 
 impl Pipeline {
     /// Makes every commit so far durable.
@@ -25,8 +26,11 @@ impl Pipeline {
             }
             synced
         });
-        // The leader may be hushed, so every member announces.
-        self.feeds.announce();
+        match &outcome {
+            // The leader may be hushed, so every member announces. A close ends the feeds itself.
+            Ok(()) | Err(Error::Closed) => self.feeds.announce(),
+            Err(error) => self.feeds.end(error),
+        }
         outcome
     }
 
@@ -63,8 +67,12 @@ impl Pipeline {
     fn sync_logs(&self) -> Result<Seq> {
         let mut state = self.state.lock();
         let (files, last) = (state.logs.take_unsynced()?, state.active.last_seq());
+        let log = state.logs.current_id();
         drop(state);
         files.iter().try_for_each(Unsynced::sync)?;
+        if let (Some(log), Some(marks)) = (log, &mut *self.sync_marks.lock()) {
+            marks.write(SyncMark { log, durable: last });
+        }
         Ok(last)
     }
 }
