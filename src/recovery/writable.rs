@@ -130,7 +130,7 @@ fn keep_logs(
 ) -> Result<MemtableWriter> {
     let directory = &*factory.directory;
     for name in manifest.logs.iter().map(|&id| FileName::Log(id)).chain(logged_blobs.to_vec()) {
-        let file = directory.open(name)?;
+        let file = directory.open_to_sync(name)?;
         file.sync()?;
         // An earlier sync that failed may have left pages in the cache that the disk never got.
         file.drop_cache();
