@@ -21,6 +21,7 @@ use clap::{Parser, ValueEnum};
 use crate::engines::EngineName;
 use crate::report::chart::Chart;
 use crate::report::markdown::Markdown;
+use crate::report::summary::Summary;
 use crate::results::Results;
 use crate::sets::Set;
 use crate::suites::{Job, Plan, Suite, real};
@@ -31,7 +32,7 @@ struct Options {
     /// The suites to run
     #[arg(long, value_delimiter = ',', value_enum, default_values_t = Suite::DEFAULT)]
     suites: Vec<Suite>,
-    /// The engines to run [default: those that each suite's targets name]
+    /// The engines to run [default: each suite's usual ones]
     #[arg(long, value_delimiter = ',')]
     engines: Vec<EngineName>,
     /// Only the rows whose ids start with one of these, as in `--rows load,get,ycsb-a`
@@ -49,7 +50,7 @@ struct Options {
     /// Records in the main database. The other databases scale with it
     #[arg(long, default_value_t = 5_000_000, value_parser = clap::value_parser!(u64).range(1000..=1 << 40))]
     records: u64,
-    /// Milliseconds for a time-boxed row of the main table. The other suites scale with it
+    /// The unit, in milliseconds, in which every timed row counts its length
     #[arg(long, default_value_t = 1000)]
     window_ms: u32,
     /// A USGS GeoJSON feed, such as earthquakes.json of vega-datasets, for the JSON rows
@@ -67,7 +68,7 @@ struct Options {
     /// Runs nothing, and reports on saved results
     #[arg(long, value_name = "FILE", conflicts_with_all = ["suites", "engines", "records"])]
     render: Option<PathBuf>,
-    /// Draws the main table as an SVG chart
+    /// Draws the summary as an SVG chart
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
     /// Runs every job in this process, for a profiler
@@ -106,9 +107,10 @@ fn main() -> Result<()> {
     for table in &mut tables {
         table.rows.retain(|row| rows::is_chosen(&options.rows, &row.id));
     }
-    print!("{}", Markdown { results: &results, tables: &tables });
+    let summary = Summary::of(&tables);
+    print!("{}", Markdown { results: &results, summary: &summary, tables: &tables });
     if let Some(path) = &options.chart {
-        let chart = Chart { results: &results, rows: &tables[0].rows };
+        let chart = Chart { results: &results, rows: &summary.charted() };
         fs::write(path, chart.to_string()).with_context(|| format!("cannot write {path:?}"))?;
     }
     Ok(())

@@ -21,12 +21,21 @@ fn proc_field(path: &str, name: &str) -> Result<String> {
     Ok(field.with_context(|| format!("{path} has no {name}"))?.1.trim().to_owned())
 }
 
+fn proc_bytes(path: &str, name: &str) -> Result<u64> {
+    Ok(proc_field(path, name)?.trim_end_matches(" kB").parse::<u64>()? << 10)
+}
+
 pub fn describe_machine() -> Result<String> {
     let processor =
         proc_field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into());
     let cores = std::thread::available_parallelism()?;
-    let kib: u64 = proc_field("/proc/meminfo", "MemTotal")?.trim_end_matches(" kB").parse()?;
-    Ok(format!("{processor}, {cores} cores, {} GiB of memory", kib >> 20))
+    let gib = proc_bytes("/proc/meminfo", "MemTotal")? >> 30;
+    Ok(format!("{processor}, {cores} cores, {gib} GiB of memory"))
+}
+
+/// The memory that this process has in use, apart from the page cache.
+pub fn anonymous_bytes() -> Result<u64> {
+    proc_bytes("/proc/self/status", "RssAnon")
 }
 
 /// Bytes passed to `write`.

@@ -17,6 +17,12 @@ pub struct Chastka {
     expiring: bool,
 }
 
+impl Chastka {
+    pub fn runs(&self) -> u64 {
+        self.db.stats().levels.iter().map(|level| level.runs).sum()
+    }
+}
+
 impl Store for Chastka {
     #[inline]
     fn get<T>(&self, key: &[u8], look: impl FnOnce(Option<&[u8]>) -> T) -> Result<T> {
@@ -32,8 +38,12 @@ impl Store for Chastka {
         keyspace.put(key, value)
     }
 
-    fn scan(&self, from: &[u8], limit: usize, visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
-        self.keyspaces[0].scan(from, limit, visit)
+    fn scan(&self, from: &[u8], limit: usize, mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+        for row in self.keyspaces[0].range(from..).take(limit) {
+            let (key, value) = row?;
+            visit(&key, &value);
+        }
+        Ok(())
     }
 }
 
@@ -111,6 +121,10 @@ impl Engine for Chastka {
             visit(key, value.as_deref());
         }
         Ok(())
+    }
+
+    fn cursor_scan(&self, visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+        Store::scan(&self.keyspaces[0], &[], usize::MAX, visit)
     }
 
     fn seek_each(&self, keys: &[Vec<u8>], mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {

@@ -121,6 +121,11 @@ impl Engine for Fjall {
         Ok(self.keyspaces.iter().try_for_each(Keyspace::major_compact)?)
     }
 
+    /// Its directory also holds files that it has merged away, until a later flush or the close.
+    fn disk_used_bytes(&self, _: &Path) -> Result<u64> {
+        Ok(self.keyspaces.iter().map(Keyspace::disk_space).sum())
+    }
+
     fn remove(&self, key: &[u8]) -> Result<()> {
         home_of(key, &self.keyspaces).remove(key)?;
         self.persist()

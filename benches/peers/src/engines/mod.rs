@@ -15,6 +15,8 @@ use anyhow::Result;
 use chastka_cli::ycsb::Store;
 use serde::{Deserialize, Serialize};
 
+use crate::system;
+
 /// An engine in one of its modes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -28,7 +30,7 @@ pub enum EngineName {
 }
 
 impl EngineName {
-    pub fn title(self) -> &'static str {
+    pub const fn title(self) -> &'static str {
         match self {
             Self::Chastka => "chastka",
             Self::Rocksdb => "RocksDB",
@@ -135,7 +137,7 @@ pub struct KeyValue {
     pub value: Vec<u8>,
 }
 
-/// A database under test. Each call uses the fastest way that the engine offers.
+/// A database under test. A peer uses the fastest call that it offers, and chastka its ordinary one.
 pub trait Engine: Store + Sized {
     type Counters: Counters;
 
@@ -157,6 +159,11 @@ pub trait Engine: Store + Sized {
         self.flush()
     }
 
+    /// What the open database in `dir` takes, logs apart.
+    fn disk_used_bytes(&self, dir: &Path) -> Result<u64> {
+        system::disk_used_bytes(dir)
+    }
+
     fn remove(&self, key: &[u8]) -> Result<()>;
 
     /// Writes `rows` atomically.
@@ -176,6 +183,11 @@ pub trait Engine: Store + Sized {
 
     /// Reads `keys` at one moment, and calls `visit` with each and its value.
     fn get_many(&self, keys: &[Vec<u8>], visit: impl FnMut(&[u8], Option<&[u8]>)) -> Result<()>;
+
+    /// Visits every row, through the engine's cursor if that is not its ordinary iterator.
+    fn cursor_scan(&self, visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+        self.scan(&[], usize::MAX, visit)
+    }
 
     /// Moves one cursor to each of `keys` in turn, and calls `visit` with each and the value there.
     fn seek_each(&self, keys: &[Vec<u8>], mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {

@@ -4,14 +4,15 @@ use std::fmt::{self, Display, Formatter};
 
 use clap::ValueEnum;
 
-use super::verdict::{Verdict, ratio, verdict};
+use super::lead::Group;
+use super::summary::Summary;
 use crate::engines::EngineName;
 use crate::results::Results;
-use crate::rows::{Baseline, Row, Target, Unit, spoken};
-use crate::suites::Table;
+use crate::rows::{Row, Table, Unit, spoken};
 
 pub struct Markdown<'a> {
     pub results: &'a Results,
+    pub summary: &'a Summary,
     pub tables: &'a [Table],
 }
 
@@ -23,7 +24,7 @@ impl Display for Markdown<'_> {
         writeln!(
             out,
             "{machine}. {} records unless stated; medians of up to {} rounds.\n\
-             Ratios are chastka's figure over the other's: more is better in k/s, less in the other units.",
+             A ratio says how many times faster or smaller chastka is, so below 1x is a loss.",
             spoken(*records),
             rounds.max().unwrap_or(0),
         )?;
@@ -37,7 +38,13 @@ impl Display for Markdown<'_> {
                 "\nRounds of warm rows that read the disk are left out; † marks where all did."
             )?;
         }
-        self.tables.iter().try_for_each(|table| self.table(out, table))
+        writeln!(out, "\n## Summary")?;
+        self.real_data(out)?;
+        let products = [Group::CHASTKA, Group::ROCKSDB, Group::FJALL, Group::LMDB];
+        self.summary.tables.iter().try_for_each(|table| self.table(out, table, &products))?;
+        writeln!(out, "\n## Every row")?;
+        let modes = Vec::from_iter(EngineName::value_variants().iter().map(Group::of));
+        self.tables.iter().try_for_each(|table| self.table(out, table, &modes))
     }
 }
 
@@ -49,7 +56,33 @@ struct Column {
 }
 
 impl Markdown<'_> {
-    fn table(&self, out: &mut Formatter<'_>, table: &Table) -> fmt::Result {
+    /// A line for each set, and in it chastka's figure and lead for each kind of work.
+    fn real_data(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let cell = |row: &Row| {
+            let lead = Group::LSM.lead_over(self.results, row)?;
+            Some(format!("{} ({lead:.2}x)", self.figure(Group::CHASTKA, row)?))
+        };
+        let mut sets: Vec<_> = self.summary.real_data.iter().collect();
+        sets.retain(|set| set.rows.iter().any(|row| cell(row).is_some()));
+        let Some(first) = sets.first() else { return Ok(()) };
+        let titles = sets.iter().map(|set| set.title.clone()).collect();
+        let mut columns = vec![Column { heading: "Set".to_owned(), cells: titles, numeric: false }];
+        columns.extend(first.rows.iter().enumerate().map(|(index, row)| Column {
+            heading: format!("{}, {}", row.title, scale(row.unit).0),
+            cells: sets.iter().map(|set| cell(&set.rows[index]).unwrap_or_default()).collect(),
+            numeric: true,
+        }));
+        writeln!(out, "\n### Real data\n")?;
+        write_columns(out, &columns)
+    }
+
+    fn figure(&self, group: Group, row: &Row) -> Option<String> {
+        let best = group.best(self.results, row)?;
+        let mark = if self.results.is_disturbed(best.engine, &row.id) { "†" } else { "" };
+        Some(rounded(best.median / scale(row.unit).1) + mark)
+    }
+
+    fn table(&self, out: &mut Formatter<'_>, table: &Table, groups: &[Group]) -> fmt::Result {
         let results = self.results;
         let is_measured = |row: &&Row| results.figures.iter().any(|figure| figure.row == row.id);
         let rows: Vec<&Row> = table.rows.iter().filter(is_measured).collect();
@@ -65,38 +98,16 @@ impl Markdown<'_> {
         };
         add("Work", false, &|row| Some(row.title.clone()));
         add("Unit", false, &|row| Some(scale(row.unit).0.to_owned()));
-        for &engine in EngineName::value_variants() {
-            add(engine.title(), true, &|row| {
-                let mark = if results.is_disturbed(engine, &row.id) { "†" } else { "" };
-                Some(rounded(results.median(engine, &row.id)? / scale(row.unit).1) + mark)
-            });
+        for &group in groups {
+            add(group.title, true, &|row| self.figure(group, row));
         }
-        for baseline in [Baseline::BestLsm, Baseline::Lmdb] {
-            add(&format!("vs {}", baseline.title()), true, &|row| {
-                ratio(results, row, &baseline).map(|ratio| format!("{ratio:.2}x"))
+        for peers in [Group::LSM, Group::LMDB] {
+            add(&format!("vs {}", peers.title), true, &|row| {
+                peers.lead_over(results, row).map(|lead| format!("{lead:.2}x"))
             });
-        }
-        add("Target", false, &|row| {
-            let targets: Vec<_> =
-                row.targets.iter().map(|target| self.target(row, target)).collect();
-            Some(targets.join(", "))
-        });
-        if rows.iter().any(|row| !row.targets.is_empty()) {
-            add("Verdict", false, &|row| Some(word(verdict(results, row)).to_owned()));
         }
         writeln!(out, "\n### {}\n", table.title)?;
         write_columns(out, &columns)
-    }
-
-    /// The target in words, with its ratio if no column shows that.
-    fn target(&self, row: &Row, Target { baseline, bound }: &Target) -> String {
-        let (sign, title) = (if row.unit == Unit::Rate { '≥' } else { '≤' }, baseline.title());
-        match (baseline, ratio(self.results, row, baseline)) {
-            (Baseline::Absolute, _) => format!("{sign} {bound}"),
-            (Baseline::BestLsm, _) => format!("{sign} {bound}x LSM"),
-            (Baseline::Lmdb, _) | (_, None) => format!("{sign} {bound}x {title}"),
-            (_, Some(ratio)) => format!("{sign} {bound}x {title} (is {ratio:.2}x)"),
-        }
     }
 }
 
@@ -116,15 +127,6 @@ fn write_columns(out: &mut Formatter<'_>, columns: &[Column]) -> fmt::Result {
         writeln!(out, "|")?;
     }
     Ok(())
-}
-
-fn word(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Met => "met",
-        Verdict::Short => "**short**",
-        Verdict::Unjudged => "not judged",
-        Verdict::NoTarget => "reported",
-    }
 }
 
 /// The name of the unit that is printed, and its size.

@@ -1,5 +1,6 @@
 //! Turning results into Markdown tables and a chart.
 
 pub mod chart;
+mod lead;
 pub mod markdown;
-mod verdict;
+pub mod summary;

@@ -26,7 +26,7 @@ const STRAY_PAGES: u64 = 64;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub records: u64,
-    /// How long a time-boxed row of the main table runs.
+    /// The unit in which every timed row counts its length.
     pub window: Duration,
     /// Only rows whose ids start with one of these. None means all.
     pub rows: Vec<String>,
@@ -41,6 +41,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// How long a row that writes runs, so that every engine flushes and merges in it.
+    pub fn sustained(&self) -> Duration {
+        self.window * 10
+    }
+
     pub fn wants(&self, row: &str) -> bool {
         is_chosen(&self.rows, row)
     }
@@ -118,12 +123,23 @@ impl<'a> Bench<'a> {
         self.figures.extend(figure.map(|figure| Figure { row: row.to_owned(), ..figure }));
     }
 
+    /// Replaces the figures of `row` by what `combine` makes of their values. As between rounds,
+    /// disturbed ones count only if there is no other.
+    pub fn combine(&mut self, row: &str, combine: fn(&[f64]) -> f64) {
+        let parts: Vec<_> = self.figures.extract_if(.., |figure| figure.row == row).collect();
+        let Some(best) = parts.iter().min_by_key(|part| part.disturbed) else { return };
+        let counted = parts.iter().filter(|part| part.disturbed == best.disturbed);
+        let values: Vec<_> = counted.map(|part| part.value).collect();
+        self.figures.push(Figure { value: combine(&values), ..best.clone() });
+    }
+
     /// Measures a row, if it is wanted and the engine has what it takes.
     pub fn row(&mut self, row: &str, measure: impl FnOnce(&Self) -> Result<f64>) -> Result<()> {
         if !self.plan.wants(row) {
             return Ok(());
         }
-        self.seed.set(u64::from_le_bytes(ycsb::stamp(row.as_bytes())) >> 1);
+        let repeats = self.figures.iter().filter(|figure| figure.row == row).count() as u64;
+        self.seed.set((u64::from_le_bytes(ycsb::stamp(row.as_bytes())) >> 2) + (repeats << 32));
         let is_warm = self.warm.get_mut().as_mut().map(Resident::refresh).transpose()?.is_some();
         let pages_before = system::pages_read()?;
         let value = match measure(self) {

@@ -47,21 +47,21 @@ fn id(cap_mib: usize, work: &str) -> String {
 
 pub fn rows() -> Vec<Row> {
     let works = [
-        ("get", "uniform get", [1.1, 1.0]),
-        ("threads", "uniform get, 16 threads", [1.5, 1.2]),
-        ("zipf", "Zipf get", [1.5, 1.2]),
-        ("misses", "nine misses to a hit", [1.5, 1.2]),
-        ("many", "gets 64 at a time", [4.0, 3.0]),
-        ("short-scan", "scan of 50 rows", [1.5, 1.2]),
-        ("long-scan", "long scan, rows", [2.0, 2.0]),
-        ("after-scan", "uniform get, just after that scan", [1.1, 1.0]),
-        ("ycsb-a", "YCSB A", [1.5, 1.2]),
+        ("get", "uniform get"),
+        ("threads", "uniform get, 16 threads"),
+        ("zipf", "Zipf get"),
+        ("misses", "nine misses to a hit"),
+        ("many", "gets 64 at a time"),
+        ("short-scan", "scan of 50 rows"),
+        ("long-scan", "long scan, rows"),
+        ("after-scan", "uniform get, just after that scan"),
+        ("ycsb-a", "YCSB A"),
     ];
     let mut rows = Vec::new();
-    for (column, cap) in CAPS_MIB.into_iter().enumerate() {
-        rows.extend(works.map(|(work, title, bounds)| {
-            Row::rate(id(cap, work), format!("{cap} MiB: {title}")).lsm(bounds[column])
-        }));
+    for cap in CAPS_MIB {
+        rows.extend(
+            works.map(|(work, title)| Row::rate(id(cap, work), format!("{cap} MiB: {title}"))),
+        );
         let title = format!("{cap} MiB: pages read for each uniform get");
         rows.push(Row::new(id(cap, "get-pages"), title, Unit::Number));
     }
@@ -152,7 +152,7 @@ fn settings(bench: &Bench<'_>, cap_mib: usize) -> Settings {
 
 fn run_trial<E: Engine>(bench: &mut Bench<'_>, trial: &Trial) -> Result<()> {
     cgroup::join(&trial.cgroup)?;
-    let (records, window) = (bench.plan.records * FACTOR, bench.plan.window * 3 / 2);
+    let (records, window) = (bench.plan.records * FACTOR, bench.plan.window * 2);
     let db = E::open(&trial.dir, settings(bench, trial.cap_mib))?;
     let id = |work| id(trial.cap_mib, work);
     let ycsb = |bench: &Bench<'_>, core, requests, threads, until: Until| {
@@ -162,9 +162,9 @@ fn run_trial<E: Engine>(bench: &mut Bench<'_>, trial: &Trial) -> Result<()> {
     // Reads until the cap has been reached, so that every row meets a full page cache.
     ycsb(bench, CoreWorkload::C, uniform, 16, Until::Count(trial.cap_mib as u64 * 256))?;
     if trial.writes {
-        let twice = Until::Time(2 * window);
+        let sustained = Until::Time(bench.plan.sustained());
         return bench
-            .row(&id("ycsb-a"), |it| ycsb(it, CoreWorkload::A, Requests::Zipfian, 1, twice));
+            .row(&id("ycsb-a"), |it| ycsb(it, CoreWorkload::A, Requests::Zipfian, 1, sustained));
     }
 
     let (pages_before, began) = (system::pages_read()?, Instant::now());

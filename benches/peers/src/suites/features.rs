@@ -11,7 +11,7 @@ use super::bench::{BATCH_ROWS, Bench, Until, fill, make_rows, open_and_get, rate
 use super::counters;
 use crate::engines::{Engine, Settings};
 use crate::inputs::{Keys, Shape};
-use crate::rows::{Baseline, Row, Unit, spoken};
+use crate::rows::{Row, Unit, spoken};
 
 const INPUT: Shape = Shape::STANDARD;
 const SORTED: Shape = Shape { keys: Keys::Sequential, ..INPUT };
@@ -48,16 +48,11 @@ pub fn rows(records: u64) -> Vec<Row> {
     let mut rows = Vec::new();
     for size in Size::both(records, Duration::ZERO) {
         let row = |feature, title: &str, count, unit| {
-            Row::new(size.id(feature), format!("{title}, {} records", spoken(count)), unit).lsm(1.0)
+            Row::new(size.id(feature), format!("{title}, {} records", spoken(count)), unit)
         };
         let written = |feature, title| row(feature, title, size.written, Unit::Rate);
         let read = |feature, title| row(feature, title, size.records, Unit::Rate);
         let once = |feature, title| row(feature, title, size.records, Unit::Milliseconds);
-        // A bulk load's syncs, and a get's cache misses, weigh differently on a small database.
-        let when_large = |row: Row, feature, title, bound| match size.name {
-            "large" => row.against(Baseline::OwnRow { id: size.id(feature), title }, bound),
-            _ => row,
-        };
         rows.extend([
             written("transfer", "Transactions on two counters"),
             written("update", "Atomic update"),
@@ -65,9 +60,9 @@ pub fn rows(records: u64) -> Vec<Row> {
             written("ttl", "Writes with a time to live"),
             written("queue", "Queue: push and pop"),
             read("batched", "Sorted batches of 1,000, flushed"),
-            when_large(read("bulk", "Bulk load"), "batched", "batches", 3.0),
+            read("bulk", "Bulk load"),
             read("get-loop", "Loop of gets"),
-            when_large(read("get-many", "Gets 64 at a time"), "get-loop", "a loop", 1.5),
+            read("get-many", "Gets 64 at a time"),
             read("cursor-scan", "Cursor: full scan"),
             read("cursor-seek", "Cursor: seek and read"),
             once("checkpoint", "Checkpoint"),
@@ -176,7 +171,7 @@ fn reads(bench: &mut Bench<'_>, db: &impl Engine, size: Size) -> Result<()> {
     bench.row(&size.id("cursor-scan"), |_| {
         repeat(window, |_| {
             let mut right = 0;
-            db.scan(&[], usize::MAX, |key, value| right += is_right(key, Some(value)))?;
+            db.cursor_scan(|key, value| right += is_right(key, Some(value)))?;
             ensure!(right as u64 == records, "a scan gave {right} of {records} rows");
             Ok(records)
         })

@@ -10,7 +10,7 @@ use super::bench::{Bench, Until};
 use super::huge;
 use crate::engines::chastka::Chastka;
 use crate::inputs::{Absent, Shape};
-use crate::rows::{Baseline, Row, Unit, spoken};
+use crate::rows::{Row, Unit, spoken};
 use crate::system;
 
 const HIT: Shape = Shape::STANDARD;
@@ -43,10 +43,8 @@ pub fn rows(records: u64) -> Vec<Row> {
         rows.extend(facts.map(|(id, title)| row(&format!("{group}-{id}"), count, title)));
     }
     rows.extend([
-        row("huge-reads-index-hit", huge, "disk reads a hit, filters and offsets resident")
-            .against(Baseline::Absolute, 1.2),
-        row("huge-reads-index-miss", huge, "disk reads a miss, filters and offsets resident")
-            .against(Baseline::Absolute, 0.01),
+        row("huge-reads-index-hit", huge, "disk reads a hit, filters and offsets resident"),
+        row("huge-reads-index-miss", huge, "disk reads a miss, filters and offsets resident"),
         row("huge-reads-gates-hit", huge, "disk reads a hit, only gates resident"),
         row("huge-reads-gates-miss", huge, "disk reads a miss, only gates resident"),
     ]);
@@ -73,7 +71,7 @@ pub fn measure(bench: &mut Bench<'_>, chastka: &Chastka, group: &str, records: u
         ("gate", 8.0 * sum(|table| table.filter.gate_bytes) / keys),
         ("locators", 8.0 * sum(|table| table.filter.locator_bytes) / keys),
         ("merge-share", 100.0 * loaded.filter.merge_time.div_duration_f64(loaded.compaction_time)),
-        ("runs", loaded.levels.iter().map(|level| level.runs).sum::<u64>() as f64),
+        ("runs", chastka.runs() as f64),
         ("tables", tables.len() as f64),
         ("rewrites", (flushed + compacted) as f64 / flushed as f64),
     ];

@@ -6,8 +6,7 @@ use super::bench::{Bench, Until};
 use super::filter;
 use crate::engines::{Engine, EngineName};
 use crate::inputs::Shape;
-use crate::rows::{Baseline, Row, Unit, spoken};
-use crate::system;
+use crate::rows::{Row, Unit, spoken};
 
 pub const FACTOR: u64 = 10;
 
@@ -15,11 +14,10 @@ pub fn rows(records: u64) -> Vec<Row> {
     let count = spoken(records * FACTOR);
     let row = |id, title, unit| Row::new(id, format!("{count} records: {title}"), unit);
     vec![
-        row("huge-load", "load, settled", Unit::Rate).against(Baseline::BestRocksdb, 2.0),
-        row("huge-get", "uniform get", Unit::Rate).against(Baseline::BestRocksdb, 3.0),
-        row("huge-written", "written, log apart", Unit::Bytes)
-            .against(Baseline::LeveledRocksdb, 0.6),
-        row("huge-disk", "disk used", Unit::Bytes).lsm(1.15),
+        row("huge-load", "load, settled", Unit::Rate),
+        row("huge-get", "uniform get", Unit::Rate),
+        row("huge-written", "written, log apart", Unit::Bytes),
+        row("huge-disk", "disk used", Unit::Bytes),
     ]
 }
 
@@ -32,7 +30,7 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
     if bench.engine != EngineName::Lmdb {
         bench.note("huge-written", load.bytes_written(&db) as f64);
     }
-    bench.note("huge-disk", system::disk_used_bytes(dir.path())? as f64);
+    bench.note("huge-disk", db.disk_used_bytes(dir.path())? as f64);
     bench.keep_warm(dir.path())?;
     gets(bench, &db, records)?;
 

@@ -6,7 +6,6 @@ use super::bench::{Bench, Until, fill};
 use crate::engines::{Compression, Engine, Settings};
 use crate::inputs::Earthquakes;
 use crate::rows::{Row, Unit, spoken};
-use crate::system;
 
 const SHARE: u64 = 5;
 /// The peers' block cache is as large as chastka's whole default memory budget.
@@ -15,8 +14,8 @@ const CACHE_BYTES: usize = 256 << 20;
 pub fn rows(records: u64) -> Vec<Row> {
     let input = format!("{} JSON records, LZ4", spoken(records / SHARE));
     vec![
-        Row::rate("json-get", format!("{input}: uniform get")).lsm(1.5),
-        Row::new("json-disk", format!("{input}: disk used"), Unit::Bytes).lsm(1.1),
+        Row::rate("json-get", format!("{input}: uniform get")),
+        Row::new("json-disk", format!("{input}: disk used"), Unit::Bytes),
     ]
 }
 
@@ -32,8 +31,6 @@ pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
     bench.keep_warm(dir.path())?;
     bench.warm_up(&db, &input, records)?;
     bench.row("json-get", |bench| bench.gets(&db, &input, records, until))?;
-    // While it is open, fjall keeps tables that it has merged away.
-    drop(db);
-    bench.note("json-disk", system::disk_used_bytes(dir.path())? as f64);
+    bench.note("json-disk", db.disk_used_bytes(dir.path())? as f64);
     Ok(())
 }

@@ -12,8 +12,8 @@ const SHARE: u64 = 5;
 pub fn rows(records: u64) -> Vec<Row> {
     let title = format!("Random load, {} records of 1,000 bytes", spoken(records / SHARE));
     vec![
-        Row::rate("kilobyte-load", title).lsm(2.0),
-        Row::new("kilobyte-wait", "Longest 100 writes of that load", Unit::Milliseconds).lsm(1.0),
+        Row::rate("kilobyte-load", title),
+        Row::new("kilobyte-wait", "Longest 100 writes of that load", Unit::Milliseconds),
     ]
 }
 

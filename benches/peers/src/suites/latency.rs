@@ -17,8 +17,6 @@ use crate::rows::{Row, Unit, spoken};
 const INPUT: Shape = Shape::STANDARD;
 /// Operations a second. Every third is a get, and the others insert new records.
 const RATE: u32 = 120_000;
-/// Long enough for every engine to flush.
-const WINDOWS: u32 = 6;
 const PRELOADED_SHARE: u64 = 5;
 /// At the usual size, these nearly fill the smallest of the engines' memtables.
 const UNSCANNED_SHARE: u64 = 25;
@@ -112,7 +110,7 @@ fn at_a_steady_rate<E: Engine>(bench: &Bench<'_>) -> Result<[Histogram<u64>; 2]>
 
     let histogram = || Histogram::new_with_max(Duration::from_secs(3600).as_nanos() as u64, 3);
     let (mut writes, mut gets, mut client) = (histogram()?, histogram()?, Client::new());
-    let operations = (WINDOWS * RATE * bench.plan.window).as_secs();
+    let operations = (RATE * bench.plan.sustained()).as_secs();
     let began = Instant::now();
     for operation in 0..operations {
         let due = began + Duration::from_secs(operation) / RATE;
@@ -130,7 +128,7 @@ fn at_a_steady_rate<E: Engine>(bench: &Bench<'_>) -> Result<[Histogram<u64>; 2]>
         };
         waits.record(due.elapsed().as_nanos() as u64)?;
     }
-    let held = (WINDOWS * bench.plan.window).div_duration_f64(began.elapsed());
+    let held = bench.plan.sustained().div_duration_f64(began.elapsed());
     if held < 0.98 {
         eprint!(" (it held only {:.0}% of the rate)", 100.0 * held);
     }

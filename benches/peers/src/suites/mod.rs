@@ -26,11 +26,11 @@ use self::bench::Bench;
 pub use self::bench::Plan;
 use crate::engines::{self, Engine, EngineName};
 use crate::results::Figure;
-use crate::rows::Row;
+use crate::rows::{Row, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum Suite {
-    /// Load, gets, scans, YCSB and cold reads, on one database
+    /// Load, overwrites, gets, scans, YCSB and cold reads, on one database
     Standard,
     /// A load of 1,000-byte values
     Kilobyte,
@@ -56,14 +56,18 @@ pub enum Suite {
     Huge,
 }
 
-/// A titled group of rows.
-pub struct Table {
-    pub title: String,
-    pub rows: Vec<Row>,
-}
-
 impl Suite {
-    pub const DEFAULT: [Self; 4] = [Self::Standard, Self::Kilobyte, Self::Sync, Self::Json];
+    /// Those that the summary draws on.
+    pub const DEFAULT: [Self; 8] = [
+        Self::Standard,
+        Self::Real,
+        Self::Beyond,
+        Self::Sync,
+        Self::Latency,
+        Self::Kilobyte,
+        Self::Blobs,
+        Self::Prefix,
+    ];
 
     /// Whether the suite runs `engine` when no engines are named.
     pub fn usually_runs(self, engine: EngineName) -> bool {
@@ -113,7 +117,7 @@ impl Suite {
     }
 }
 
-/// Every table of the report. The first is the one that the chart draws.
+/// Every row, in the tables of the full report.
 pub fn tables(records: u64) -> Vec<Table> {
     use Suite::*;
     let table = |title: &str, suites: &[Suite]| Table {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::bench::{Bench, checked_walk, repeat};
 use crate::engines::{Direction, Engine, EngineName, Settings};
 use crate::inputs::Shape;
-use crate::rows::{Baseline, Row, spoken};
+use crate::rows::{Row, spoken};
 
 const OWNER_BYTES: usize = 8;
 const ROWS_PER_OWNER: u64 = 3;
@@ -49,8 +49,8 @@ pub fn rows(records: u64) -> Vec<Row> {
     let scan = |id, what| Row::rate(id, format!("{owners} owners of three rows: {what}"));
     vec![
         scan("prefix-load", "load"),
-        scan("prefix-empty", "scan an owner with no rows").against(Baseline::BestRocksdb, 6.0),
-        scan("prefix-three", "scan an owner").against(Baseline::BestRocksdb, 6.0),
+        scan("prefix-empty", "scan an owner with no rows"),
+        scan("prefix-three", "scan an owner"),
         scan("prefix-reverse", "scan an owner in reverse"),
         scan("unfiltered-load", "load, with no prefix rule"),
         scan("unfiltered-empty", "scan an owner with no rows, with no rule"),
@@ -102,8 +102,8 @@ fn measure_group<E: Engine>(
             };
             // The first scans build what an engine keeps for them. They ask for other owners.
             let mut other_owners = Rng::with_seed(2);
-            repeat(bench.plan.window / 10, |_| scan(&mut other_owners))?;
-            repeat(bench.plan.window, scan)
+            repeat(bench.plan.window / 2, |_| scan(&mut other_owners))?;
+            repeat(bench.plan.window * 2, scan)
         })?;
     }
     Ok(())

@@ -6,16 +6,25 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::Table;
 use super::bench::{BATCH_ROWS, Bench, rate, repeat};
 use crate::engines::{Compression, Direction, Engine, EngineName, KeyValue, Settings, Unsupported};
 use crate::inputs::read_through;
 use crate::results::{Figure, Results};
-use crate::rows::{Baseline, Row, Unit};
+use crate::rows::{Row, Table, Unit};
 use crate::sets::{RowRef, Rows, Set};
 use crate::system;
 
 const WARM_UP_GETS: usize = 200_000;
+/// Stands for a set in the ids of the geometric means.
+const MEAN: &str = "mean";
+/// What the summary shows of each set.
+const SUMMARY: [(Mode, Work, &str); 5] = [
+    (Mode::Lz4, Work::Compacted, "Disk"),
+    (Mode::Zstd, Work::Compacted, "Disk with zstd"),
+    (Mode::Lz4, Work::Load, "Load"),
+    (Mode::Lz4, Work::Get, "Get"),
+    (Mode::Lz4, Work::Scan, "Full scan"),
+];
 
 /// The most rows in a set.
 pub fn row_limit(records: u64) -> usize {
@@ -60,8 +69,9 @@ impl Mode {
         format!("real-{}-{group}{work:?}-{set_id}", self.name()).to_lowercase()
     }
 
-    fn mean_row_id(self) -> String {
-        self.row_id(Work::Compacted, "mean")
+    fn row(self, work: Work, set_id: &str, title: String) -> Row {
+        let unit = if work.is_disk() { Unit::Percent } else { Unit::Rate };
+        Row::new(self.row_id(work, set_id), title, unit)
     }
 }
 
@@ -91,25 +101,6 @@ impl Work {
             Self::Scan => "full scan, rows",
         }
     }
-
-    /// What chastka's figure is held to, as a multiple of the peers'.
-    fn bound(self, mode: Mode, set: Set) -> f64 {
-        let under_100_bytes = matches!(set, Set::Series | Set::Index | Set::Lines | Set::Names);
-        let under_a_kilobyte = set != Set::Files;
-        let [lz4, zstd] = match self {
-            Self::Compacted => [1.1, 1.05],
-            Self::Random | Self::Ascending | Self::Bulk => [1.1, 1.1],
-            Self::Get if under_a_kilobyte => [2.5, 1.5],
-            Self::Scan if under_100_bytes => [2.0, 1.0],
-            Self::Load if under_100_bytes => [2.5, 1.5],
-            Self::Get | Self::Scan | Self::Load => [1.0, 1.0],
-        };
-        if mode == Mode::Lz4 { lz4 } else { zstd }
-    }
-}
-
-fn disk_row(id: String, title: String, bound: f64) -> Row {
-    Row::new(id, title, Unit::Percent).against(Baseline::LeveledRocksdb, bound)
 }
 
 fn size_rows(set: Set) -> [Row; 2] {
@@ -124,30 +115,33 @@ pub fn tables() -> Vec<Table> {
     let sets = || Set::value_variants().iter().copied();
     let of_mode = |mode: Mode| {
         let row = |work: Work, set: Set| {
-            let (id, bound) = (mode.row_id(work, &set.id()), work.bound(mode, set));
-            let title = format!("{}: {}", set.title(), work.title());
-            if work.is_disk() {
-                disk_row(id, title, bound)
-            } else {
-                Row::rate(id, title).lsm(bound)
-            }
+            mode.row(work, &set.id(), format!("{}: {}", set.title(), work.title()))
         };
         let rows = Work::ALL.into_iter().flat_map(|work| sets().map(move |set| row(work, set)));
-        let mean = disk_row(mode.mean_row_id(), "Geometric mean: disk, compacted".to_owned(), 1.0);
-        Table { title: format!("Real data, {}", mode.name()), rows: rows.chain([mean]).collect() }
+        Table { title: format!("Real data, {}", mode.name()), rows: rows.collect() }
     };
     let sizes = Table { title: "Real data".to_owned(), rows: sets().flat_map(size_rows).collect() };
     [sizes].into_iter().chain(Mode::ALL.map(of_mode)).collect()
 }
 
-/// Adds the mean of the compacted sizes, for each engine that has one for every default set.
+/// The same few rows for each default set, and last for their geometric mean.
+pub fn summary() -> Vec<Table> {
+    let table = |id: &str, title: &str| Table {
+        title: title.to_owned(),
+        rows: SUMMARY.map(|(mode, work, title)| mode.row(work, id, title.to_owned())).into(),
+    };
+    let sets = Set::DEFAULT.iter().map(|set| table(&set.id(), set.title()));
+    sets.chain([table(MEAN, "Geometric mean")]).collect()
+}
+
+/// Adds the summary's means, for each engine that has a figure for every default set.
 pub fn add_means(results: &mut Results) {
-    for mode in Mode::ALL {
+    for (mode, work, _) in SUMMARY {
         for &engine in EngineName::value_variants() {
-            let size = |set: &Set| results.median(engine, &mode.row_id(Work::Compacted, &set.id()));
-            if let Some(product) = Set::DEFAULT.iter().map(size).product::<Option<f64>>() {
+            let median = |set: &Set| results.median(engine, &mode.row_id(work, &set.id()));
+            if let Some(product) = Set::DEFAULT.iter().map(median).product::<Option<f64>>() {
                 let value = product.powf(1.0 / Set::DEFAULT.len() as f64);
-                let row = mode.mean_row_id();
+                let row = mode.row_id(work, MEAN);
                 results.figures.push(Figure { engine, row, value, disturbed: false });
             }
         }
@@ -252,8 +246,8 @@ impl Trial<'_, '_> {
         let mut questions = questions.iter().cycle();
         let mut get = || check_get(&db, questions.next().expect("a set has rows"));
         (0..sorted.count().min(WARM_UP_GETS)).try_for_each(|_| get())?;
-        self.row(Work::Get, || repeat(window / 2, |_| get().map(|()| 1)))?;
-        self.row(Work::Scan, || full_scans(&db, sorted, window / 2))?;
+        self.row(Work::Get, || repeat(window * 2, |_| get().map(|()| 1)))?;
+        self.row(Work::Scan, || full_scans(&db, sorted, window))?;
         self.bench.let_cool();
         Ok(())
     }

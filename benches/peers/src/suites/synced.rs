@@ -15,8 +15,9 @@ use super::bench::Bench;
 use crate::engines::chastka::Chastka;
 use crate::engines::{Counters, Engine, EngineName, Settings, count_in};
 use crate::inputs::Shape;
-use crate::rows::{Baseline, Row, spoken};
+use crate::rows::{Row, spoken};
 
+const WINDOWS: u32 = 2;
 /// How many commits one thread keeps in flight.
 const IN_FLIGHT: usize = 1000;
 
@@ -34,21 +35,19 @@ const ADDERS: [Adders; 3] = [
 ];
 
 pub fn rows() -> Vec<Row> {
-    let own_loop = Baseline::OwnRow { id: "sync-one".to_owned(), title: "one at a time" };
     let mut rows = vec![
-        Row::rate("sync-one", "Synced writes, one thread").lsm(1.1),
-        Row::rate("sync-sixteen", "Synced writes, 16 threads").lsm(3.0),
-        Row::rate("sync-one-buffered", "A buffered write and then `sync`, one thread").lsm(1.0),
-        Row::rate("sync-sixteen-buffered", "A buffered write and then `sync`, 16 threads").lsm(2.5),
-        Row::rate("sync-submit", "Synced writes, one thread with 1,000 in flight")
-            .against(own_loop, 30.0),
+        Row::rate("sync-one", "Synced writes, one thread"),
+        Row::rate("sync-sixteen", "Synced writes, 16 threads"),
+        Row::rate("sync-one-buffered", "A buffered write and then `sync`, one thread"),
+        Row::rate("sync-sixteen-buffered", "A buffered write and then `sync`, 16 threads"),
+        Row::rate("sync-submit", "Synced writes, one thread with 1,000 in flight"),
     ];
     for (id, call) in [("update", "update"), ("batch", "batch.update")] {
         rows.extend(ADDERS.map(|adders| {
             let (threads, counters) = (adders.threads, spoken(adders.counters));
             let plural = if adders.counters == 1 { "" } else { "s" };
             let title = format!("{threads} threads add to {counters} counter{plural} by `{call}`");
-            Row::rate(adders.row(id), title).lsm(1.5)
+            Row::rate(adders.row(id), title)
         }));
     }
     rows
@@ -56,7 +55,7 @@ pub fn rows() -> Vec<Row> {
 
 /// A peer has one best way for each job, so its figure stands in the rows for each of chastka's.
 pub fn measure<E: Engine>(bench: &mut Bench<'_>) -> Result<()> {
-    let (is_chastka, window) = (bench.engine == EngineName::Chastka, bench.plan.window / 2);
+    let (is_chastka, window) = (bench.engine == EngineName::Chastka, bench.plan.window * WINDOWS);
     let (buffered, synced) = (bench.settings(), Settings { sync: true, ..bench.settings() });
     for (row, threads) in [("sync-one", 1), ("sync-sixteen", 16)] {
         bench.row(row, |bench| {
@@ -113,7 +112,7 @@ fn write_rate<S: Store>(
     finish: impl FnOnce(&S) -> Result<()>,
 ) -> Result<f64> {
     let workload = bench.workload(CoreWorkload::C, bench.plan.records)?;
-    let workload = Workload { threads, time_limit: Some(bench.plan.window / 2), ..workload };
+    let workload = Workload { threads, time_limit: Some(bench.plan.window * WINDOWS), ..workload };
     let writes = ycsb::load(db, &Shape::STANDARD, &workload, &|_| {})?;
     let ended = Instant::now();
     finish(db)?;

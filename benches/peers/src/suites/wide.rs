@@ -68,9 +68,7 @@ pub fn rows(records: u64) -> Vec<Row> {
         let title = format!("{title}, {} records: longest 100 writes", spoken(records));
         rows.push(Row::new(format!("wide-{id}-wait"), title, Unit::Milliseconds));
     }
-    let with_target =
-        |row: Row| if row.id.ends_with("ycsb-e") { row.lsm(2.0) } else { row.lsm(1.0) };
-    rows.into_iter().chain(operation_rows()).map(with_target).collect()
+    rows.into_iter().chain(operation_rows()).collect()
 }
 
 fn operation_rows() -> [Row; 7] {
