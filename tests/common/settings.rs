@@ -55,6 +55,7 @@ pub struct Settings {
     pub memory_budget_bytes: usize,
     pub memtable_bytes: usize,
     pub table_bytes: usize,
+    pub is_rate_limited: bool,
 }
 
 impl Settings {
@@ -67,6 +68,7 @@ impl Settings {
             memory_budget_bytes: 4 * 4096,
             memtable_bytes: 4096,
             table_bytes: 4096,
+            is_rate_limited: false,
         }
     }
 
@@ -88,13 +90,14 @@ impl Settings {
             memory_budget_bytes,
             memtable_bytes,
             table_bytes,
+            is_rate_limited: rng.clone().u8(..3) == 0,
             ..self
         }
     }
 
     pub fn builder(&self, disk: &Disk, directory: impl AsRef<Path>, clock: &Clock) -> Builder {
         let clock = clock.clone();
-        Database::builder(directory.as_ref())
+        let builder = Database::builder(directory.as_ref())
             .simulated(disk)
             .background_threads(self.background_threads)
             .compaction_threads(self.compaction_threads)
@@ -103,6 +106,9 @@ impl Settings {
             .memory_budget(self.memory_budget_bytes)
             .memtable_size(self.memtable_bytes)
             .table_size(self.table_bytes)
-            .clock(move || clock.now())
+            .clock(move || clock.now());
+        // The low rate cuts writes into the smallest steps. Only threads really wait.
+        let rate = if self.background_threads { 16 << 20 } else { 1000 };
+        if self.is_rate_limited { builder.background_rate_limit(rate) } else { builder }
     }
 }
