@@ -3,6 +3,7 @@
 //! Run it from `adapters/` with `cargo run --example three_nodes`. The disks are simulated, and so
 //! is the clock, so elections take no real time.
 
+#[path = "../shared/application.rs"]
 mod application;
 mod cluster;
 mod network;

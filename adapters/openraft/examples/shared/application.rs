@@ -1,4 +1,4 @@
-//! What the cluster replicates: a map from text to text.
+//! What the example clusters replicate: a map from text to text.
 
 use std::{fmt, io};
 
