@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::{io, mem};
 
-use chastka::{Batch, Database, Keyspace, Readable, Writable};
+use chastka::{Batch, Database, Keyspace, Pending, Readable, Writable};
 use openraft::alias::{LogIdOf, VoteOf};
 use openraft::entry::RaftEntry;
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
@@ -39,17 +39,21 @@ impl<C: RaftTypeConfig> LogStore<C> {
         Ok(Self { db: db.clone(), entries, marks, config: PhantomData })
     }
 
-    fn batches_of(&self, entries: impl IntoIterator<Item = C::Entry>) -> io::Result<Vec<Batch>> {
-        let (mut batches, mut batch) = (Vec::new(), self.db.batch());
-        for entry in entries {
-            let encoded = encode(&entry)?;
-            if !batch.is_empty() && batch.size_bytes() + encoded.len() > COMMIT_BYTES {
-                batches.push(mem::replace(&mut batch, self.db.batch()));
-            }
-            log_rows::write(&mut batch, &self.entries, entry.index(), &encoded);
+    /// Returns the last of the commits, which stands for the earlier ones too.
+    fn submit(&self, entries: impl IntoIterator<Item = C::Entry>) -> io::Result<Pending> {
+        let (mut entries, mut batch) = (entries.into_iter().peekable(), self.db.batch());
+        if let Some(first) = entries.peek() {
+            log_rows::remove_unfinished(&mut batch, &self.entries, first.index())?;
         }
-        batches.push(batch);
-        Ok(batches)
+        for entry in entries {
+            for (key, value) in log_rows::split(entry.index(), &encode(&entry)?) {
+                if !batch.is_empty() && batch.size_bytes() + value.len() > COMMIT_BYTES {
+                    drop(mem::replace(&mut batch, self.db.batch()).submit()?);
+                }
+                batch.insert(&self.entries, key, value);
+            }
+        }
+        Ok(batch.submit()?)
     }
 
     fn batch_with_mark(&self, name: &str, value: &impl serde::Serialize) -> io::Result<Batch> {
@@ -87,9 +91,9 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
     async fn get_log_state(&mut self) -> io::Result<LogState<C>> {
         let now = self.db.snapshot();
         let purged: Option<LogIdOf<C>> = decode_or_default(now.get(&self.marks, PURGED)?)?;
-        let last_log_id = match now.last(&self.entries)? {
-            Some((key, _)) => {
-                let rows = now.cursor(&self.entries, log_rows::keys(log_rows::index_in(&key)?..));
+        let last_log_id = match log_rows::last_index(&now, &self.entries)? {
+            Some(index) => {
+                let rows = now.cursor(&self.entries, log_rows::keys(index..=index));
                 log_rows::read::<C::Entry>(rows)?.last().map(RaftEntry::log_id)
             }
             None => purged.clone(),
@@ -115,12 +119,7 @@ impl<C: RaftTypeConfig> RaftLogStorage<C> for LogStore<C> {
     where
         I: IntoIterator<Item = C::Entry> + OptionalSend,
     {
-        let mut last = None;
-        for batch in self.batches_of(entries)? {
-            last = Some(batch.submit()?);
-        }
-        // It stands for the earlier commits too.
-        let synced = visible(last.expect("there is always a batch")).await?;
+        let synced = visible(self.submit(entries)?).await?;
         tokio::spawn(async { callback.io_completed(synced.await.map_err(Into::into)) });
         Ok(())
     }

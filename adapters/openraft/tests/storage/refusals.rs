@@ -10,7 +10,7 @@ use openraft::EntryPayload;
 use openraft::alias::EntryOf;
 use openraft::storage::{RaftLogReader, RaftLogStorage, RaftLogStorageExt};
 
-use crate::fixture::{Machine, Tally, apply, entries, log_id, open_on, show};
+use crate::fixture::{Machine, Tally, apply, entries, log_id, open_in, open_on, show};
 use crate::power_loss::survivors;
 
 fn open(disk: &Disk, apply: Apply<Tally>) -> io::Result<Machine> {
@@ -73,5 +73,46 @@ async fn the_log_keeps_an_entry_that_takes_several_rows() -> io::Result<()> {
     assert_eq!(log.get_log_state().await?.last_log_id, Some(log_id(256)));
     log.purge(log_id(256)).await?;
     assert!(log.try_get_log_entries(..).await?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_entry_whose_append_was_cut_short_is_not_in_the_log() -> io::Result<()> {
+    let db = Database::builder("raft").simulated(&Disk::new(1)).open()?;
+    let (mut log, _) = open_in(&db)?;
+    log.blocking_append(entries(1, &format!("ant {}", "long".repeat(17 << 18)))).await?;
+    // The commit with an entry's first row is its last.
+    db.keyspace("raft/log")?.remove(2_u64.to_be_bytes())?;
+    assert_eq!(log.get_log_state().await?.last_log_id, Some(log_id(1)));
+    assert!(log.try_get_log_entries(..).await? == entries(1, "ant"));
+    assert!(log.try_get_log_entries(2..).await?.is_empty());
+
+    log.blocking_append(entries(2, "bee")).await?;
+    assert_eq!(log.try_get_log_entries(..).await?, entries(1, "ant bee"));
+    assert_eq!(db.keyspace("raft/log")?.iter().keys().count(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+#[cfg(target_pointer_width = "64")]
+#[ignore = "takes 9 GiB of memory"]
+async fn an_entry_of_over_4_gib_is_logged_and_then_refused() -> io::Result<()> {
+    use openraft::entry::RaftEntry;
+    use openraft::storage::RaftStateMachine;
+
+    const LENGTH: usize = (4 << 30) + 1;
+    let dir = tempfile::tempdir()?;
+    let mut log = crate::fixture::open(Database::builder(&dir))?.0;
+    log.blocking_append([EntryOf::<Tally>::new_normal(log_id(1), "w".repeat(LENGTH))]).await?;
+    log.blocking_append(entries(2, "bee")).await?;
+    drop(log);
+
+    let (mut log, mut machine) = crate::fixture::open(Database::builder(&dir))?;
+    let logged = log.try_get_log_entries(..).await?;
+    assert!(matches!(&logged[0].payload, EntryPayload::Normal(word) if word.len() == LENGTH));
+    machine
+        .apply(futures_util::stream::iter(logged.into_iter().map(|entry| Ok((entry, None)))))
+        .await?;
+    assert_eq!(show(&machine)?, "bee| @2");
     Ok(())
 }
