@@ -20,6 +20,7 @@ pages! {
     filter: "docs/filter.md",
     guide: "docs/guide.md",
     migrating: "docs/migrating.md",
+    monitoring: "docs/monitoring.md",
     #[cfg(feature = "typed")]
     typed: "docs/typed.md",
     ycsb: "docs/ycsb.md",
