@@ -133,6 +133,7 @@ pub fn is_handler_in_place() -> bool {
     static INSTALL: Once = Once::new();
     let handler = on_bus_error as *const () as sighandler_t;
     INSTALL.call_once(|| {
+        keep_code_loaded();
         // The earlier handler is called from ours, so ours takes on its mask.
         let mut action = *EARLIER_HANDLER.get_or_init(current_action);
         action.sa_sigaction = handler;
@@ -142,6 +143,22 @@ pub fn is_handler_in_place() -> bool {
         unsafe { libc::sigaction(SIGBUS, &action, null_mut()) };
     });
     current_action().sa_sigaction == handler
+}
+
+/// The handler is never taken out, since a later one may pass signals on to it. So if it lies in a
+/// shared library, `dlclose` must leave that in memory.
+fn keep_code_loaded() {
+    // SAFETY: zeros are a valid `Dl_info`. Its name is that of a loaded object, and nothing is loaded anew.
+    unsafe {
+        let mut object: libc::Dl_info = zeroed();
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        if libc::dladdr(on_bus_error as *const c_void, &mut object) != 0
+            && libc::dlopen(object.dli_fname, flags).is_null()
+        {
+            // It is the program itself, which stays anyway. This clears the error.
+            libc::dlerror();
+        }
+    }
 }
 
 /// Asks anew whether this thread can catch the signal. One that blocks it would be killed by it.
