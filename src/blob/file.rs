@@ -17,6 +17,8 @@ use crate::sync::Mutex;
 
 /// A value that is only checked or moved is read in pieces of this size.
 const PIECE_BYTES: usize = 256 << 10;
+/// From this length, a system call copies faster than a map does, and asks the disk for all of it.
+const LONG_READ_BYTES: usize = 128 << 10;
 /// While values are read in the order in which they lie, the disk is kept this far ahead.
 const READ_AHEAD_BYTES: u64 = 1 << 20;
 
@@ -217,10 +219,13 @@ impl BlobFile {
             return Err(self.cut_short(extent.start.min(size_bytes)));
         }
         if let Some(file) = self.sealed() {
-            file.read_ahead_if_cold(extent.clone());
+            let is_cold = file.is_cold();
+            if is_cold {
+                file.read_ahead(extent.clone());
+            }
             let follows = self.read_through.swap(extent.end, Relaxed) == extent.start;
             let step_bytes = READ_AHEAD_BYTES / 2;
-            if follows && extent.start / step_bytes < extent.end / step_bytes && file.is_cold() {
+            if follows && extent.start / step_bytes < extent.end / step_bytes && is_cold {
                 file.read_ahead(extent.end..extent.end + READ_AHEAD_BYTES);
             }
         }
@@ -229,6 +234,7 @@ impl BlobFile {
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         match &self.source {
+            Source::Sealed(file) if out.len() >= LONG_READ_BYTES => file.read_cold(offset, out),
             Source::Sealed(file) => file.read(offset, out),
             Source::Unsealed { file, .. } => match file.read_at(out, offset) {
                 Err(Error::Io { source, .. }) if source.kind() == ErrorKind::UnexpectedEof => {
