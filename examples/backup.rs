@@ -1,4 +1,4 @@
-//! Backs up a shop while it takes orders, loses the shop, and restores it.
+//! Backs up a shop while it takes orders, loses the orders by mistake, and restores them.
 //!
 //! Run it with `cargo run --example backup`.
 
@@ -9,18 +9,9 @@ use std::{fs, thread};
 use chastka::Result;
 use chastka::prelude::*;
 
-/// Copies the present moment to `target` while writers go on, and reads the copy through.
-///
-/// On one file system the copy shares tables with the database, which guards against mistakes but
-/// not against a failing disk. For that, put `target` on another disk.
-fn back_up(db: &Database, target: &Path) -> Result<()> {
-    db.checkpoint(target)?;
-    Database::builder(target).read_only(true).open()?.verify()
-}
-
 /// A backup is a database, so it could be opened where it lies. A copy keeps it fit for next time.
 fn restore(backup: &Path, target: &Path) -> Result<Database> {
-    Database::builder(backup).read_only(true).open()?.checkpoint(target)?;
+    Database::builder(backup).read_only(true).open()?.backup(target)?;
     Database::open(target)
 }
 
@@ -52,29 +43,36 @@ fn audit(db: &Database) -> Result<u32> {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let dir = tempfile::tempdir()?;
-    let (shop, backup) = (dir.path().join("shop"), dir.path().join("monday"));
+    let (shop, backup) = (dir.path().join("shop"), dir.path().join("backup"));
 
     let db = Database::builder(&shop).durability(Durability::Buffered).open()?;
     take_orders(&db, 0..1_000)?;
+    db.backup_keeping(&backup, 7)?;
     thread::scope(|scope| {
         let customers = scope.spawn(|| take_orders(&db, 1_000..20_000));
-        back_up(&db, &backup)?;
+        let report = db.backup(&backup)?;
+        println!("copied {} bytes, and kept {}", report.copied_bytes, report.kept_bytes);
         customers.join().unwrap()
     })?;
     println!("the shop has {} orders", audit(&db)?);
 
+    // The next backup copies the mistake too, but keeps the moment before it.
+    db.delete_keyspace("orders")?;
+    db.backup(&backup)?;
     db.close()?;
     fs::remove_dir_all(&shop)?;
 
-    let db = restore(&backup, &shop)?;
+    let before_mistake = &Database::builder(&backup).backup_moments()?[1].path;
+    let db = restore(before_mistake, &shop)?;
     let restored = audit(&db)?;
     assert!(restored >= 1_000, "the backup lacks orders from before it began");
     println!("restored the {restored} orders that it had when the backup began");
 
     take_orders(&db, restored..restored + 10)?;
     assert_eq!(audit(&db)?, restored + 10);
-    assert_eq!(audit(&Database::builder(&backup).read_only(true).open()?)?, restored);
-    println!("the shop takes orders again, and the backup is unchanged");
+    db.backup(&backup)?;
+    assert_eq!(audit(&Database::builder(&backup).read_only(true).open()?)?, restored + 10);
+    println!("the shop takes orders again, and its backups go on");
     Ok(db.close()?)
 }
 

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::fs::{Directory, FileName};
 use crate::sim::Disk;
 use crate::sstable::TableStore;
-use crate::version::{Manifest, Version};
+use crate::version::{Identity, Manifest, Version};
 
 /// Writes a manifest that agrees with whatever the tables in `path` say of themselves, so that a
 /// forged table gets as far as being read. Each gets the name that it claims.
@@ -21,7 +21,7 @@ pub fn list_tables(disk: &Disk, path: impl AsRef<Path>) -> Result<()> {
             directory.rename(name, FileName::Table(store.open_unlisted(id)?.id()))?;
         }
     }
-    let (mut manifest, mut tables) = (Manifest::new(disk.seed()), Vec::new());
+    let (mut manifest, mut tables) = (Manifest::new(disk.seed(), Identity(0)), Vec::new());
     let blob_store = BlobStore { directory: directory.clone(), cache: store.cache.clone() };
     let mut blobs = Vec::new();
     for name in directory.list()? {

@@ -27,6 +27,7 @@ mod cache;
 mod codec;
 mod pause;
 mod prefetch;
+mod progress;
 mod slice;
 mod sync;
 
@@ -75,7 +76,7 @@ pub mod internals;
 #[cfg(all(test, feature = "shuttle"))]
 mod interleavings;
 
-pub use admin::{RepairReport, SuspectRange};
+pub use admin::{BackupMoment, BackupReport, RepairReport, SuspectRange};
 pub use api::{
     Batch, Builder, BulkLoad, Cursor, Database, Feed, FilterInfo, Iter, KeyBounds, KeyInfo, Keys,
     Keyspace, LookupOutcome, LookupStep, Pending, PrefixRange, Readable, ReverseCursor, Row,
@@ -85,6 +86,7 @@ pub use change::{Change, Changes, Commit, KeyspaceName, LoadedChanges, LoadedRow
 pub use commit::{Durability, Savepoint};
 pub use entry::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Prefix};
 pub use error::{Error, Result};
+pub use progress::Progress;
 pub use read::{Estimate, KeyspaceOptions, MAX_KEYSPACE_NAME_BYTES};
 pub use slice::Slice;
 pub use sstable::Compression;

@@ -10,6 +10,7 @@ use crate::commit::{Durability, MEMTABLES, MemtableSizes};
 use crate::compaction::{KeyspaceSettings, Limits, TableFactory};
 use crate::error::{Error, Result};
 use crate::fs::{Directory, FileSystem};
+use crate::progress::{Meter, Observer};
 use crate::read::{MonotonicSource, TimeSource};
 use crate::sstable::Compression;
 use crate::upkeep::{CORES, Rate, RateLimiter, Timing};
@@ -44,6 +45,7 @@ pub struct Options {
     /// In bytes a second.
     pub background_rate_limit: Option<u64>,
     pub hash_seed: Option<u64>,
+    pub observer: Option<Observer>,
     pub time_source: TimeSource,
     /// `None` if every leap of `time_source` is to be believed.
     pub monotonic_source: Option<MonotonicSource>,
@@ -66,6 +68,7 @@ impl Options {
             compaction_threads: None,
             background_rate_limit: None,
             hash_seed: None,
+            observer: None,
             time_source: Arc::new(SystemTime::now),
             monotonic_source: Some(Arc::new(Instant::now)),
         }
@@ -93,6 +96,11 @@ impl Options {
             }
             _ => Ok(()),
         }
+    }
+
+    /// For the progress of one long call.
+    pub fn meter(&self) -> Meter {
+        Meter::new(self.observer.clone())
     }
 
     pub fn memtable_bytes(&self) -> usize {

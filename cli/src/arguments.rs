@@ -24,12 +24,22 @@ pub struct Location {
 impl Location {
     /// Writes nothing and takes no lock, so it works beside a running application.
     pub fn read(&self) -> Result<Database> {
-        Ok(self.builder().read_only(true).open()?)
+        Ok(self.reader().open()?)
     }
 
     /// Opens for writing a database that must exist.
     pub fn change(&self) -> Result<Database> {
-        Ok(self.builder().create_if_missing(false).open()?)
+        Ok(self.changer().open()?)
+    }
+
+    /// What [`Self::read`] opens.
+    pub fn reader(&self) -> Builder {
+        self.builder().read_only(true)
+    }
+
+    /// What [`Self::change`] opens.
+    pub fn changer(&self) -> Builder {
+        self.builder().create_if_missing(false)
     }
 
     pub fn builder(&self) -> Builder {

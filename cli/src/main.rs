@@ -22,7 +22,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use crate::commands::{count, delete, dump, inspect, maintain, repair, row, scan, stats, ycsb};
+use crate::commands::{
+    backup, count, delete, dump, inspect, maintain, repair, row, scan, stats, ycsb,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -71,6 +73,10 @@ enum Command {
     Repair(repair::Repair),
     /// Make a copy of the present moment that is a database of its own
     Checkpoint(maintain::Checkpoint),
+    /// Make a backup, or bring one up to date by copying only what is new
+    Backup(backup::Backup),
+    /// List the moments that a backup holds
+    Moments(backup::Moments),
     /// Run YCSB workloads on a scratch database, and check every read
     Ycsb(ycsb::Options),
     /// Print a shell's completion script
@@ -99,6 +105,8 @@ impl Command {
             Self::Verify(command) => command.run(),
             Self::Repair(command) => command.run(),
             Self::Checkpoint(command) => command.run(),
+            Self::Backup(command) => command.run(),
+            Self::Moments(command) => command.run(),
             Self::Ycsb(options) => ycsb::run(&options),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

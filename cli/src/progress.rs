@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use chastka::Builder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+const BYTES_OF_TOTAL: &str = "{prefix} {wide_bar} {bytes}/{total_bytes} {elapsed} {msg}";
 const TICK: Duration = Duration::from_millis(100);
 /// An update reads the clock, which costs as much as a short row.
 const ROWS_PER_UPDATE: u64 = 64;
@@ -21,7 +23,7 @@ pub enum Unit {
 pub fn bar(label: &str, unit: Unit, total: Option<u64>) -> ProgressBar {
     let template = match (unit, total) {
         (Unit::Items, Some(_)) => "{prefix} {wide_bar} {human_pos}/{human_len} {elapsed} {msg}",
-        (Unit::Bytes, Some(_)) => "{prefix} {wide_bar} {bytes}/{total_bytes} {elapsed} {msg}",
+        (Unit::Bytes, Some(_)) => BYTES_OF_TOTAL,
         (Unit::Items, None) => "{prefix} {spinner} {human_pos} {elapsed} {msg}",
         (Unit::Bytes, None) => "{prefix} {spinner} {bytes} {elapsed} {msg}",
     };
@@ -61,18 +63,50 @@ impl RowCount {
     }
 }
 
+/// Shows how far a long call into the library has got, until it is dropped.
+pub struct Job(ProgressBar);
+
+impl Job {
+    /// A timer draws it, so the time moves while the call has nothing to report.
+    pub fn start(label: &str) -> Self {
+        let bar = start(label, "{prefix} {spinner} {elapsed}");
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(TICK);
+        }
+        Self(bar)
+    }
+
+    /// Makes the long calls of the builder's database report here.
+    pub fn watch(&self, builder: Builder) -> Builder {
+        if self.0.is_hidden() {
+            return builder;
+        }
+        let bar = self.0.downgrade();
+        builder.on_progress(move |progress| {
+            let Some(bar) = bar.upgrade() else { return };
+            let is_first = bar.length().is_none();
+            bar.set_length(progress.total_bytes);
+            bar.set_position(progress.done_bytes);
+            if is_first {
+                bar.set_style(style(BYTES_OF_TOTAL));
+            }
+        })
+    }
+}
+
 /// Shows the time passing while `work`, which has nothing to count, runs.
 pub fn during<T>(label: &str, work: impl FnOnce() -> T) -> T {
-    let spinner = start(label, "{prefix} {spinner} {elapsed}");
-    if !spinner.is_hidden() {
-        spinner.enable_steady_tick(TICK);
-    }
+    let _job = Job::start(label);
     work()
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the templates are ours")
 }
 
 fn start(label: &str, template: &str) -> ProgressBar {
     ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template(template).expect("the templates are ours"))
+        .with_style(style(template))
         .with_prefix(label.to_owned())
         .with_finish(ProgressFinish::AndClear)
 }

@@ -4,11 +4,10 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::entry::Seq;
 use crate::error::{Error, Result};
 use crate::fs::{Directory, FileId};
 use crate::options::Options;
-use crate::version::{Manifest, Version};
+use crate::version::Manifest;
 
 /// A directory under construction is named after its destination, this, and eight hex digits.
 const INFIX: &str = ".partial-";
@@ -29,9 +28,7 @@ impl Staging {
     pub fn begin(options: &Options, source: &Directory, target: &Path) -> Result<Self> {
         let target = options.directory(target.to_owned())?.past_links()?;
         let path = target.path();
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-            return Err(Error::invalid(format!("{path:?} does not end in a directory's name")));
-        };
+        let (parent, name) = split(path)?;
         let exists = match target.list_all() {
             Ok(names) if names.is_empty() => true,
             Ok(_) => return Err(Error::invalid(format!("{path:?} exists and is not empty"))),
@@ -39,30 +36,22 @@ impl Staging {
             Err(error) => return Err(error),
         };
         remove_abandoned(&target, parent, name);
-        let mut name = name.to_owned();
-        name.push(format!("{INFIX}{:08x}", target.random() as u32));
-        let directory = Arc::new(target.at(parent.join(name)));
+        let directory = Arc::new(unfinished_sibling(&target)?);
         directory.create_all()?;
         let staging = Self { directory, target, finished: false };
         // Before any row is here: the source, or the target, may be private.
         staging.directory.adopt_permissions(if exists { &staging.target } else { source })?;
         staging.directory.lock()?;
-        let first_id = source.next_id().0 + MIN_ID_GAP + source.random() % (256 * MIN_ID_GAP);
-        // Only millions of copies of copies get so far, and they must still open.
-        let is_usable = first_id < FileId::LIMIT / 2;
-        staging.directory.skip_ids_to(if is_usable { FileId(first_id) } else { source.next_id() });
+        draw_ids(&staging.directory, source);
         Ok(staging)
     }
 
-    /// Writes a manifest for `version`, whose tables are here and synced, and moves into place.
-    pub fn finish(mut self, version: &Version, last_seq: Seq, hash_seed: u64) -> Result<()> {
-        let mut manifest = Manifest { flushed: last_seq, ..Manifest::new(hash_seed) };
-        manifest.set_tables(version);
+    /// Writes `manifest`, whose files are here and synced, and moves into place.
+    pub fn finish(mut self, mut manifest: Manifest) -> Result<()> {
         manifest.write(&self.directory)?;
-        self.directory.rename_to(&self.target)?;
+        rename_durably(&self.directory, &self.target)?;
         self.finished = true;
-        self.directory.unlock();
-        self.target.sync_ancestors()
+        Ok(())
     }
 }
 
@@ -73,10 +62,56 @@ impl Drop for Staging {
         }
         // By its path, and not its handle: a rename that reported failure may have happened.
         self.directory.close();
-        match remove(&self.directory.at(self.directory.path().to_owned())) {
-            Ok(()) | Err(Error::NotFound { .. }) => {}
-            Err(error) => tracing::warn!(%error, "an unfinished copy was left behind"),
-        }
+        discard(&self.directory.at(self.directory.path().to_owned()));
+    }
+}
+
+/// Chooses where the ids of a copy's own files start.
+pub fn draw_ids(copy: &Directory, source: &Directory) {
+    let first_id = source.next_id().0 + MIN_ID_GAP + source.random() % (256 * MIN_ID_GAP);
+    // Only millions of copies of copies get so far, and they must still open.
+    let is_usable = first_id < FileId::LIMIT / 2;
+    copy.skip_ids_to(if is_usable { FileId(first_id) } else { source.next_id() });
+}
+
+/// Gives a locked directory the name of `target`, an absent or empty sibling, and unlocks it.
+pub fn rename_durably(directory: &Directory, target: &Directory) -> Result<()> {
+    directory.rename_to(target)?;
+    directory.unlock();
+    target.sync_ancestors()
+}
+
+/// Removes a locked database, in such a way that after a crash it is whole or has lost its name.
+pub fn demolish(directory: Directory) -> Result<()> {
+    let ruin = unfinished_sibling(&directory)?;
+    rename_durably(&directory, &ruin)?;
+    drop(directory);
+    discard(&ruin);
+    Ok(())
+}
+
+/// The directory beside `target` that has its name, and then `suffix`.
+pub fn sibling(target: &Directory, suffix: &str) -> Result<Directory> {
+    let (parent, name) = split(target.path())?;
+    let mut name = name.to_owned();
+    name.push(suffix);
+    Ok(target.at(parent.join(name)))
+}
+
+fn unfinished_sibling(target: &Directory) -> Result<Directory> {
+    sibling(target, &format!("{INFIX}{:08x}", target.random() as u32))
+}
+
+fn split(path: &Path) -> Result<(&Path, &OsStr)> {
+    let parts = path.parent().zip(path.file_name());
+    parts.ok_or_else(|| Error::invalid(format!("{path:?} does not end in a directory's name")))
+}
+
+/// Removes an unfinished copy, if that can be done.
+pub fn discard(directory: &Directory) {
+    match remove(directory) {
+        Ok(()) | Err(Error::NotFound { .. }) => {}
+        Err(error) => tracing::warn!(%error, "an unfinished copy was left behind"),
     }
 }
 
@@ -95,7 +130,7 @@ fn remove_abandoned(target: &Directory, parent: &Path, target_name: &OsStr) {
 }
 
 /// The name that a directory under construction was to get, if `name` is that of one.
-fn destination_of(name: &OsStr) -> Option<&[u8]> {
+pub fn destination_of(name: &OsStr) -> Option<&[u8]> {
     let (rest, digits) = name.as_encoded_bytes().split_last_chunk::<8>()?;
     rest.strip_suffix(INFIX.as_bytes()).filter(|_| digits.iter().all(u8::is_ascii_hexdigit))
 }

@@ -13,12 +13,17 @@ pub fn verify(store: &Store) -> Result<()> {
     let (reader, directory) = (store.reader(), &store.factory().directory);
     let version = reader.view().version();
     reader.check_open()?;
+    let meter = store.options().meter();
+    meter.expect(version.table_bytes() + version.blobs().live_bytes());
     for table in version.tables() {
         table.verify()?;
+        meter.advance(table.size_bytes());
         if !table.summary().blobs.is_empty() {
             table.verify_blobs(|blob| {
                 reader.check_open()?;
-                version.blobs().files().expect(blob.file)?.check(blob)
+                version.blobs().files().expect(blob.file)?.check(blob)?;
+                meter.advance(blob.stored_len.into());
+                Ok(())
             })?;
         }
         reader.check_open()?;

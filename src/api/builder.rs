@@ -9,6 +9,7 @@ use super::Database;
 use crate::commit::Durability;
 use crate::error::Result;
 use crate::options::Options;
+use crate::progress::Progress;
 use crate::sim;
 use crate::sstable::Compression;
 use crate::store::Store;
@@ -153,6 +154,24 @@ impl Builder {
     /// ```
     pub fn compaction_threads(mut self, threads: usize) -> Self {
         self.options.compaction_threads = Some(threads);
+        self
+    }
+
+    /// Has [`backup`](Database::backup), [`checkpoint`](Database::checkpoint),
+    /// [`verify`](Database::verify), [`compact`](Database::compact) and [`repair`](Self::repair) tell
+    /// `observe` how far they have got. It runs often, on the thread that made the call, so it should
+    /// be quick, and must not write to the database.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let db = chastka::Database::builder(&dir)
+    ///     .on_progress(|it| eprint!("\r{} of {} bytes", it.done_bytes, it.total_bytes))
+    ///     .open()?;
+    /// db.verify()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn on_progress(mut self, observe: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.options.observer = Some(Arc::new(observe));
         self
     }
 

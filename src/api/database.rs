@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::{Batch, Builder, BulkLoad, Keyspace, Snapshot, Transaction};
 use crate::admin;
-use crate::entry::KeyRange;
 use crate::error::{Error, Result};
 use crate::read::KeyspaceOptions;
 use crate::store::{Stats, Store};
@@ -177,7 +176,7 @@ impl Database {
     ///
     /// If it meets a damaged table, it merges what it can and then returns that error.
     pub fn compact(&self) -> Result<()> {
-        self.store.upkeep()?.compact(&KeyRange::everything())
+        admin::compact(&self.store)
     }
 
     /// Returns when no flush or compaction is running or due. That includes giving back the space

@@ -1,5 +1,6 @@
 //! The public types. They check that a keyspace belongs to its database, and forward.
 
+mod backup;
 mod batch;
 mod builder;
 mod bulk_load;

@@ -131,6 +131,13 @@ impl Directory {
         Ok(ours)
     }
 
+    /// The names that no database makes, in no particular order.
+    pub fn list_foreign(&self) -> Result<Vec<OsString>> {
+        let mut names = self.list_all()?;
+        names.retain(|name| name != LOCK_FILE && FileName::parse(name).is_none());
+        Ok(names)
+    }
+
     /// Every name in the directory, in no particular order.
     pub fn list_all(&self) -> Result<Vec<OsString>> {
         let names = self.handle.dir().and_then(|dir| dir.list());

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::cold::is_thread_cold;
 use super::descriptors::Slot;
 use super::handle::{Handle, NameHold};
-use super::{Access, Context, File, FileName, Inode, ReadMap, Resident, os, unopened};
+use super::{Access, Context, File, FileName, FileStamp, Inode, ReadMap, Resident, os, unopened};
 use crate::error::{Error, Result};
 
 /// A finished file. It stays readable after [`Directory::discard`](super::Directory::discard).
@@ -61,6 +61,12 @@ impl ImmutableFile {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// `None` if the system does not tell, as for a mapped file that has lost its name.
+    pub fn stamp(&self) -> Option<FileStamp> {
+        let file = self.descriptor().ok()?;
+        Some(FileStamp { inode: file.inode().ok()?, modified: file.modified().ok()? })
     }
 
     /// Whether a short read is a copy from memory, and not a system call.

@@ -32,7 +32,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use cold::note_long_read;
 pub use directory::Directory;
@@ -65,6 +65,13 @@ pub enum Access {
 /// Tells a file or directory from the others that exist on its file system, whatever its name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Inode(pub u64);
+
+/// Changes when a file is written to or replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileStamp {
+    pub inode: Inode,
+    pub modified: SystemTime,
+}
 
 /// Holds a lock until it is dropped. A forked child that drops its copy leaves the lock held.
 pub type LockGuard = Box<dyn Send + Sync>;
@@ -124,6 +131,8 @@ pub trait File: Send + Sync {
     fn size_bytes(&self) -> io::Result<u64>;
     /// Which file this is.
     fn inode(&self) -> io::Result<Inode>;
+    /// When it was last written to, by the file system's clock.
+    fn modified(&self) -> io::Result<SystemTime>;
     /// How many names it has.
     fn links(&self) -> io::Result<u64>;
     /// Fills `buffer` from `offset`. Fails with `UnexpectedEof` if the file is too short.

@@ -29,12 +29,23 @@ pub enum FileName {
     Table(FileId),
     /// The one that commits write has the id of their log.
     Blob(FileId),
+    /// The record of a backup's moment, by that moment's number.
+    Backup(u64),
 }
 
 impl FileName {
+    /// An empty file that is there from the start of a first backup to its end.
+    pub const UNFINISHED_BACKUP: Self = Self::Backup(0);
+
+    /// Whether `files` are those of a first backup that has yet to become a database.
+    pub fn is_unfinished_backup(files: &[Self]) -> bool {
+        files.contains(&Self::UNFINISHED_BACKUP) && !files.contains(&Self::Manifest)
+    }
+
     pub fn id(self) -> Option<FileId> {
         match self {
             Self::Log(id) | Self::Table(id) | Self::Blob(id) => Some(id),
+            Self::Backup(_) => None,
             Self::Manifest
             | Self::NextManifest
             | Self::SpareManifest
@@ -54,7 +65,7 @@ impl FileName {
             Self::Reserve,
             Self::SyncMark,
         ];
-        [Self::Table(id), Self::Log(id), Self::Blob(id)]
+        [Self::Table(id), Self::Log(id), Self::Blob(id), Self::Backup(id.0)]
             .into_iter()
             .chain(unnumbered)
             .find(|candidate| candidate.to_string() == name)
@@ -72,6 +83,7 @@ impl fmt::Display for FileName {
             Self::Log(id) => write!(f, "{:06}.qlog", id.0),
             Self::Table(id) => write!(f, "{:06}.qtable", id.0),
             Self::Blob(id) => write!(f, "{:06}.qblob", id.0),
+            Self::Backup(number) => write!(f, "{number:06}.qbackup"),
         }
     }
 }

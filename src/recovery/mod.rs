@@ -14,7 +14,7 @@ pub use refill::Refill;
 use crate::blob::BlobFiles;
 use crate::compaction::TableFactory;
 use crate::entry::Seq;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileId, FileName};
 use crate::memtable::MemtableWriter;
@@ -47,9 +47,14 @@ pub fn recover(options: &Options) -> Result<Recovered> {
 
 /// `None` if no database has ever finished opening here.
 fn read_manifest(directory: &Directory, found: &[FileName]) -> Result<Option<Manifest>> {
+    if FileName::is_unfinished_backup(found) {
+        return Err(Error::NotFound { path: directory.path().to_owned() });
+    }
     for &name in found {
         let holds_data = match name {
-            FileName::Manifest | FileName::Table(_) | FileName::Blob(_) => true,
+            FileName::Manifest | FileName::Table(_) | FileName::Blob(_) | FileName::Backup(_) => {
+                true
+            }
             FileName::Log(_) => directory.open(name)?.size_bytes()? > 0,
             FileName::NextManifest
             | FileName::SpareManifest

@@ -21,7 +21,7 @@ use crate::fs::{Directory, FileName};
 use crate::memtable::MemtableWriter;
 use crate::options::Options;
 use crate::read::View;
-use crate::version::{Manifest, Version};
+use crate::version::{Identity, Manifest, Version};
 
 pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     if options.create_if_missing {
@@ -35,7 +35,8 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
         return Err(Error::NotFound { path: directory.path().to_owned() });
     }
     let mut manifest = stored.unwrap_or_else(|| {
-        Manifest::new(options.hash_seed.unwrap_or_else(|| RandomState::new().hash_one(())))
+        let hash_seed = options.hash_seed.unwrap_or_else(|| RandomState::new().hash_one(()));
+        Manifest::new(hash_seed, Identity(directory.random()))
     });
     // Perhaps never yet written to: new, or a copy whose maker may have died before syncing it.
     if !manifest.is_closed && manifest.logs.is_empty() {
@@ -79,7 +80,9 @@ fn remove_orphans(directory: &Directory, manifest: &Manifest, found: &[FileName]
         manifest.unsealed_blob_files().chain([FileName::SpareManifest, FileName::Reserve]);
     let mark = manifest.logs.first().map(|_| FileName::SyncMark);
     let needed: HashSet<_> = manifest.files().chain(optional).chain(mark).collect();
-    let orphans: Vec<_> = found.iter().copied().filter(|name| !needed.contains(name)).collect();
+    let is_orphan =
+        |name: &FileName| !needed.contains(name) && !matches!(name, FileName::Backup(_));
+    let orphans: Vec<_> = found.iter().copied().filter(is_orphan).collect();
     // The writer may have died between renaming the manifest and syncing its name. If that was the
     // manifest of a close, its logs are still here.
     if !manifest.is_closed || !orphans.is_empty() {
@@ -110,7 +113,7 @@ fn flush_logs(
         replayed.push(tables);
         Ok(())
     })?;
-    let mut manifest = Manifest { flushed, ..Manifest::new(old.hash_seed) };
+    let mut manifest = Manifest { flushed, ..Manifest::new(old.hash_seed, old.identity) };
     manifest.set_tables(&version);
     let staged = manifest.stage(directory)?;
     replayed.into_iter().for_each(|tables| drop(tables.keep()));

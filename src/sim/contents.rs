@@ -46,6 +46,8 @@ impl Write {
 pub struct Contents {
     pub inode: Inode,
     pub is_locked: bool,
+    /// How often the bytes have been changed.
+    pub changes: u64,
     cached: Bytes,
     durable: Bytes,
     unsynced: Vec<Write>,
@@ -66,7 +68,8 @@ impl Contents {
 
     /// Replaces the bytes, in the cache and on the medium.
     pub fn overwrite(&mut self, bytes: Bytes) {
-        *self = Self { inode: self.inode, is_locked: self.is_locked, ..Self::durable(bytes) };
+        let Self { inode, is_locked, changes, .. } = *self;
+        *self = Self { inode, is_locked, changes: changes + 1, ..Self::durable(bytes) };
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -87,11 +90,13 @@ impl Contents {
             let write = Write { offset, bytes: bytes.into() };
             write.apply(Arc::make_mut(&mut self.cached));
             self.unsynced.push(write);
+            self.changes += 1;
         }
     }
 
     /// It reaches the medium at once, ahead of any earlier write.
     pub fn truncate(&mut self, len: usize) {
+        self.changes += 1;
         Arc::make_mut(&mut self.cached).truncate(len);
         Arc::make_mut(&mut self.durable).truncate(len);
         self.unsynced.retain(|write| write.offset < len);

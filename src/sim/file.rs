@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::panic::Location;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::contents::Contents;
 use super::fault::{Fault, Operation, OperationKind as Kind};
@@ -61,6 +61,13 @@ impl File for OpenFile {
 
     fn inode(&self) -> io::Result<Inode> {
         Ok(self.contents.lock().inode)
+    }
+
+    /// Each file has a second of its own, in their order of creation, and a write takes 1 µs.
+    fn modified(&self) -> io::Result<SystemTime> {
+        let contents = self.contents.lock();
+        let created = UNIX_EPOCH + Duration::from_secs(contents.inode.0);
+        Ok(created + Duration::from_micros(contents.changes))
     }
 
     /// About half of the files, so that a seed takes both ways of reading, and the same each time.

@@ -232,7 +232,7 @@ impl<'a> Aftermath<'a> {
                 copy
             }
         };
-        (copy.inode, copy.is_locked) = (file.inode, false);
+        (copy.inode, copy.changes, copy.is_locked) = (file.inode, file.changes, false);
         copy
     }
 

@@ -124,12 +124,8 @@ impl Footer {
     /// Reads and checks the footer of a table of any format. Its sections lie within the file.
     pub fn read(file: &ImmutableFile) -> Result<Self> {
         let size_bytes = file.size_bytes();
-        let tail = |len: u64| {
-            let mut tail = vec![0; len.min(size_bytes).min(MAX_FOOTER_BYTES) as usize];
-            file.read(size_bytes - tail.len() as u64, &mut tail).map(|()| tail)
-        };
-        let tail = tail(Envelope::claimed_bytes(&tail(Envelope::TRAILER_BYTES as u64)?))?;
-        ENVELOPE.open(file.path(), &tail, size_bytes - tail.len() as u64, |body, format| {
+        let (tail, tail_at) = read_tail(file, MAX_FOOTER_BYTES)?;
+        ENVELOPE.open(file.path(), &tail, tail_at, |body, format| {
             let (summary, hash_seed) = (Summary::decode(body, format)?, body.u64()?);
             let sections = match format {
                 Format::V1 => super::format1::decode_sections(body, size_bytes)?,
@@ -147,6 +143,16 @@ impl Footer {
             Error::corruption(file.path(), file.size_bytes(), format!("the {} is lost", tag.name()))
         })
     }
+}
+
+/// As much of a file's end as its envelope claims, up to `most_bytes`, and where that starts.
+pub fn read_tail(file: &ImmutableFile, most_bytes: u64) -> Result<(Vec<u8>, u64)> {
+    let tail = |len: u64| {
+        let mut tail = vec![0; len.min(file.size_bytes()).min(most_bytes) as usize];
+        let tail_at = file.size_bytes() - tail.len() as u64;
+        file.read(tail_at, &mut tail).map(|()| (tail, tail_at))
+    };
+    tail(Envelope::claimed_bytes(&tail(Envelope::TRAILER_BYTES as u64)?.0))
 }
 
 /// A table's range deletes: one layer for each group of snapshots that sees them differently.

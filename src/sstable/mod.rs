@@ -49,7 +49,7 @@ pub use buffer::release_spare_buffers;
 #[cfg(feature = "internals")]
 pub use compression::Dictionary;
 pub use compression::{Codec, Compression, Compressor, Effort, Undecodable, decompress, pays};
-pub use footer::Footer;
+pub use footer::{Footer, read_tail};
 pub use partitioner::Form;
 pub use prefixes::{PrefixHint, PrefixProbe, SoughtPrefix};
 pub use probe::{Hint, Probe, Sought, Version, Wanted};

@@ -20,7 +20,7 @@ use crate::read::{Catalog, Clock, KeyspaceOptions, KeyspaceState, Reader};
 use crate::recovery::{self, Recovered};
 use crate::sync::Mutex;
 use crate::upkeep::{Installer, Jobs, Threads, Upkeep};
-use crate::version::Manifest;
+use crate::version::{Identity, Manifest};
 
 /// The parts that a read-only database lacks.
 struct WriteSide {
@@ -78,6 +78,7 @@ pub struct Store {
     write_side: Option<WriteSide>,
     options: Options,
     factory: TableFactory,
+    identity: Identity,
     /// Held throughout a close, so that a second caller returns only once the directory is free.
     closing: Mutex<()>,
 }
@@ -93,10 +94,12 @@ impl Store {
             Clock::new(options.time_source.clone(), options.monotonic_source.clone()),
         );
         let reader = Arc::new(Reader::new(view, last_seq, catalog, hasher, clock));
+        let identity = manifest.identity;
         let was_left_open = added_tables || !manifest.is_closed;
         let write_side = (!options.read_only)
             .then(|| WriteSide::new(&reader, &factory, manifest, unflushed, &options));
-        let store = Self { reader, write_side, options, factory, closing: Mutex::new(()) };
+        let store =
+            Self { reader, write_side, options, factory, identity, closing: Mutex::new(()) };
         if let Some(side) = store.write_side.as_ref().filter(|_| was_left_open) {
             side.upkeep.catch_up_after_exit();
         }
@@ -127,6 +130,10 @@ impl Store {
 
     pub fn options(&self) -> &Options {
         &self.options
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.identity
     }
 
     /// The database's directory, and the settings of its new tables.

@@ -30,6 +30,8 @@ pub struct WorkCounts {
     pub merges: u64,
     pub most_merges_at_once: usize,
     pub merge_bytes: u64,
+    /// About how much of their inputs merges have been through, those that still run included.
+    pub merged_input_bytes: u64,
     pub merge_time: Duration,
     pub fingerprints_merged: u64,
     /// The part of `merge_time` that went to the filters.
@@ -231,8 +233,12 @@ impl Jobs {
         let started = Instant::now();
         // Keys that are dropped pass no other pause.
         let keys = Cell::new(0_u8);
+        let input_bytes: u64 = job.inputs.iter().map(|table| table.size_bytes()).sum();
+        let input_keys: u64 = job.inputs.iter().map(|table| u64::from(table.summary().keys)).sum();
+        let bytes_per_pause = input_bytes / input_keys.div_ceil(256).max(1);
         let proceed = || {
             if keys.replace(keys.get().wrapping_add(1)) == 0 {
+                self.counts.lock().merged_input_bytes += bytes_per_pause;
                 pause::point();
             }
             proceed()

@@ -48,9 +48,14 @@ impl BlobListing {
     }
 }
 
+/// A random number that a database has from its creation, and shares with its copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity(pub u64);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Manifest {
     pub hash_seed: u64,
+    pub identity: Identity,
     /// No file that any manifest has named has this id or a higher one.
     pub next_id: FileId,
     /// The tables hold every write up to this one, and the logs hold those after it.
@@ -68,9 +73,10 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub fn new(hash_seed: u64) -> Self {
+    pub fn new(hash_seed: u64, identity: Identity) -> Self {
         Self {
             hash_seed,
+            identity,
             next_id: FileId(1),
             flushed: Seq::ZERO,
             logs: Vec::new(),
@@ -128,6 +134,7 @@ impl Manifest {
             body.put_varint(blob.id.0);
             body.put_varint(blob.size_bytes);
         }
+        body.put(&self.identity.0.to_le_bytes());
         ENVELOPE.seal(body)
     }
 
@@ -144,14 +151,16 @@ impl Manifest {
             Some(BlobListing { id: FileId(body.below(FileId::LIMIT)?), size_bytes: body.varint()? })
         };
         let manifest = ENVELOPE.open(path, tail, tail_at, |body, format| {
+            let hash_seed = body.u64()?;
             Some(Self {
-                hash_seed: body.u64()?,
+                hash_seed,
                 next_id: FileId(body.below(FileId::LIMIT)?),
                 flushed: Seq(body.below(Seq::LIMIT)?),
                 logs: body.list(|body| body.below(FileId::LIMIT).map(FileId))?,
                 is_closed: body.below(2)? == 1,
                 levels: body.list(|body| body.list(|body| table(body, format)))?,
                 blobs: if format == Format::V1 { Vec::new() } else { body.list(blob)? },
+                identity: Identity(if format == Format::V1 { hash_seed } else { body.u64()? }),
             })
         })?;
         let mut seen = HashSet::new();

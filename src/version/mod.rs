@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use blobs::{ReferencedBlobs, referenced_bytes};
 pub use edit::{Edit, NewFiles, Resize};
-pub use manifest::{Manifest, TableListing};
+pub use manifest::{Identity, Manifest, TableListing};
 pub use run::Run;
 
 use self::locator::TableLocator;

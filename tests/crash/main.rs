@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod backups;
 mod cuts;
 mod damage;
 mod damage_while_open;

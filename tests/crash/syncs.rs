@@ -7,6 +7,7 @@ use std::{fs, panic};
 
 use chastka::sim::{Fault, Operation};
 
+use crate::backups;
 use crate::common::action::Action::{Batch, Checkpoint, Flush, Sync, Write};
 use crate::cuts::{Cuts, Tamper, refuse_links, seeded_driver};
 
@@ -60,7 +61,11 @@ fn the_cuts_miss_each_sync_that_is_left_out() {
             reached.lock().extend(site_of(operation));
             None
         };
-        run(seed, Arc::new(note));
+        let note: Tamper = Arc::new(note);
+        if seed == 0 {
+            backups::cut_at_every_step(seed, note.clone());
+        }
+        run(seed, note);
     }
     assert_eq!(*reached.lock(), sites, "the syncs that ran, against those in the source code");
 
@@ -69,6 +74,8 @@ fn the_cuts_miss_each_sync_that_is_left_out() {
         let skip: Tamper = Arc::new(move |operation| {
             (site_of(operation).as_ref() == Some(&skipped)).then_some(Fault::SkipSync)
         });
+        let is_of_backups = Path::new(&site).starts_with("src/admin/backup");
+        let run = if is_of_backups { backups::cut_at_every_step } else { run };
         let fails = |seed| panic::catch_unwind(panic::AssertUnwindSafe(|| run(seed, skip.clone())));
         assert!(SEEDS.map(fails).any(|run| run.is_err()), "{site} is needless or untested");
         println!("without the sync at {site}, a cut loses data");

@@ -10,14 +10,15 @@ use serde::Serialize;
 use super::stats::Files;
 use crate::arguments::{KeyspaceSettings, Location, existing_keyspace, keyspace_name};
 use crate::output::Format;
-use crate::progress;
+use crate::progress::Job;
 
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   chastka compact data
   chastka compact data --compression zstd
-  chastka compact data --compression none --keyspace photos")]
+  chastka compact data --compression none --keyspace photos
+  chastka compact data --rate-limit 50")]
 pub struct Compact {
     #[command(flatten)]
     location: Location,
@@ -26,21 +27,27 @@ pub struct Compact {
     /// Set the compression of this keyspace only [default: of all]
     #[arg(short, long, value_name = "NAME", value_parser = keyspace_name, requires = "compression")]
     keyspace: Option<String>,
+    /// Write no more than this many MiB a second [default: no limit]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
+    rate_limit: Option<u32>,
     #[command(flatten)]
     format: Format,
 }
 
 impl Compact {
     pub fn run(self) -> Result<()> {
-        let db = self.location.change()?;
+        let job = Job::start("compacting");
+        let db = job.watch(self.location.changer()).open()?;
+        db.set_background_rate_limit(self.rate_limit.map(|mib| u64::from(mib) << 20))?;
         let before = Files::of(&db);
         for name in self.keyspace.map_or_else(|| db.keyspace_names(), |name| vec![name]) {
             existing_keyspace(&db, &name)?;
             self.settings.apply_to(&db, &name)?;
         }
-        progress::during("compacting", || db.compact())?;
+        db.compact()?;
         let after = Files::of(&db);
         db.close()?;
+        drop(job);
         self.format.print(&Compacted { before, after })
     }
 }
@@ -71,8 +78,10 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self) -> Result<()> {
-        let db = self.location.read()?;
-        progress::during("verifying", || db.verify())?;
+        let job = Job::start("verifying");
+        let db = job.watch(self.location.reader()).open()?;
+        db.verify()?;
+        drop(job);
         self.format.print(&Verified(Files::of(&db)))
     }
 }
@@ -100,7 +109,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn run(self) -> Result<()> {
-        let db = self.location.read()?;
-        Ok(progress::during("copying", || db.checkpoint(&self.new_dir))?)
+        let job = Job::start("copying");
+        Ok(job.watch(self.location.reader()).open()?.checkpoint(&self.new_dir)?)
     }
 }

@@ -1,5 +1,6 @@
 //! The commands. Each is a struct of its arguments with a `run` method.
 
+pub mod backup;
 pub mod count;
 pub mod delete;
 pub mod dump;

@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 
 use crate::arguments::Location;
 use crate::output::Format;
-use crate::progress;
+use crate::progress::Job;
 use crate::text::{Escaped, Field, counted, tame};
 
 #[derive(Args)]
@@ -31,8 +31,9 @@ pub struct Repair {
 
 impl Repair {
     pub fn run(self) -> Result<()> {
-        let report =
-            progress::during("repairing", || self.location.builder().repair(&self.new_dir))?;
+        let job = Job::start("repairing");
+        let report = job.watch(self.location.builder()).repair(&self.new_dir)?;
+        drop(job);
         self.format.print(&Repaired {
             rows: report.rows,
             damage: report.damage.iter().map(ToString::to_string).collect(),

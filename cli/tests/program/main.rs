@@ -1,5 +1,6 @@
 //! The `chastka` program, as a user runs it.
 
+mod backups;
 mod deletes;
 mod dump_and_load;
 mod looking;

@@ -24,13 +24,13 @@ use crate::compaction::{self, TableFactory};
 use crate::entry::{Cursor, Direction, KeyRange, KeyspaceId, Moment, Seq, Timestamp, WriteBatch};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{Fingerprints, KeyHasher};
-use crate::fs::{Directory, FileId};
+use crate::fs::{Directory, FileId, FileName};
 use crate::memtable::Memtable;
 use crate::options::Options;
 use crate::read::{Catalog, KeyspaceOptions, Listing, Scan, View};
 use crate::recovery::Refill;
 use crate::sstable::{Salvage, SalvagedRow, TableStore};
-use crate::version::{Level, Version};
+use crate::version::{Identity, Level, Manifest, Version};
 use crate::wal::{LogReader, SyncMark};
 
 pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
@@ -48,6 +48,12 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
     let old_tables = TableStore { directory: source.clone(), ..factory.store() };
     factory.settings.follow(&salvage_catalog(&old_tables, &inventory));
     let mut values = Values::new(BlobStore { directory: source.clone(), ..factory.blob_store() });
+    let (meter, tables) = (options.meter(), inventory.levels.iter().flatten());
+    let log_bytes = |id| source.open(FileName::Log(id)).and_then(|it| it.size_bytes()).unwrap_or(0);
+    let logs_bytes = inventory.logs.iter().copied().map(log_bytes);
+    meter.expect(
+        tables.map(|it| it.size_bytes(&source)).chain(logs_bytes).fold(0, u64::saturating_add),
+    );
     let (mut levels, mut blobs) = (vec![Level::new(); inventory.levels.len()], Vec::new());
     for (new, old) in levels.iter_mut().zip(&inventory.levels).rev() {
         for remains in old {
@@ -55,6 +61,7 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
                 tables::rewrite(&old_tables, &mut values, remains, &factory, &mut findings)?;
             new.extend(files.tables);
             blobs.extend(files.blobs.iter().cloned());
+            meter.advance(remains.size_bytes(&source));
         }
     }
     let mut tree = NewTree {
@@ -66,13 +73,19 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
         Logs { source: &source, inventory: &inventory, hasher, values, last: inventory.flushed };
     for &id in &inventory.logs {
         logs.salvage(id, &mut tree, &mut findings)?;
+        meter.advance(log_bytes(id));
     }
 
     let view = tree.view()?;
     let census = Census::take(&view, (options.time_source)().into())?;
     let mut catalog = Catalog::read(&view, Seq::LATEST, source.path())?;
     let made_up_names = name_the_nameless(&mut catalog, census.keyspaces, hasher, &mut tree)?;
-    staging.finish(&tree.view()?.version, tree.last_seq, hasher.seed())?;
+    // It may lack rows, so it must not pass for the original and replace that one's backup.
+    let identity = Identity(source.random());
+    let mut manifest =
+        Manifest { flushed: tree.last_seq, ..Manifest::new(hasher.seed(), identity) };
+    manifest.set_tables(&tree.view()?.version);
+    staging.finish(manifest)?;
     let report = findings.into_report(catalog.keyspaces().map(Arc::as_ref));
     Ok(RepairReport { rows: census.rows, made_up_names, ..report })
 }

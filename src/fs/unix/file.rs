@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use memmap2::MmapOptions;
@@ -56,6 +56,10 @@ impl File for RealFile {
         }
         let inode = Inode(self.file.metadata()?.ino());
         Ok(*self.inode.get_or_init(|| inode))
+    }
+
+    fn modified(&self) -> io::Result<SystemTime> {
+        self.file.metadata()?.modified()
     }
 
     fn links(&self) -> io::Result<u64> {

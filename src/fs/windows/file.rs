@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::windows::fs::FileExt;
 use std::os::windows::io::AsRawHandle;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use windows_sys::Win32::Storage::FileSystem::{
     BY_HANDLE_FILE_INFORMATION, GetFileInformationByHandle,
@@ -25,6 +25,10 @@ impl File for RealFile {
 
     fn inode(&self) -> io::Result<Inode> {
         inode_of(&self.0)
+    }
+
+    fn modified(&self) -> io::Result<SystemTime> {
+        self.file.metadata()?.modified()
     }
 
     fn links(&self) -> io::Result<u64> {

@@ -1,0 +1,47 @@
+//! `backup` and `moments`.
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn a_backup_beside_a_writer_copies_only_what_is_new() {
+    let sandbox = Sandbox::new();
+    let db = sandbox.open();
+    let rows = db.keyspace("default").unwrap();
+    rows.insert("in", "a table").and_then(|()| db.flush()).unwrap();
+    let first = sandbox.json("backup db safe/db");
+    assert_eq!(first["kept_files"], 0);
+    rows.insert("and in", "the log").unwrap();
+    let second = sandbox.json("backup db safe/db");
+    assert_eq!(
+        (&second["kept_bytes"], &second["copied_files"]),
+        (&first["copied_bytes"], &1.into())
+    );
+    assert_eq!(sandbox.contents("safe/db"), sandbox.contents("db"));
+    assert!(sandbox.run("backup db safe/db").starts_with("copied 1 file ("));
+
+    sandbox.fails("backup safe/db db", 2, "not a backup");
+    sandbox.fails("backup db db", 2, "the database itself");
+    sandbox.fails("backup db safe", 2, "no part of a backup");
+    sandbox.fails("backup typo safe/db", 3, "no database");
+    sandbox.fails("moments db", 2, "not a backup");
+    sandbox.run("put safe/db new row");
+    sandbox.fails("backup db safe/db", 2, "has been written to");
+}
+
+#[test]
+fn a_kept_moment_undoes_a_mistaken_delete() {
+    let sandbox = Sandbox::new();
+    sandbox.run("put db ada 1815 -k users");
+    let before = sandbox.contents("db");
+    sandbox.run("backup db safe --keep 2");
+    sandbox.run("delete-keyspace db users");
+    sandbox.run("backup db safe");
+    let moments = sandbox.json("moments safe");
+    assert_eq!(sandbox.run("moments safe").lines().count(), 2);
+    assert!(moments[1]["made"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok());
+    let earlier = moments[1]["path"].as_str().unwrap();
+    sandbox.run_on("load db", sandbox.run(&format!("dump {earlier} --keyspace users")));
+    assert_eq!(sandbox.contents("db"), before);
+    sandbox.run(&format!("backup {earlier} restored"));
+    assert_eq!(sandbox.contents("restored"), before);
+}
