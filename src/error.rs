@@ -105,10 +105,20 @@ pub enum Error {
     },
 
     /// A [`Feed`](crate::Feed) fell too far behind the writers, and has ended with commits missing.
-    #[error("the feed lagged more than {limit_bytes} bytes behind the writers; watch again")]
+    #[error(
+        "the feed lagged behind the writers by more than {limit_bytes} bytes, or by a log that is gone; watch again"
+    )]
     Lagged {
         /// What the database's feeds may hold together.
         limit_bytes: usize,
+    },
+
+    /// A read-only database has read commits that its files no longer have, as when a backup has been
+    /// restored over them. It stays readable, and cannot be refreshed.
+    #[error("{path:?} no longer has the commits that were read from it; open the database again")]
+    Diverged {
+        /// The directory, or the log.
+        path: PathBuf,
     },
 
     /// A row is intact, but is not of the types that its keyspace was opened with.
@@ -247,6 +257,7 @@ impl Clone for Error {
                 Self::Forked { path: path.clone(), opened_by: *opened_by }
             }
             Self::NotFound { path } => Self::NotFound { path: path.clone() },
+            Self::Diverged { path } => Self::Diverged { path: path.clone() },
             Self::NoSuchKeyspace { name } => Self::NoSuchKeyspace { name: name.clone() },
             Self::InvalidInput { reason } => Self::invalid(reason),
             Self::Lagged { limit_bytes } => Self::Lagged { limit_bytes: *limit_bytes },

@@ -23,7 +23,7 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
 use crate::commands::{
-    backup, count, delete, dump, inspect, maintain, repair, row, scan, stats, ycsb,
+    backup, count, delete, dump, inspect, maintain, repair, row, scan, stats, watch, ycsb,
 };
 
 const EXAMPLES: &str = "\
@@ -63,6 +63,8 @@ enum Command {
     Inspect(inspect::Inspect),
     /// Print the database, or a part of it, as JSON Lines
     Dump(dump::Dump),
+    /// Print the changes that a writer makes, as JSON Lines
+    Watch(watch::Watch),
     /// Add the rows of a dump, or any JSON Lines records: all of them or none
     Load(commands::load::Load),
     /// Merge all tables, and free the space of dead rows
@@ -100,6 +102,7 @@ impl Command {
             Self::Stats(command) => command.run(),
             Self::Inspect(command) => command.run(),
             Self::Dump(command) => command.run(),
+            Self::Watch(command) => command.run(),
             Self::Load(command) => command.run(),
             Self::Compact(command) => command.run(),
             Self::Verify(command) => command.run(),

@@ -73,8 +73,8 @@ impl Builder {
         self
     }
 
-    /// Opens a view of one moment that writes nothing and takes no lock. It works on a read-only
-    /// file system, and beside a writer in any process, whose later writes it does not see.
+    /// Opens a database that writes nothing and takes no lock. It works on a read-only file system,
+    /// and beside a writer in any process, whose later writes it sees after [`Database::refresh`].
     ///
     /// ```
     /// # use chastka::Database;

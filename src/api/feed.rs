@@ -54,6 +54,9 @@ impl Keyspace {
 /// Writers never wait for it. A database's feeds together hold up to an eighth of its memory budget
 /// in unread commits, not counting the largest. Past that, the one furthest behind gives
 /// [`Error::Lagged`] and ends; watch again, and start over from the new snapshot.
+///
+/// In a read-only database, [`Database::refresh`] fills it. There it also gives [`Error::Lagged`] if
+/// commits have gone from the logs unread, unless it is one [`with_summaries`](Self::with_summaries).
 #[must_use = "a feed that is not read only takes memory"]
 pub struct Feed {
     subscription: Subscription,
@@ -62,8 +65,32 @@ pub struct Feed {
 
 impl Feed {
     fn start(store: &Arc<Store>, scope: Scope) -> Result<(Snapshot, Self)> {
-        let (guard, subscription) = Subscription::start(store.writer()?, scope)?;
+        let (guard, subscription) = store.watch(scope)?;
         Ok((Snapshot::holding(guard, store.clone()), Self { subscription, has_ended: false }))
+    }
+
+    /// Lets the feed of a read-only database go on past commits that it has missed, with a
+    /// [summary](Commit::is_summary) in their place. That keeps a copy right, though not a history.
+    /// A gap that would take more than a memtable's size to read still gives [`Error::Lagged`].
+    ///
+    /// ```
+    /// # use chastka::Database;
+    /// # let dir = tempfile::tempdir()?;
+    /// # Database::open(&dir)?.keyspace("users")?;
+    /// let follower = Database::builder(&dir).read_only(true).open()?;
+    /// let mut feed = follower.watch()?.1.with_summaries();
+    /// let writer = Database::open(&dir)?;
+    /// writer.keyspace("users")?.insert("ada", "1851")?;
+    /// writer.keyspace("users")?.insert("ada", "1815")?;
+    /// writer.close()?; // which deletes the log
+    /// follower.refresh()?;
+    /// let commit = feed.next().unwrap()?;
+    /// assert!(commit.is_summary() && commit.changes().len() == 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn with_summaries(mut self) -> Self {
+        self.subscription.take_summaries();
+        self
     }
 
     /// Waits up to `timeout` for the next commit. `None` if there is none by then.

@@ -13,6 +13,7 @@ mod pending;
 mod range;
 mod rate_limit;
 mod readable;
+mod refresh;
 mod repair;
 mod snapshot;
 mod space;

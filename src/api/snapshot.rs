@@ -11,6 +11,7 @@ use crate::store::Store;
 /// Every keyspace as it was at one moment, expiry included. [`Readable`] has its reads.
 ///
 /// It holds no memory or file, but compaction keeps the versions that it sees until it is dropped.
+/// In a read-only database, it holds the memtables and files of its moment instead.
 ///
 /// ```
 /// use chastka::prelude::*;
@@ -42,7 +43,7 @@ impl Snapshot {
 impl HasReads for Snapshot {
     #[inline]
     fn reads(&self) -> Reads<'_> {
-        Reads { store: &self.store, query: Query::at(self.store.reader(), self.guard.moment()) }
+        Reads { store: &self.store, query: Query::at(self.store.reader(), &self.guard) }
     }
 }
 

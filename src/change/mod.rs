@@ -17,12 +17,23 @@ use crate::slice::Slice;
 #[derive(Clone, Debug, Default)]
 pub struct Commit {
     changes: SmallVec<[Change; 1]>,
+    is_summary: bool,
 }
 
 impl Commit {
-    /// The changes in the order in which they took effect. There is at least one.
+    /// The changes in the order in which they took effect. There is at least one, except in a summary.
     pub fn changes(&self) -> impl ExactSizeIterator<Item = Change> + '_ {
         self.changes.iter().cloned()
+    }
+
+    /// Whether this stands for commits that were missed, and has only their net changes, in key
+    /// order. Only a feed [`with_summaries`](crate::Feed::with_summaries) gives such a one.
+    pub fn is_summary(&self) -> bool {
+        self.is_summary
+    }
+
+    pub(crate) fn mark_as_summary(&mut self) {
+        self.is_summary = true;
     }
 
     #[inline]
@@ -31,7 +42,7 @@ impl Commit {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.changes.is_empty()
+        self.changes.is_empty() && !self.is_summary
     }
 }
 

@@ -20,8 +20,7 @@ mod updates;
 mod writer;
 mod writes;
 
-use feed::Feeds;
-pub use feed::{Hush, Scope, Subscription};
+pub use feed::{Feeds, Gap, Hush, Scope, Subscription};
 pub use pipeline::{Attempt, Pipeline};
 pub use queue::WriteSet;
 pub use settings::{Durability, MEMTABLES, MemtableSizes};

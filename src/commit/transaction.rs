@@ -63,7 +63,7 @@ impl Transaction {
     #[inline]
     pub fn query<'a>(&'a self, reader: &'a Reader) -> Query<'a> {
         let uncommitted = Uncommitted { batch: self.writes.batch(), tracking: &self.tracking };
-        Query::at(reader, self.snapshot.moment()).under(uncommitted)
+        Query::at(reader, &self.snapshot).under(uncommitted)
     }
 
     pub fn writes(&self) -> &Writes {

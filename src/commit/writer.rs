@@ -7,11 +7,11 @@ use super::pipeline::Receipt;
 use super::queue::every_key;
 use super::stall::Throttle;
 use super::syncer::{Submitted, Syncer};
-use super::{Admission, Attempt, Drain, Pipeline, Stalls, WriteSet};
+use super::{Admission, Attempt, Drain, Pipeline, Scope, Stalls, Subscription, WriteSet};
 use crate::compaction::KeyspaceSettings;
 use crate::entry::{Seq, WriteBatch};
 use crate::error::Result;
-use crate::read::{KeyspaceOptions, KeyspaceState, Listing, Reader};
+use crate::read::{KeyspaceOptions, KeyspaceState, Listing, Reader, SnapshotGuard};
 use crate::sync::Mutex;
 
 /// A commit that has its place in history. It may be neither durable nor visible yet.
@@ -209,6 +209,13 @@ impl Writer {
 
     fn lock_catalog(&self) -> impl Sized {
         self.pipeline.hush_feeds().around(self.changing_catalog.lock())
+    }
+
+    /// Returns a snapshot, and a subscription to exactly the commits after it.
+    pub fn watch(&self, scope: Scope) -> Result<(SnapshotGuard, Subscription)> {
+        Subscription::start(self.pipeline.feeds(), scope, || {
+            self.pipeline.await_visible(Seq::LATEST)
+        })
     }
 
     /// Makes every commit so far durable.

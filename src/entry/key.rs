@@ -56,6 +56,11 @@ impl KeyspaceId {
         Some((Self(decoder.varint()?), decoder.0))
     }
 
+    #[inline]
+    pub fn holds(self, stored_key: &[u8]) -> bool {
+        Self::split(stored_key).is_some_and(|(id, _)| id == self)
+    }
+
     /// The stored keys of the user's keys within the bounds.
     pub fn range(self, start: Bound<&[u8]>, end: Bound<&[u8]>) -> KeyRange {
         let start = match start {

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{KeyspaceOptions, Scan, View};
-use crate::entry::{Cursor, Direction, KeyspaceId, Moment, Prefix, Seq, Timestamp, WriteBatch};
+use crate::entry::{
+    Change, Cursor, Direction, KeyspaceId, Mark, Moment, Prefix, Seq, Timestamp, WriteBatch,
+};
 use crate::error::{Error, Result};
 use crate::sync::{AtomicBool, Ordering};
 
@@ -117,6 +119,36 @@ impl Catalog {
             _ => self.insert(Listing::new(id, str::from_utf8(name).ok()?, options)),
         }
         Some(())
+    }
+
+    pub fn is_changed_by(batch: &WriteBatch) -> bool {
+        batch.writes_from(Mark::default()).any(|(write, _)| KeyspaceId::CATALOG.holds(write.key))
+    }
+
+    /// Takes the prefix rules of the keyspaces that `batch` makes, ahead of their names.
+    pub fn learn_prefixes(&mut self, batch: &WriteBatch) {
+        let mut made = Self::default();
+        for (write, _) in batch.writes_from(Mark::default()) {
+            if let Change::Set { value, .. } = write.change {
+                made.take_row(write.key, value);
+            }
+        }
+        self.prefixes.append(&mut made.prefixes);
+    }
+
+    /// Becomes `newer`, in which the handles on keyspaces go on. Returns those that it lacks.
+    pub fn replace_with(&mut self, newer: Self) -> Vec<KeyspaceId> {
+        let mut deleted = Vec::new();
+        for (name, Listing { keyspace, .. }) in std::mem::replace(self, newer).by_name {
+            match self.by_name.get_mut(&name).filter(|it| it.keyspace.id == keyspace.id) {
+                Some(listing) => listing.keyspace = keyspace,
+                None => {
+                    keyspace.set_deleted(true);
+                    deleted.push(keyspace.id);
+                }
+            }
+        }
+        deleted
     }
 
     /// Sorted by name.

@@ -1,11 +1,12 @@
 //! Every read of a keyspace, a snapshot or a transaction, written once.
 
-use arc_swap::Guard;
+use arc_swap::{ArcSwap, Guard};
 
 use super::get::Approach;
 use super::rows::Pinned;
 use super::{
-    KeyspaceState, Lookup, OwnWrites, ProbeCounts, Reader, Rows, Shortlist, Tracking, View,
+    KeyspaceState, Lookup, OwnWrites, ProbeCounts, Reader, Rows, Shortlist, SnapshotGuard,
+    Tracking, View,
 };
 use crate::cache::Caching;
 use crate::entry::{
@@ -45,6 +46,7 @@ struct Started<'v> {
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
     reader: &'a Reader,
+    view: &'a ArcSwap<View>,
     /// `None` for the present.
     moment: Option<Moment>,
     uncommitted: Option<Uncommitted<'a>>,
@@ -53,13 +55,13 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     #[inline]
     pub fn latest(reader: &'a Reader) -> Self {
-        Self { reader, moment: None, uncommitted: None }
+        Self { reader, view: reader.view().cell(), moment: None, uncommitted: None }
     }
 
-    /// A snapshot must hold `moment`.
     #[inline]
-    pub fn at(reader: &'a Reader, moment: Moment) -> Self {
-        Self { reader, moment: Some(moment), uncommitted: None }
+    pub fn at(reader: &'a Reader, snapshot: &'a SnapshotGuard) -> Self {
+        let view = snapshot.view().unwrap_or(reader.view().cell());
+        Self { reader, view, moment: Some(snapshot.moment()), uncommitted: None }
     }
 
     #[inline]
@@ -108,7 +110,7 @@ impl<'a> Query<'a> {
         keyspace: KeyspaceId,
         keys: impl IntoIterator<Item = K>,
     ) -> Result<Vec<Option<Slice>>> {
-        let view = self.reader.view().hold();
+        let view = self.view.load_full();
         let query = Self { moment: Some(self.moment()), ..self };
         let (at, own) = (query.seq()?, self.own_writes());
         let mut keys = keys.into_iter().fuse();
@@ -161,7 +163,7 @@ impl<'a> Query<'a> {
 
     /// `range` is in stored keys, and lies within `keyspace`.
     pub fn rows(self, keyspace: &KeyspaceState, range: KeyRange) -> Rows {
-        let view = self.reader.view().pin();
+        let view = self.view.load();
         let seq = self.moment.map_or_else(|| self.reader.view().visible(), |moment| moment.seq);
         let shortlist = Shortlist::draw_up(self.reader, &view, keyspace, &range, seq);
         // A transaction has its own writes too, and must record that it found nothing.
@@ -185,7 +187,7 @@ impl<'a> Query<'a> {
         check_key(key)?;
         let key = keyspace.key(key);
         let fingerprint = self.reader.hasher().fingerprint(&key);
-        let view = self.reader.view().pin();
+        let view = self.view.load();
         let mut approach = Approach::default();
         view.approach(&key, fingerprint, &mut approach);
         approach.note_probes();

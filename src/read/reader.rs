@@ -7,7 +7,7 @@ use super::snapshots::Snapshots;
 use super::{
     Catalog, Clock, CurrentView, Horizon, KeyspaceState, Listing, ProbeCounts, SnapshotGuard, View,
 };
-use crate::entry::{Moment, Seq, Timestamp};
+use crate::entry::{KeyspaceId, Moment, Seq, Timestamp};
 use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
 use crate::sync::{AtomicBool, Mutex, Ordering};
@@ -24,6 +24,8 @@ pub struct Reader {
     filter_counters: FilterCounters,
     prefix_counters: FilterCounters,
     closed: AtomicBool,
+    /// If so, the writer knows nothing of the snapshots, and each must keep its own view.
+    is_follower: bool,
 }
 
 impl Reader {
@@ -44,7 +46,24 @@ impl Reader {
             filter_counters: FilterCounters::default(),
             prefix_counters: FilterCounters::default(),
             closed: AtomicBool::new(false),
+            is_follower: false,
         }
+    }
+
+    pub fn following(self, is_follower: bool) -> Self {
+        Self { is_follower, ..self }
+    }
+
+    /// Moves a follower on to `view`, whose last write is `last`, and to its `catalog` if that may have
+    /// changed. Returns the keyspaces that have been deleted. Only one thread at a time may call it.
+    pub fn advance_to(&self, view: View, last: Seq, catalog: Option<Catalog>) -> Vec<KeyspaceId> {
+        // Whoever finds a new keyspace must find its rows, and the other way round.
+        let mut current = self.catalog.lock();
+        let deleted = catalog.map(|newer| current.replace_with(newer));
+        let replaced = self.view.advance_to(view, last);
+        drop(current);
+        drop(replaced);
+        deleted.unwrap_or_default()
     }
 
     #[inline]
@@ -67,7 +86,8 @@ impl Reader {
     }
 
     pub fn snapshot(&self) -> SnapshotGuard {
-        self.snapshots.hold(|| self.present())
+        let view = self.is_follower.then(|| self.view.hold());
+        self.snapshots.hold(|| self.present()).keeping(view)
     }
 
     /// Holds the last commit that is in a memtable, although it may not be visible yet.

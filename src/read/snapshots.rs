@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
+
+use super::View;
 use crate::entry::{Moment, Seq, Timestamp};
 use crate::sync::Mutex;
 
@@ -18,7 +21,7 @@ impl Snapshots {
         let mut held = self.0.lock();
         let moment = present();
         *held.entry(moment).or_default() += 1;
-        SnapshotGuard { snapshots: self.clone(), moment }
+        SnapshotGuard { snapshots: self.clone(), moment, view: None }
     }
 
     /// What a job must preserve. Take it after choosing the job's inputs.
@@ -46,9 +49,22 @@ impl Snapshots {
 pub struct SnapshotGuard {
     snapshots: Snapshots,
     moment: Moment,
+    /// Only in a follower. It never changes, but this way a read pins it as it pins the newest.
+    view: Option<Box<ArcSwap<View>>>,
 }
 
 impl SnapshotGuard {
+    /// Makes its reads use `view`, which was pinned before the moment was read.
+    pub(super) fn keeping(mut self, view: Option<Arc<View>>) -> Self {
+        self.view = view.map(|view| Box::new(ArcSwap::new(view)));
+        self
+    }
+
+    #[inline]
+    pub(super) fn view(&self) -> Option<&ArcSwap<View>> {
+        self.view.as_deref()
+    }
+
     pub fn moment(&self) -> Moment {
         self.moment
     }

@@ -17,7 +17,8 @@ pub struct View {
     /// Newest first. Only the first may still be written to.
     pub memtables: Vec<Arc<Memtable>>,
     pub version: Arc<Version>,
-    /// Shared by all the views of an open database. `None` in any other.
+    /// Shared by all the views of an open database, or in a follower by those with the same tables.
+    /// `None` in any other.
     empty_ranges: Option<Arc<EmptyRanges>>,
 }
 
@@ -75,6 +76,12 @@ impl CurrentView {
         self.view.load()
     }
 
+    /// Where a read finds the view.
+    #[inline]
+    pub(super) fn cell(&self) -> &ArcSwap<View> {
+        &self.view
+    }
+
     /// Pins the view for any length of time.
     pub fn hold(&self) -> Arc<View> {
         self.view.load_full()
@@ -99,6 +106,28 @@ impl CurrentView {
     #[inline]
     pub fn publish_under_lock(&self, last: Seq) {
         self.visible.store(last.0, Ordering::Release);
+    }
+
+    /// Moves a follower on to `next`, whose last write is `last`. Returns the view that it had.
+    ///
+    /// The writer's tables keep nothing for our readers, so they must not be read at an earlier
+    /// number. The old view is a whole number of commits at any, so the number goes first.
+    pub(super) fn advance_to(&self, next: View, last: Seq) -> Arc<View> {
+        let current = self.hold();
+        // Only memtables tell the empty ranges of later writes.
+        let has_only_grown =
+            Arc::ptr_eq(&current.version, &next.version) && !current.memtables.is_empty();
+        let empty_ranges = match has_only_grown {
+            true => current.empty_ranges.clone(),
+            false => Some(Arc::new(EmptyRanges::new(last))),
+        };
+        self.publish(last);
+        let is_same = Arc::ptr_eq(&current.version, &next.version)
+            && current.memtables.len() == next.memtables.len();
+        if !is_same {
+            self.view.store(Arc::new(View { empty_ranges, ..next }));
+        }
+        current
     }
 
     pub fn update(&self, change: impl FnOnce(&mut View)) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::blob::{BlobFiles, BlobStore};
 use crate::entry::WriteBatch;
 use crate::error::Result;
+use crate::fs::FileId;
 use crate::memtable::Memtable;
 
 /// Opens each file when a commit first refers to it, since a live writer may have just made it.
@@ -42,9 +43,15 @@ impl LoggedBlobs {
         checked.inspect_err(|_| self.has_failed.set(true))
     }
 
-    /// Whether some commit's value was missing or broken.
-    pub fn has_failed(&self) -> bool {
-        self.has_failed.get()
+    /// Whether some commit's value was missing or broken, since this was last asked.
+    pub fn take_failure(&self) -> bool {
+        self.has_failed.take()
+    }
+
+    /// Lets go of the files of all other logs.
+    pub fn keep_only(&self, logs: &[FileId]) {
+        let mut files = self.files.borrow_mut();
+        *files = files.iter().filter(|file| logs.contains(&file.id())).cloned().collect();
     }
 
     /// Lets a memtable that has been refilled find its values.

@@ -1,13 +1,15 @@
 //! Opening a directory: what both ways of doing so need from its files.
 
+mod follower;
 mod logged_blobs;
-mod read_only;
+mod missed;
 mod refill;
 mod writable;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+pub use follower::{Follower, Listeners};
 pub use logged_blobs::LoggedBlobs;
 pub use refill::Refill;
 
@@ -33,20 +35,22 @@ pub struct Recovered {
     pub unflushed: Option<MemtableWriter>,
     /// Whether the logs of a writer that did not close have become tables.
     pub added_tables: bool,
+    /// That of a read-only database.
+    pub follower: Option<Follower>,
 }
 
 pub fn recover(options: &Options) -> Result<Recovered> {
     options.check()?;
     let directory = Arc::new(options.directory(options.path.clone())?);
     if options.read_only {
-        read_only::open(options, directory)
+        follower::open(options, directory)
     } else {
         writable::open(options, directory)
     }
 }
 
-/// `None` if no database has ever finished opening here.
-fn read_manifest(directory: &Directory, found: &[FileName]) -> Result<Option<Manifest>> {
+/// Whether a database has ever finished opening here.
+fn holds_database(directory: &Directory, found: &[FileName]) -> Result<bool> {
     if FileName::is_unfinished_backup(found) {
         return Err(Error::NotFound { path: directory.path().to_owned() });
     }
@@ -62,10 +66,10 @@ fn read_manifest(directory: &Directory, found: &[FileName]) -> Result<Option<Man
             | FileName::SyncMark => false,
         };
         if holds_data {
-            return Manifest::read(directory).map(Some);
+            return Ok(true);
         }
     }
-    Ok(None)
+    Ok(false)
 }
 
 pub fn open_logs(directory: &Directory, manifest: &Manifest) -> Result<Vec<LogReader>> {
@@ -88,11 +92,18 @@ struct Opened {
 }
 
 impl Opened {
-    /// Opens every table and blob file of the manifest that is not open already.
+    /// Opens every table and blob file of the manifest that is not open already, and lets go of
+    /// all others.
     fn version_of(&mut self, factory: &TableFactory, manifest: &Manifest) -> Result<Version> {
         let (tables, blobs) = (factory.store(), factory.blob_store());
+        let listed = HashSet::<_>::from_iter(manifest.files());
+        self.tables.retain(|&id, _| listed.contains(&FileName::Table(id)));
+        let kept = self.blobs.iter().filter(|file| listed.contains(&FileName::Blob(file.id())));
+        self.blobs = kept.cloned().collect();
         let mut open = |listing: &TableListing| {
-            if let Some(table) = self.tables.get(&listing.summary.id) {
+            if let Some(table) =
+                self.tables.get(&listing.summary.id).filter(|it| *it.summary() == listing.summary)
+            {
                 return Ok(table.clone());
             }
             let table = Arc::new(listing.open(&tables)?);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::LoggedBlobs;
+use crate::cache::Cache;
 use crate::entry::{MAX_KEY_BYTES, Mark, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::memtable::{Memtable, MemtableWriter};
@@ -24,7 +25,7 @@ pub fn replay(
     };
     let check = |batch: &WriteBatch| blobs.check(batch);
     let last_seq = wal::replay(logs, flushed, &check, |previous, batch| {
-        refill.add(previous, batch, &mut full)
+        refill.add(previous, batch, &mut full).map(drop)
     })?;
     refill.finish(full)?;
     Ok(last_seq)
@@ -67,20 +68,26 @@ pub struct Refill {
     active: Option<MemtableWriter>,
     memtable_bytes: usize,
     filled: usize,
+    cache: Option<Arc<Cache>>,
 }
 
 impl Refill {
     pub fn new(memtable_bytes: usize) -> Self {
-        Self { active: None, memtable_bytes, filled: 0 }
+        Self { active: None, memtable_bytes, filled: 0, cache: None }
     }
 
-    /// `previous` is the number of the write before `batch`.
+    /// Makes `cache` shrink as the memtables grow.
+    pub fn sharing_budget_with(self, cache: &Arc<Cache>) -> Self {
+        Self { cache: Some(cache.clone()), ..self }
+    }
+
+    /// `previous` is the number of the write before `batch`. Returns the memtable that has it.
     pub fn add(
         &mut self,
         previous: Seq,
         batch: &WriteBatch,
         full: impl FnOnce(Arc<Memtable>) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<&Arc<Memtable>> {
         if let Some(writer) = self.active.take_if(|writer| !writer.has_room_for(batch)) {
             full(writer.into_memtable())?;
             self.filled += 1;
@@ -89,10 +96,12 @@ impl Refill {
             }
         }
         let capacity_bytes = self.memtable_bytes.max(batch.footprint_bytes());
-        self.active
-            .get_or_insert_with(|| MemtableWriter::new(previous, capacity_bytes))
-            .apply(batch, Mark::default());
-        Ok(())
+        let writer = self.active.get_or_insert_with(|| {
+            let writer = MemtableWriter::new(previous, capacity_bytes);
+            self.cache.iter().fold(writer, MemtableWriter::sharing_budget_with)
+        });
+        writer.apply(batch, Mark::default());
+        Ok(writer.memtable())
     }
 
     pub fn finish(&mut self, full: impl FnOnce(Arc<Memtable>) -> Result<()>) -> Result<()> {

@@ -12,7 +12,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use super::refill::{replay, replay_into_one};
-use super::{LoggedBlobs, Opened, Recovered, open_logs, read_manifest};
+use super::{LoggedBlobs, Opened, Recovered, holds_database, open_logs};
 use crate::compaction::{self, NewTables, TableFactory};
 use crate::entry::Seq;
 use crate::error::{Error, Result};
@@ -29,7 +29,8 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     }
     directory.lock()?;
     let found = directory.list()?;
-    let stored = read_manifest(&directory, &found)?;
+    let stored =
+        holds_database(&directory, &found)?.then(|| Manifest::read(&directory)).transpose()?;
     let is_new = stored.is_none();
     if is_new && !options.create_if_missing {
         return Err(Error::NotFound { path: directory.path().to_owned() });
@@ -71,7 +72,7 @@ pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     let memtables = unflushed.iter().map(|writer| writer.memtable().clone()).collect();
     let view = View::new(memtables, version);
     let added_tables = manifest.flushed > flushed;
-    Ok(Recovered { factory, manifest, view, last_seq, unflushed, added_tables })
+    Ok(Recovered { factory, manifest, view, last_seq, unflushed, added_tables, follower: None })
 }
 
 /// Removes what a dead writer left unfinished, which may be all that fills the disk.

@@ -1,7 +1,8 @@
-//! An open database: a reader and, unless it is read-only, a writer and its upkeep.
+//! An open database: a reader, and either a writer and its upkeep or, if it is read-only, a follower.
 //!
-//! This module only puts the three together, hands them out, and closes them in the right order.
+//! This module only puts them together, hands them out, and closes them in the right order.
 
+mod follow;
 mod stats;
 
 use std::sync::Arc;
@@ -10,13 +11,14 @@ pub use stats::{
     BlobStats, FilterStats, KeyspaceStats, LevelStats, PinnedStats, Prometheus, Stats, WrittenStats,
 };
 
-use crate::commit::{Pipeline, Writer};
+use self::follow::FollowSide;
+use crate::commit::{Pipeline, Scope, Subscription, Writer};
 use crate::compaction::TableFactory;
 use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
 use crate::memtable::MemtableWriter;
 use crate::options::Options;
-use crate::read::{Catalog, Clock, KeyspaceOptions, KeyspaceState, Reader};
+use crate::read::{Catalog, Clock, KeyspaceOptions, KeyspaceState, Reader, SnapshotGuard};
 use crate::recovery::{self, Recovered};
 use crate::sync::Mutex;
 use crate::upkeep::{Installer, Jobs, Threads, Upkeep};
@@ -76,6 +78,7 @@ impl WriteSide {
 pub struct Store {
     reader: Arc<Reader>,
     write_side: Option<WriteSide>,
+    follow_side: Option<FollowSide>,
     options: Options,
     factory: TableFactory,
     identity: Identity,
@@ -85,7 +88,7 @@ pub struct Store {
 
 impl Store {
     pub fn open(options: Options) -> Result<Self> {
-        let Recovered { factory, manifest, view, last_seq, unflushed, added_tables } =
+        let Recovered { factory, manifest, view, last_seq, unflushed, added_tables, follower } =
             recovery::recover(&options)?;
         let catalog = Catalog::read(&view, last_seq, factory.directory.path())?;
         factory.settings.follow(&catalog);
@@ -93,13 +96,22 @@ impl Store {
             KeyHasher::new(manifest.hash_seed),
             Clock::new(options.time_source.clone(), options.monotonic_source.clone()),
         );
-        let reader = Arc::new(Reader::new(view, last_seq, catalog, hasher, clock));
-        let identity = manifest.identity;
+        let reader = Reader::new(view, last_seq, catalog, hasher, clock);
+        let (reader, identity) = (Arc::new(reader.following(options.read_only)), manifest.identity);
+        let follow_side =
+            follower.map(|it| FollowSide::new(&reader, &factory, it, options.memtable_sizes()));
         let was_left_open = added_tables || !manifest.is_closed;
         let write_side = (!options.read_only)
             .then(|| WriteSide::new(&reader, &factory, manifest, unflushed, &options));
-        let store =
-            Self { reader, write_side, options, factory, identity, closing: Mutex::new(()) };
+        let store = Self {
+            reader,
+            write_side,
+            follow_side,
+            options,
+            factory,
+            identity,
+            closing: Mutex::new(()),
+        };
         if let Some(side) = store.write_side.as_ref().filter(|_| was_left_open) {
             side.upkeep.catch_up_after_exit();
         }
@@ -155,6 +167,20 @@ impl Store {
         }
     }
 
+    /// Says whether a read-only database has found new commits. Any other has them all.
+    pub fn refresh(&self) -> Result<bool> {
+        self.reader.check_open()?;
+        self.follow_side.as_ref().map_or(Ok(false), FollowSide::refresh)
+    }
+
+    /// Returns a snapshot, and a subscription to exactly the commits after it.
+    pub fn watch(&self, scope: Scope) -> Result<(SnapshotGuard, Subscription)> {
+        match &self.follow_side {
+            Some(side) => side.watch(scope),
+            None => self.writer()?.watch(scope),
+        }
+    }
+
     /// Makes every commit so far durable. A read-only database has none.
     pub fn sync(&self) -> Result<()> {
         self.write_side_if_any()?.map_or(Ok(()), |side| side.writer.sync())
@@ -186,8 +212,10 @@ impl Store {
             side.stop_commits();
         }
         let _hush = self.write_side.as_ref().map(|side| side.pipeline.hush_feeds());
+        let _hush_follower = self.follow_side.as_ref().map(FollowSide::hush_feeds);
         let _closing = self.closing.lock();
         self.reader.check_open()?;
+        self.follow_side.iter().for_each(FollowSide::close);
         let outcome = self.write_side.as_ref().map_or(Ok(()), |side| side.close(&self.reader));
         self.reader.close();
         self.reader.release();

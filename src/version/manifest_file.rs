@@ -6,10 +6,38 @@
 //! else reads it, and it is never synced. It is removed before the manifest changes and written
 //! afterwards, so a spare that passes its checksum lists the current tables.
 
+use std::ops::Range;
+
 use super::Manifest;
 use crate::codec::Envelope;
 use crate::error::Result;
 use crate::fs::{Directory, FileName, OpenFile};
+
+/// Tells a manifest from its successors, at a cost that does not grow with the database.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ManifestStamp {
+    /// The numbers that change with every new file and every flush.
+    head: Vec<u8>,
+    /// The length and the checksum.
+    trailer: Vec<u8>,
+}
+
+impl ManifestStamp {
+    const HEAD_BYTES: u64 = 64;
+
+    pub fn read(directory: &Directory) -> Result<Self> {
+        let file = directory.open(FileName::Manifest)?;
+        let size_bytes = file.size_bytes()?;
+        let trailer_at = size_bytes.saturating_sub(Envelope::TRAILER_BYTES as u64);
+        let head = read_range(&file, 0..trailer_at.min(Self::HEAD_BYTES))?;
+        Ok(Self { head, trailer: read_range(&file, trailer_at..size_bytes)? })
+    }
+}
+
+fn read_range(file: &OpenFile, range: Range<u64>) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.read_at(&mut bytes, range.start).map(|()| bytes)
+}
 
 impl Manifest {
     pub fn read(directory: &Directory) -> Result<Self> {
@@ -34,10 +62,7 @@ impl Manifest {
     fn read_from(directory: &Directory, name: FileName) -> Result<Self> {
         let file = directory.open(name)?;
         let size_bytes = file.size_bytes()?;
-        let read_from = |offset: u64| {
-            let mut tail = vec![0; (size_bytes - offset) as usize];
-            file.read_at(&mut tail, offset).map(|()| tail)
-        };
+        let read_from = |offset: u64| read_range(&file, offset..size_bytes);
         // However large a stray file is, its trailer is enough to refuse it.
         let trailer_at = size_bytes.saturating_sub(Envelope::TRAILER_BYTES as u64);
         let is_one_envelope = Envelope::claimed_bytes(&read_from(trailer_at)?) == size_bytes;

@@ -17,6 +17,7 @@ use std::sync::Arc;
 pub use blobs::{ReferencedBlobs, referenced_bytes};
 pub use edit::{Edit, NewFiles, Resize};
 pub use manifest::{Identity, Manifest, TableListing};
+pub use manifest_file::ManifestStamp;
 pub use run::Run;
 
 use self::locator::TableLocator;

@@ -8,11 +8,13 @@ mod append;
 mod reader;
 mod replay;
 mod sync_mark;
+mod tail;
 mod writer;
 
 pub use reader::LogReader;
-pub use replay::{check_holds, replay};
+pub use replay::{CheckValues, check_holds, replay};
 pub use sync_mark::{SyncMark, SyncMarkWriter};
+pub use tail::{Apply, Tail};
 pub use writer::LogWriter;
 
 use zerocopy::little_endian::{U32, U64};

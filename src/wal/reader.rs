@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::{HEADER_BYTES, Header, Position};
 use crate::codec::checksum;
@@ -11,18 +11,23 @@ use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
 use crate::fs::{Directory, FileId, FileName, OpenFile};
 
-const WINDOW_BYTES: u64 = 256 << 10;
+/// Each read from the file is four times the one before, so a look at a log's end reads little.
+const FIRST_WINDOW_BYTES: u64 = 512;
+const MAX_WINDOW_BYTES: u64 = 256 << 10;
 
 /// A commit that passed its checksums.
 pub struct Record {
     /// Where it starts in its file.
     pub offset: u64,
     pub position: Position,
+    /// Tells it from any other record that may come to lie there.
+    pub header_crc: u32,
     pub batch: WriteBatch,
 }
 
 /// Reads a log without mapping it, so another process may still be writing it.
 pub struct LogReader {
+    id: FileId,
     file: OpenFile,
     salt: u32,
     hasher: KeyHasher,
@@ -40,6 +45,7 @@ impl LogReader {
         let file = directory.open(FileName::Log(id))?;
         let (salt, size_bytes) = (id.salt(hasher.seed()), file.size_bytes()?);
         Ok(Self {
+            id,
             file,
             salt,
             hasher,
@@ -68,6 +74,22 @@ impl LogReader {
         self.marked_durable
     }
 
+    pub fn id(&self) -> FileId {
+        self.id
+    }
+
+    /// As of the last [`Self::restart_at`].
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
+    /// Whether a record that has been read is still in the file.
+    pub fn has_header(&self, offset: u64, header_crc: u32) -> Result<bool> {
+        let mut header = Header::new_zeroed();
+        self.file.read_at(header.as_mut_bytes(), offset)?;
+        Ok(header.crc == header_crc)
+    }
+
     pub fn path(&self) -> &Path {
         self.file.path()
     }
@@ -80,9 +102,13 @@ impl LogReader {
     /// Goes to `offset`, and forgets what was read, in case the file has changed since.
     pub fn restart_at(&mut self, offset: u64) -> Result<()> {
         self.size_bytes = self.file.size_bytes()?;
-        self.offset = offset;
-        self.window = Vec::new();
+        self.go_back_to(offset);
         Ok(())
+    }
+
+    /// As [`Self::restart_at`], within the length that the file had.
+    pub fn go_back_to(&mut self, offset: u64) {
+        (self.offset, self.window) = (offset, Vec::new());
     }
 
     /// Reads the record that follows the last one directly, if it is valid.
@@ -98,7 +124,7 @@ impl LogReader {
         let batch = WriteBatch::decode(hasher, payload)
             .ok_or_else(|| Error::corruption(self.path(), offset, "the commit is malformed"))?;
         self.offset += HEADER_BYTES as u64 + payload_bytes;
-        Ok(Some(Record { offset, position, batch }))
+        Ok(Some(Record { offset, position, header_crc: header.crc.get(), batch }))
     }
 
     /// Reads the next valid record, however much damage lies before it.
@@ -131,7 +157,8 @@ impl LogReader {
         }
         let window_end = self.window_offset + self.window.len() as u64;
         if offset < self.window_offset || offset + len > window_end {
-            self.window.resize(len.max(WINDOW_BYTES).min(self.size_bytes - offset) as usize, 0);
+            let wanted = (4 * self.window.len() as u64).clamp(FIRST_WINDOW_BYTES, MAX_WINDOW_BYTES);
+            self.window.resize(len.max(wanted).min(self.size_bytes - offset) as usize, 0);
             self.window_offset = offset;
             self.file.read_at(&mut self.window, offset)?;
         }

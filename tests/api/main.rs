@@ -11,6 +11,7 @@ mod expiry;
 mod fairness;
 mod feed;
 mod filters;
+mod followers;
 mod gate;
 mod growth;
 mod large_values;

@@ -35,11 +35,12 @@ pub enum Action {
     Verify,
     Checkpoint,
     OpenReadOnly,
+    Follow,
     Reopen,
 }
 
 /// Every action, with how often it comes in an average history.
-pub const USUAL_WEIGHTS: [(Action, u32); 26] = [
+pub const USUAL_WEIGHTS: [(Action, u32); 27] = [
     (Action::Write, 120),
     (Action::Batch, 40),
     (Action::BatchWithUpdates, 8),
@@ -65,6 +66,7 @@ pub const USUAL_WEIGHTS: [(Action, u32); 26] = [
     (Action::Verify, 2),
     (Action::Checkpoint, 2),
     (Action::OpenReadOnly, 2),
+    (Action::Follow, 4),
     (Action::Reopen, 2),
 ];
 
@@ -136,6 +138,7 @@ impl Driver {
                 }
                 Ok(())
             }
+            Action::Follow => self.follow(),
             Action::Reopen => {
                 self.close()?;
                 self.settings = self.settings.vary(&mut self.inputs.rng);

@@ -11,6 +11,7 @@ use chastka::{
 };
 use parking_lot::Mutex;
 
+use super::follower::Follower;
 use super::inputs::Inputs;
 use super::ledger::{Checkpoint, Ledger, Loss};
 use super::model::{Model, NAMES, Name, Span};
@@ -31,6 +32,7 @@ pub struct Driver {
     pub model: Model,
     pub keyspaces: Keyspaces,
     pub views: Vec<View>,
+    pub follower: Option<Box<Follower>>,
     /// Counts attempts to commit.
     pub commits: u64,
     db: Option<Database>,
@@ -58,6 +60,7 @@ impl Driver {
             model: Model::default(),
             keyspaces: Keyspaces::new(),
             views: Vec::new(),
+            follower: None,
             commits: 0,
             db: None,
         }
@@ -104,14 +107,16 @@ impl Driver {
 
     /// Drops every handle, which closes the database without reporting errors.
     pub fn abandon(&mut self) {
+        self.follower = None;
         self.views.clear();
         self.keyspaces.clear();
         self.db = None;
     }
 
     pub fn close(&mut self) -> Result<()> {
-        let closed = self.make_durable(Database::close);
+        let (closed, follower) = (self.make_durable(Database::close), self.follower.take());
         self.abandon();
+        self.follower = follower.filter(|_| closed.is_ok());
         closed
     }
 

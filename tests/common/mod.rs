@@ -4,6 +4,7 @@
 
 pub mod action;
 pub mod driver;
+mod follower;
 pub mod inputs;
 pub mod ledger;
 pub mod model;

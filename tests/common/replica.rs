@@ -3,7 +3,7 @@
 use std::ops::Bound;
 use std::time::Duration;
 
-use chastka::{Change as Reported, Error, Feed, Readable, Result, Snapshot};
+use chastka::{Change as Reported, Database, Error, Feed, Readable, Result, Snapshot};
 
 use super::driver::{Driver, Keyspaces};
 use super::model::{Bytes, Change, Model, NAMES, Name, Row, Span, Write};
@@ -36,7 +36,12 @@ impl Replica {
 
     /// Starts from the model, and so holds no snapshot that would change what compaction does.
     pub fn of_everything(driver: &Driver) -> Result<Self> {
-        let ((_, feed), copy) = (driver.db().watch()?, driver.model.clone());
+        Self::from_model(&driver.db(), driver)
+    }
+
+    /// `db` is the driver's, or has caught up with it.
+    pub fn from_model(db: &Database, driver: &Driver) -> Result<Self> {
+        let (feed, copy) = (db.watch()?.1.with_summaries(), driver.model.clone());
         Ok(Self { feed, unread: None, keyspace: None, prefix: Bytes::default(), copy })
     }
 

@@ -104,7 +104,7 @@ impl Episode {
         let mut saw_error = failed(driver.open_watched(Loss::Unacknowledged));
         for &action in &self.actions {
             // A reader of the log may see dropped pages, or not, which the ledger cannot follow.
-            let reads_log = action == Action::OpenReadOnly && saw_error;
+            let reads_log = matches!(action, Action::OpenReadOnly | Action::Follow) && saw_error;
             if driver.is_open() && !reads_log && failed(driver.perform(action)) {
                 saw_error = true;
                 if matches!(trouble, Trouble::Dead) {

@@ -54,6 +54,23 @@ fn a_read_only_open_replays_the_log_and_changes_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_follower_goes_through_the_upgrade_with_its_writer() -> Result<()> {
+    for fixture in ["version-1", "version-1-closed"] {
+        let disk = disk_with(fixture);
+        let follower = at(&disk, DIR).read_only(true).open()?;
+        let (before, mut feed) = (contents(&follower)?, follower.watch()?.1);
+        let db = at(&disk, DIR).open()?;
+        assert!(!follower.refresh()? && contents(&follower)? == before);
+        db.keyspace("upgraded")?.insert("key", "value")?;
+        db.compact()?;
+        assert!(follower.refresh()?);
+        assert_eq!((contents(&follower)?, formats(&follower)?), (contents(&db)?, vec![2]));
+        assert_eq!(feed.try_iter().collect::<Result<Vec<_>>>()?.len(), 1);
+    }
+    Ok(())
+}
+
+#[test]
 fn compact_rewrites_every_table_from_the_old_filters() -> Result<()> {
     let db = at(&disk_with("version-1"), DIR).open()?;
     assert_eq!(formats(&db)?, [1, 2]);

@@ -11,4 +11,5 @@ pub mod repair;
 pub mod row;
 pub mod scan;
 pub mod stats;
+pub mod watch;
 pub mod ycsb;

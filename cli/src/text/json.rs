@@ -87,6 +87,11 @@ impl<'a> JsonLine<'a> {
         push_json(self.out, &text);
     }
 
+    pub fn number(&mut self, name: &str, number: u64) {
+        self.name(name, "");
+        push_json(self.out, &number);
+    }
+
     #[inline(always)]
     pub fn bytes(&mut self, name: &str, bytes: &[u8]) {
         if is_plain(bytes, [b'"', b'\\']) {

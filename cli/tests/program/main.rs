@@ -8,4 +8,5 @@ mod maintenance;
 mod manners;
 mod rows;
 mod sandbox;
+mod watching;
 mod whole_dumps;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::chunk::{Chunk, LargeValue};
+use super::chunk::{Chunk, Gap, LargeValue};
 use super::topic::{Due, SubscriberId, Topic};
 use crate::cache::Reservation;
 use crate::entry::{BlobRef, Change, KeyRange, KeyspaceId, Kind, Mark, Seq, Write, WriteBatch};
@@ -78,19 +78,18 @@ impl Backlog {
     }
 
     #[inline]
-    pub fn record(&mut self, batch: &WriteBatch, commit: Seq, memtable: &Memtable) {
+    pub fn record(&mut self, batch: &WriteBatch, commit: Seq, memtable: Option<&Memtable>) {
         for (Write { key, change }, _) in batch.writes_from(Mark::default()) {
             match change {
                 Change::RemoveUpTo { end } => self.record_range(key, end, commit),
                 Change::Set { kind: Kind::Blob { expires_at }, value } => {
                     let blob = BlobRef::decode(value);
-                    let file = memtable.blob_file(blob.file).expect("it has its values' files");
+                    let file = memtable.and_then(|memtable| memtable.blob_file(blob.file));
+                    let file = file.expect("a memtable has its values' files");
                     self.record_large(key, &LargeValue { blob, expires_at, file }, commit);
                 }
                 // Any topic's keyspace may be the one that is being deleted.
-                Change::Set { kind: Kind::Delete, .. }
-                    if matches!(KeyspaceId::split(key), Some((KeyspaceId::CATALOG, _))) =>
-                {
+                Change::Set { kind: Kind::Delete, .. } if KeyspaceId::CATALOG.holds(key) => {
                     for topic in self.topics.values_mut() {
                         self.tally
                             .add(topic, commit, |it| it.push_set(commit, key, Kind::Delete, &[]));
@@ -131,6 +130,13 @@ impl Backlog {
             if let Some(topic) = self.topics.get_mut(prefix) {
                 add(&mut self.tally, topic);
             }
+        }
+    }
+
+    /// Nobody knows which topics the missing writes fell under.
+    pub fn record_gap(&mut self, gap: Gap, commit: Seq) {
+        for topic in self.topics.values_mut() {
+            self.tally.add(topic, commit, |chunk| chunk.push_gap(commit, gap));
         }
     }
 

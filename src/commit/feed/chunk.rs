@@ -18,6 +18,14 @@ pub struct LargeValue {
     pub file: Arc<BlobFile>,
 }
 
+/// Stands for commits that a follower did not find in the logs.
+#[derive(Clone, Copy)]
+pub enum Gap {
+    /// The rest of this commit has their net changes.
+    Summarized,
+    Lost,
+}
+
 /// What an entry did. Its key and then its value are the next bytes of its chunk.
 pub enum Deed {
     Set {
@@ -34,6 +42,7 @@ pub enum Deed {
     RemoveRange(Box<KeyRange>),
     /// A view of only the load's tables.
     Load(Arc<View>),
+    Gap(Gap),
 }
 
 pub struct Entry {
@@ -101,6 +110,10 @@ impl Chunk {
             self.outside_bytes += FILE_BYTES + (file_bytes / DISK_BYTES_PER_BYTE) as usize;
         }
         self.entries.push(Entry { commit, deed: Deed::Load(tables.clone()) });
+    }
+
+    pub fn push_gap(&mut self, commit: Seq, gap: Gap) {
+        self.entries.push(Entry { commit, deed: Deed::Gap(gap) });
     }
 
     pub fn shrink_to_fit(&mut self) {

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::Feeds;
-use super::chunk::{Chunk, Deed};
+use super::chunk::{Chunk, Deed, Gap};
 use super::topic::SubscriberId;
 use crate::cache::Caching;
 use crate::change::{Change, Commit, KeyspaceName, LoadedRows};
-use crate::commit::Writer;
 use crate::entry::{BlobRef, KeyRange, KeyspaceId, Kind, Seq};
 use crate::error::Result;
 use crate::read::{Catalog, KeyspaceState, SnapshotGuard, View};
@@ -53,18 +52,23 @@ pub struct Following {
     names: BTreeMap<KeyspaceId, KeyspaceName>,
     place: Place,
     copier: Copier,
+    takes_summaries: bool,
 }
 
 impl Following {
-    /// Returns a snapshot, and a subscriber to exactly the commits after it.
-    pub fn start(writer: &Writer, scope: Scope) -> Result<(SnapshotGuard, Self)> {
+    /// Returns a snapshot, and a subscriber to exactly the commits after it. `await_visible` returns
+    /// once every commit that has been recorded is visible.
+    pub fn start(
+        feeds: &Arc<Feeds>,
+        scope: Scope,
+        await_visible: impl FnOnce() -> Result<()>,
+    ) -> Result<(SnapshotGuard, Self)> {
         let range = match scope {
             Scope::Database => KeyRange::everything(),
             Scope::Prefix { keyspace, prefix } => keyspace.id.prefix_range(prefix),
         };
-        let (pipeline, feeds) = (writer.pipeline(), writer.pipeline().feeds().clone());
-        let membership = Membership { id: feeds.join(&range), feeds, range };
-        pipeline.await_visible(Seq::LATEST)?;
+        let membership = Membership { id: feeds.join(&range), feeds: feeds.clone(), range };
+        await_visible()?;
         let reader = &membership.feeds.reader;
         let snapshot = reader.snapshot();
         let (after, view) = (snapshot.moment().seq, reader.view().hold());
@@ -81,7 +85,11 @@ impl Following {
             }
         };
         let (place, copier) = Default::default();
-        Ok((snapshot, Self { membership, after, names, place, copier }))
+        Ok((snapshot, Self { membership, after, names, place, copier, takes_summaries: false }))
+    }
+
+    pub fn take_summaries(&mut self) {
+        self.takes_summaries = true;
     }
 
     pub fn feeds(&self) -> &Feeds {
@@ -104,9 +112,7 @@ impl Following {
                 continue;
             };
             let seq = entry.commit;
-            if seq > last
-                || seq > feeds.reader.view().visible() && !feeds.has_published(seq, *id, waker)?
-            {
+            if seq > last || seq > feeds.visible() && !feeds.has_published(seq, *id, waker)? {
                 return Ok(None);
             }
             let commit = self.read_commit(seq)?;
@@ -126,7 +132,7 @@ impl Following {
     /// Moves past the commit that is next. It may have no change to show.
     #[inline]
     fn read_commit(&mut self, seq: Seq) -> Result<Commit> {
-        let Self { membership, after, names, place, copier } = self;
+        let Self { membership, after, names, place, copier, takes_summaries } = self;
         let mut commit = Commit::default();
         for entry in place.chunk.entries()[place.entry..].iter().take_while(|it| it.commit == seq) {
             place.entry += 1;
@@ -167,6 +173,8 @@ impl Following {
                         commit.push(Change::remove_range(name.clone(), id, range));
                     }
                 }
+                Deed::Gap(Gap::Summarized) if *takes_summaries => commit.mark_as_summary(),
+                Deed::Gap(_) => return Err(membership.feeds.lagged()),
                 Deed::Load(tables) => add_load(membership, names, tables, &mut commit),
             }
         }

@@ -2,7 +2,8 @@
 //!
 //! The writer copies a commit's writes to the *topics* that they fall under, one for each watched
 //! prefix. Subscribers take them a chunk at a time, and turn them into changes on their own threads.
-//! Large values and bulk loads are not copied: the topic holds their files.
+//! Large values and bulk loads are not copied: the topic holds their files. In a read-only database,
+//! a refresh takes the part of the writer.
 //!
 //! # Invariants
 //! - Commits are recorded in their order, under the lock that orders them, and before they are
@@ -26,6 +27,7 @@ mod topic;
 use std::sync::Arc;
 use std::task::Waker;
 
+pub use chunk::Gap;
 pub use following::Scope;
 pub use subscription::Subscription;
 
@@ -40,7 +42,9 @@ use crate::fs::Directory;
 use crate::memtable::Memtable;
 use crate::read::{Reader, View};
 use crate::sync::thread::{self, ThreadId};
-use crate::sync::{AtomicBool, Mutex, MutexGuard, Ordering, lock_briefly_held, wake_all};
+use crate::sync::{
+    AtomicBool, AtomicU64, Mutex, MutexGuard, Ordering, lock_briefly_held, wake_all,
+};
 use crate::version::{NewFiles, Version};
 
 /// However small the budget, the backlog may reach this.
@@ -91,6 +95,8 @@ impl Drop for Hush<'_> {
 pub struct Feeds {
     /// Spares writers the lock while there is no subscriber.
     is_watched: AtomicBool,
+    /// A follower publishes a number just before the view that has its writes, and this just after.
+    shown_through: AtomicU64,
     state: Mutex<State>,
     reader: Arc<Reader>,
     directory: Arc<Directory>,
@@ -111,7 +117,28 @@ impl Feeds {
             hushed: Vec::new(),
         });
         let (is_watched, directory) = (AtomicBool::new(false), factory.directory.clone());
-        Arc::new(Self { is_watched, state, reader, directory, limit_bytes })
+        let shown_through = AtomicU64::new(Seq::LATEST.0);
+        Arc::new(Self { is_watched, shown_through, state, reader, directory, limit_bytes })
+    }
+
+    #[inline]
+    pub fn is_watched(&self) -> bool {
+        self.is_watched.load(Ordering::Acquire)
+    }
+
+    /// Holds back later commits, visible or not, until the next call. Announce afterwards.
+    pub fn show_only_through(&self, last: Seq) {
+        self.shown_through.store(last.0, Ordering::Release);
+    }
+
+    /// The last write that subscribers may show.
+    #[inline]
+    fn visible(&self) -> Seq {
+        self.reader.view().visible().min(Seq(self.shown_through.load(Ordering::Acquire)))
+    }
+
+    fn lagged(&self) -> Error {
+        Error::Lagged { limit_bytes: self.limit_bytes }
     }
 
     /// Call this under the lock that orders commits. `batch` is as `memtable` has just stored it, and
@@ -127,13 +154,13 @@ impl Feeds {
         memtable: &Memtable,
         publish: impl FnOnce(),
     ) -> bool {
-        if !self.is_watched.load(Ordering::Acquire) {
+        if !self.is_watched() {
             publish();
             return false;
         }
         let state = self.lock_and_record(batch, last, memtable);
         publish();
-        state.backlog.has_due(self.reader.view().visible())
+        state.backlog.has_due(self.visible())
     }
 
     #[inline(never)]
@@ -144,24 +171,32 @@ impl Feeds {
         memtable: &Memtable,
     ) -> MutexGuard<'_, State> {
         let mut state = lock_briefly_held(&self.state);
-        state.backlog.record(batch, last, memtable);
+        state.backlog.record(batch, last, Some(memtable));
         state
     }
 
     /// Records a bulk load, under the same lock. Publish it, and then announce it.
     pub fn record_load(&self, files: &NewFiles, seq: Seq) {
-        if self.is_watched.load(Ordering::Acquire) {
+        if self.is_watched() {
             let version = Arc::new(Version::default().with_newest(files));
             self.state.lock().backlog.record_load(&Arc::new(View::new(Vec::new(), version)), seq);
         }
     }
 
+    /// Records what a follower has found in tables of the writes up to `last`. It has no references to
+    /// large values, and unless there is a `gap` it is one whole commit.
+    pub fn record_recovered(&self, batch: &WriteBatch, last: Seq, gap: Option<Gap>) {
+        let backlog = &mut self.state.lock().backlog;
+        gap.into_iter().for_each(|gap| backlog.record_gap(gap, last));
+        backlog.record(batch, last, None);
+    }
+
     /// Wakes those who wait for commits that are now visible. Call it after publishing, outside
     /// the lock that orders commits.
     pub fn announce(&self) {
-        if self.is_watched.load(Ordering::Acquire) {
+        if self.is_watched() {
             let mut state = lock_briefly_held(&self.state);
-            let visible = self.reader.view().visible();
+            let visible = self.visible();
             if state.backlog.has_due(visible) && !state.hushed.contains(&thread::current().id()) {
                 let wakers = Vec::from_iter(state.backlog.take_due(visible));
                 drop(state);
@@ -225,9 +260,7 @@ impl Feeds {
         let mut state = self.lock_for_subscriber()?;
         match state.backlog.take(prefix, id, waker) {
             Some(chunk) => Ok(Some(chunk)),
-            None if !state.backlog.has_member(prefix, id) => {
-                Err(Error::Lagged { limit_bytes: self.limit_bytes })
-            }
+            None if !state.backlog.has_member(prefix, id) => Err(self.lagged()),
             None => state.refusal.clone().map_or(Ok(None), Err),
         }
     }
@@ -235,7 +268,7 @@ impl Feeds {
     /// Whether `commit` is visible. If it is not, `waker` will hear when it is.
     fn has_published(&self, commit: Seq, id: SubscriberId, waker: Option<&Waker>) -> Result<bool> {
         let mut state = self.lock_for_subscriber()?;
-        if commit <= self.reader.view().visible() {
+        if commit <= self.visible() {
             return Ok(true);
         }
         state.end.clone().map_or(Ok(()), Err)?;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use super::Feeds;
 use super::following::{Following, Scope};
 use super::signal::Signal;
 use crate::change::Commit;
-use crate::commit::Writer;
 use crate::entry::Seq;
 use crate::error::{Error, Result};
 use crate::read::SnapshotGuard;
@@ -29,17 +29,25 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Returns a snapshot, and a subscription to exactly the commits after it.
-    pub fn start(writer: &Writer, scope: Scope) -> Result<(SnapshotGuard, Self)> {
-        let (snapshot, following) = Following::start(writer, scope)?;
+    /// As [`Following::start`].
+    pub fn start(
+        feeds: &Arc<Feeds>,
+        scope: Scope,
+        await_visible: impl FnOnce() -> Result<()>,
+    ) -> Result<(SnapshotGuard, Self)> {
+        let (snapshot, following) = Following::start(feeds, scope, await_visible)?;
         let signal = Arc::<Signal>::default();
         let waker = signal.clone().into();
         Ok((snapshot, Self { following: Ok(following), signal, waker, streaming_since: None }))
     }
 
+    pub fn take_summaries(&mut self) {
+        self.following.iter_mut().for_each(Following::take_summaries);
+    }
+
     /// The last write that reads can see.
     pub fn visible(&self) -> Seq {
-        self.following.as_ref().map_or(Seq::ZERO, |it| it.feeds().reader.view().visible())
+        self.following.as_ref().map_or(Seq::ZERO, |it| it.feeds().visible())
     }
 
     /// The next commit, if there is one that ends by the write `last`.
