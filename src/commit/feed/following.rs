@@ -112,7 +112,7 @@ impl Following {
                 continue;
             };
             let seq = entry.commit;
-            if seq > last || seq > feeds.visible() && !feeds.has_published(seq, *id, waker)? {
+            if seq > feeds.visible() && !feeds.has_published(seq, *id, waker)? || seq > last {
                 return Ok(None);
             }
             let commit = self.read_commit(seq)?;
