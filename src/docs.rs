@@ -18,6 +18,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     filter: "docs/filter.md",
+    followers: "docs/followers.md",
     guide: "docs/guide.md",
     migrating: "docs/migrating.md",
     monitoring: "docs/monitoring.md",

@@ -165,7 +165,12 @@ fn an_error_at_every_step_of_every_action_loses_nothing() {
     for_each_seed(0..6 * USUAL_WEIGHTS.len() as u64, |seed| {
         let round = seed as usize / USUAL_WEIGHTS.len();
         let (action, _) = USUAL_WEIGHTS[(seed as usize + round) % USUAL_WEIGHTS.len()];
-        let actions = vec![Action::Write, Action::OpenView, action, Action::Batch, Action::Sync];
+        let mut actions =
+            vec![Action::Write, Action::OpenView, action, Action::Batch, Action::Sync];
+        if action == Action::Follow {
+            // It needs something to catch up with.
+            actions.splice(..0, [Action::Follow, Action::Batch, Action::Flush]);
+        }
         let episode = Episode::new(seed, actions);
         for step in 0..episode.steps() {
             for trouble in Trouble::ALL {
