@@ -87,8 +87,12 @@ impl Missed<'_> {
             let is_later = table.id() > first_id && !known.contains(&table.id());
             has_loaded_rows && is_later && table.loaded_at().is_none()
         };
+        // A merge with its removes may also have left nothing.
+        let left = self.version.tables().filter(|table| table.loaded_at() != Some(seq));
+        let left = RangeSet::from_iter(left.map(|table| table.summary().range.clone()));
+        let has_vanished = |table: &Arc<Table>| !left.overlaps(&table.summary().range);
         let blobs = self.version.blobs().files().clone();
-        (!self.version.tables().any(is_its_merge))
+        (!self.version.tables().any(is_its_merge) && !self.old_version.tables().any(has_vanished))
             .then(|| NewFiles { tables: tables.cloned().collect(), blobs })
     }
 

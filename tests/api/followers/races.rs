@@ -6,7 +6,7 @@ use std::thread;
 
 use chastka::prelude::*;
 use chastka::sim::Disk;
-use chastka::{Change, Error, Result};
+use chastka::{Builder, Change, Error, Result};
 
 use super::follow;
 use crate::support::*;
@@ -51,20 +51,32 @@ fn the_writer_may_delete_a_file_just_as_the_follower_reaches_for_it() -> Result<
     Ok(())
 }
 
-/// Every commit gives all of its keys the next number.
 #[test]
 fn reads_beside_refreshes_see_whole_commits_and_never_go_back() {
+    let disk = Disk::new(0);
+    race(threaded(&disk), tiny(&disk));
+}
+
+/// Here the writer stores to its logs through a map while they are read.
+#[test]
+fn so_they_do_on_a_real_disk() {
+    let dir = tempfile::tempdir().unwrap();
+    let builder = || Database::builder(&dir).memtable_size(64 << 10);
+    race(builder().durability(Durability::Buffered), builder());
+}
+
+/// Every commit gives all of its keys the next number.
+fn race(writer: Builder, follower: Builder) {
     const COMMITS: u64 = 1500;
-    watchdog(|| {
-        let disk = Disk::new(0);
-        let (db, rows) = open(threaded(&disk));
+    watchdog(move || {
+        let (db, rows) = open(writer);
         let commit = |count: u64| {
             let mut batch = db.batch();
             (0..4).for_each(|it| batch.insert(&rows, key(it), count.to_be_bytes()));
             batch.commit().unwrap();
         };
         commit(0);
-        let (follower, followed) = follow(&disk);
+        let (follower, followed) = open(follower.read_only(true));
         let read = |way: usize| {
             let mut last = 0;
             while last < COMMITS {
