@@ -206,3 +206,21 @@ impl KeyRange {
         ))
     }
 }
+
+/// Some keys of one keyspace, or of each.
+#[derive(Args)]
+pub struct Selection {
+    /// Only this keyspace [default: all of them]
+    #[arg(short, long, value_name = "NAME")]
+    pub keyspace: Option<String>,
+    #[command(flatten)]
+    keys: KeyRange,
+    #[command(flatten)]
+    encoding: Encoding,
+}
+
+impl Selection {
+    pub fn bounds(&self) -> Result<Bounds> {
+        self.keys.bounds(self.encoding)
+    }
+}

@@ -4,7 +4,7 @@ use anyhow::Result;
 use chastka::Readable;
 use clap::Args;
 
-use crate::arguments::{Encoding, KeyRange, Location, existing_keyspace};
+use crate::arguments::{Location, Selection, existing_keyspace};
 use crate::output::{Output, print_json};
 use crate::progress::RowCount;
 use crate::text::{DumpMark, JsonLine};
@@ -18,13 +18,8 @@ Examples:
 pub struct Dump {
     #[command(flatten)]
     location: Location,
-    /// Only this keyspace [default: all of them]
-    #[arg(short, long, value_name = "NAME")]
-    keyspace: Option<String>,
     #[command(flatten)]
-    keys: KeyRange,
-    #[command(flatten)]
-    encoding: Encoding,
+    selection: Selection,
     /// Changes nothing: a dump is always JSON Lines.
     #[arg(long, hide = true)]
     json: bool,
@@ -32,11 +27,11 @@ pub struct Dump {
 
 impl Dump {
     pub fn run(self) -> Result<()> {
-        let range = self.keys.bounds(self.encoding)?;
+        let range = self.selection.bounds()?;
         let db = self.location.read()?;
         let moment = db.snapshot();
         let mut output = Output::new()?;
-        let names = self.keyspace.map_or_else(|| db.keyspace_names(), |name| vec![name]);
+        let names = self.selection.keyspace.map_or_else(|| db.keyspace_names(), |name| vec![name]);
         let keyspaces: Vec<_> =
             names.iter().map(|name| existing_keyspace(&db, name)).collect::<Result<_>>()?;
         // This is not held back, so that a dump that fails early does not look like an empty file.

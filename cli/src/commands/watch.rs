@@ -9,7 +9,7 @@ use chastka::{Change, Commit, Database, Error, Feed, Slice};
 use clap::Args;
 use serde::Serialize;
 
-use crate::arguments::{Bounds, Encoding, KeyRange, Location, existing_keyspace};
+use crate::arguments::{Bounds, Location, Selection, existing_keyspace};
 use crate::output::Output;
 use crate::text::{JsonLine, push_json};
 
@@ -30,13 +30,8 @@ Examples:
 pub struct Watch {
     #[command(flatten)]
     location: Location,
-    /// Only this keyspace [default: all of them]
-    #[arg(short, long, value_name = "NAME")]
-    keyspace: Option<String>,
     #[command(flatten)]
-    keys: KeyRange,
-    #[command(flatten)]
-    encoding: Encoding,
+    selection: Selection,
     /// End after this many changes
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     limit: Option<u64>,
@@ -59,15 +54,15 @@ enum Mark {
 
 impl Watch {
     pub fn run(self) -> Result<()> {
-        let range = self.keys.bounds(self.encoding)?;
+        let range = self.selection.bounds()?;
         let open =
             || self.location.builder().memory_budget(MEMORY_BUDGET_BYTES).read_only(true).open();
         let mut db = open()?;
-        self.keyspace.as_ref().map(|name| existing_keyspace(&db, name)).transpose()?;
+        self.selection.keyspace.as_ref().map(|name| existing_keyspace(&db, name)).transpose()?;
         let (mut feed, mut last_commit) = (feed_of(&db)?, Instant::now());
         let mut printer = Printer {
             output: Output::new()?,
-            keyspace: self.keyspace.as_deref(),
+            keyspace: self.selection.keyspace.as_deref(),
             range,
             commit: 1,
             printed: 0,
