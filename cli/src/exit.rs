@@ -41,8 +41,9 @@ impl Status {
             return failure.status;
         }
         // A file was named in place of a directory, as when `load`'s arguments are swapped.
-        if error.root_cause().downcast_ref().map(io::Error::kind) == Some(ErrorKind::NotADirectory)
-        {
+        // Or the system does not allow the name.
+        let kind = error.root_cause().downcast_ref().map(io::Error::kind);
+        if matches!(kind, Some(ErrorKind::NotADirectory | ErrorKind::InvalidFilename)) {
             return Self::BadInput;
         }
         match error.downcast_ref() {

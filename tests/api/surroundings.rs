@@ -163,25 +163,32 @@ fn this_release_and_the_first_exclude_each_other() {
 
 #[test]
 fn hard_linked_copies_open_side_by_side_and_share_no_fate() {
-    for is_closed in [true, false] {
-        let dir = tempfile::tempdir().unwrap();
-        let [original, copy] = ["original", "copy"].map(|name| dir.path().join(name));
-        let (mut db, mut rows) = open(Database::builder(&original));
-        let mut expected = fill(&rows, 0..10, 0, 10);
-        if is_closed {
-            db.close().unwrap();
-        }
-        link_all(&original, &copy);
-        if is_closed {
-            (db, rows) = open(Database::builder(&original));
-        }
-        let (copy_db, copy_rows) = open(Database::builder(&copy));
-        rows.remove_range(..).unwrap();
-        expected.extend(fill(&copy_rows, 10..12, 0, 10));
-        db.compact().and_then(|()| db.close()).and_then(|()| copy_db.close()).unwrap();
-        assert_holds(Database::builder(copy), &expected);
-        assert_holds(Database::builder(original), &Rows::new());
+    check_hard_linked_copy(true);
+}
+
+#[test]
+fn a_hard_linked_copy_of_an_open_database_opens_beside_it() {
+    check_hard_linked_copy(false);
+}
+
+fn check_hard_linked_copy(is_closed: bool) {
+    let dir = tempfile::tempdir().unwrap();
+    let [original, copy] = ["original", "copy"].map(|name| dir.path().join(name));
+    let (mut db, mut rows) = open(Database::builder(&original));
+    let mut expected = fill(&rows, 0..10, 0, 10);
+    if is_closed {
+        db.close().unwrap();
     }
+    link_all(&original, &copy);
+    if is_closed {
+        (db, rows) = open(Database::builder(&original));
+    }
+    let (copy_db, copy_rows) = open(Database::builder(&copy));
+    rows.remove_range(..).unwrap();
+    expected.extend(fill(&copy_rows, 10..12, 0, 10));
+    db.compact().and_then(|()| db.close()).and_then(|()| copy_db.close()).unwrap();
+    assert_holds(Database::builder(copy), &expected);
+    assert_holds(Database::builder(original), &Rows::new());
 }
 
 #[test]

@@ -96,10 +96,19 @@ fn every_file_of_an_open_database_can_be_read() {
 }
 
 #[test]
-fn a_path_may_be_long_and_need_not_be_ascii() {
+fn a_path_need_not_be_ascii() {
+    check_works_below(1);
+}
+
+#[test]
+fn a_path_may_be_longer_than_260_characters() {
+    check_works_below(6);
+}
+
+fn check_works_below(levels: usize) {
     let dir = tempfile::tempdir().unwrap();
     let name = "частка 🗄".repeat(6);
-    let parent = (0..6).fold(dir.path().to_owned(), |path, _| path.join(&name));
+    let parent = (0..levels).fold(dir.path().to_owned(), |path, _| path.join(&name));
     let (db, rows) = open(Database::builder(parent.join("db")));
     let expected = fill(&rows, 0..10, 0, 10);
     db.flush().and_then(|()| db.checkpoint(parent.join("copy"))).unwrap();

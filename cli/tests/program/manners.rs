@@ -81,10 +81,15 @@ fn a_file_in_place_of_a_directory_is_a_bad_argument() {
     sandbox.run("put real k v");
     sandbox.write("db", r#"{"key":"k","value":"v"}"#);
     let writers = ["put db k v", "load db db", "checkpoint real db", "repair real db/copy"];
-    for command in READERS.into_iter().chain(writers).chain(["ycsb --dir db"]) {
+    for command in READERS.into_iter().chain(writers) {
         let cause = if cfg!(unix) { "Not a directory" } else { "not a directory" };
         sandbox.fails(command, 2, cause);
     }
+    sandbox.fails(
+        "ycsb --dir db",
+        2,
+        if cfg!(unix) { "Not a directory" } else { "cannot list \"db\"" },
+    );
 }
 
 #[test]
@@ -116,10 +121,13 @@ fn no_output_carries_a_control_sequence() {
         let text = format!("a{character}[31m");
         sandbox.run(&format!("put db {text} {text} -k {text}"));
         sandbox.write("in", serde_json::json!({&text: 1}).to_string());
+        // Windows allows no ASCII control character in a path.
+        let is_allowed = cfg!(unix) || character >= ' ';
+        let (code, cause) = if is_allowed { (3, "no database") } else { (2, "os error 123") };
         let mut printed = vec![
             sandbox.fails(&format!("get db x{text} -k {text}"), 1, "no key"),
             sandbox.fails(&format!("get db k -k x{text}"), 3, "no keyspace"),
-            sandbox.fails(&format!("get {text} k"), 3, "no database"),
+            sandbox.fails(&format!("get {text} k"), code, cause),
             sandbox.fails(&format!("scan db --limit {text}"), 2, "invalid value"),
             sandbox.fails("load db in", 2, "unknown field"),
         ];

@@ -53,6 +53,8 @@ fn a_row_expires_after_its_ttl() {
 #[test]
 fn a_refused_put_creates_nothing() {
     let sandbox = Sandbox::new();
+    // A command line on Windows has room for only half as much.
+    #[cfg(unix)]
     sandbox.fails(&format!("put db {} v", "k".repeat(65_536)), 2, "limit of 65535");
     sandbox.fails(&format!("put db k v -k {}", "n".repeat(256)), 2, "limit of 255");
     sandbox.fails("put db k --file absent", 2, "cannot open \"absent\"");

@@ -1,4 +1,4 @@
-//! Nothing is mapped on Windows, so these types have no values.
+//! Nothing is mapped on Windows, so a map has no values.
 //!
 //! A device that fails under a map raises an exception, which Rust cannot catch. A map would also
 //! keep its file from being shortened or removed.
@@ -29,7 +29,7 @@ impl MemoryMap {
     }
 }
 
-pub enum Pages {}
+pub struct Pages;
 
 impl Pages {
     pub fn mark_used(&self, _range: Range<u64>) {}

@@ -34,7 +34,17 @@ fn copy_list(model: &[u16], target: &[u16]) -> io::Result<()> {
     if model.list.is_null() || own.list.is_null() {
         return Ok(());
     }
-    let mut for_owner = EXPLICIT_ACCESS_W {
+    // SAFETY: both live until this returns.
+    unsafe { set_list(target, model.list, own.owner) }
+}
+
+/// Gives `path` the entries of `base`, and one that lets `trustee` do anything.
+///
+/// # Safety
+///
+/// `path` ends in a nul, `base` is a list or null, and `trustee` is an identifier.
+unsafe fn set_list(path: &[u16], base: *const ACL, trustee: PSID) -> io::Result<()> {
+    let mut entry = EXPLICIT_ACCESS_W {
         grfAccessPermissions: FILE_ALL_ACCESS,
         grfAccessMode: GRANT_ACCESS,
         grfInheritance: SUB_CONTAINERS_AND_OBJECTS_INHERIT,
@@ -42,13 +52,13 @@ fn copy_list(model: &[u16], target: &[u16]) -> io::Result<()> {
     };
     let (mut list, none) = (null_mut(), null_mut());
     let what = DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION;
-    // SAFETY: the path ends in a nul. The owner and both lists outlive the calls that read them.
+    // SAFETY: the caller vouches for the arguments, and the new list outlives its use.
     unsafe {
-        BuildTrusteeWithSidW(&mut for_owner.Trustee, own.owner);
-        check_code(SetEntriesInAclW(1, &for_owner, model.list, &mut list))?;
+        BuildTrusteeWithSidW(&mut entry.Trustee, trustee);
+        check_code(SetEntriesInAclW(1, &entry, base, &mut list))?;
         let _memory = LocalMemory(list.cast());
         check_code(SetNamedSecurityInfoW(
-            target.as_ptr(),
+            path.as_ptr(),
             SE_FILE_OBJECT,
             what,
             none,
@@ -113,32 +123,22 @@ fn check_code(code: WIN32_ERROR) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use windows_sys::Win32::Security::Authorization::{
-        ConvertStringSecurityDescriptorToSecurityDescriptorW, SDDL_REVISION_1,
-    };
     use windows_sys::Win32::Security::{
-        ACCESS_ALLOWED_ACE, GetAce, IsWellKnownSid, SetFileSecurityW, WinWorldSid,
+        ACCESS_ALLOWED_ACE, CreateWellKnownSid, GetAce, IsWellKnownSid, WELL_KNOWN_SID_TYPE,
+        WinAuthenticatedUserSid, WinWorldSid,
     };
 
     use super::super::check;
     use super::*;
 
-    /// Lets in one well-known group and nobody else.
-    fn grant(path: &Path, group: &str) {
-        let text = nul_terminated(format!("D:P(A;OICI;FA;;;{group})").encode_utf16());
-        let mut descriptor = null_mut();
-        // SAFETY: both strings end in a nul, and the descriptor outlives its use.
+    /// Lets in one group and nobody else.
+    fn grant(path: &Path, group: WELL_KNOWN_SID_TYPE) {
+        let mut buffer = [0_u32; 17];
+        let (mut size_bytes, trustee) = (size_of_val(&buffer) as u32, buffer.as_mut_ptr().cast());
+        // SAFETY: the first call fills the buffer with an identifier.
         unsafe {
-            check(ConvertStringSecurityDescriptorToSecurityDescriptorW(
-                text.as_ptr(),
-                SDDL_REVISION_1,
-                &mut descriptor,
-                null_mut(),
-            ))
-            .unwrap();
-            let _memory = LocalMemory(descriptor);
-            check(SetFileSecurityW(wide(path).as_ptr(), DACL_SECURITY_INFORMATION, descriptor))
-                .unwrap();
+            check(CreateWellKnownSid(group, null_mut(), trustee, &mut size_bytes)).unwrap();
+            set_list(&wide(path), null_mut(), trustee).unwrap();
         }
     }
 
@@ -157,10 +157,10 @@ mod tests {
     #[test]
     fn a_directory_becomes_as_private_or_as_public_as_its_model() {
         let [private, public, target] = [(); 3].map(|()| tempfile::tempdir().unwrap());
-        let (authenticated_users, everyone) = ("AU", "WD");
-        grant(private.path(), authenticated_users);
-        [&public, &target].into_iter().for_each(|dir| grant(dir.path(), everyone));
+        grant(private.path(), WinAuthenticatedUserSid);
+        [&public, &target].into_iter().for_each(|dir| grant(dir.path(), WinWorldSid));
         for (model, is_public) in [(&private, false), (&public, true)] {
+            assert_eq!(lets_everyone_in(model.path()), is_public);
             copy(model.path(), target.path()).unwrap();
             assert_eq!(lets_everyone_in(target.path()), is_public);
             std::fs::write(target.path().join("file"), "row").unwrap();
