@@ -8,7 +8,12 @@ pub fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 
@@ -26,12 +31,18 @@ pub fn prefetch_bytes(start: *const u8, len: usize) {
 /// Starts loading the middle and the end of a few bytes that should not stay in the outer caches.
 #[inline(always)]
 pub fn prefetch_fleeting(start: *const u8, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for offset in [len / 2, len] {
-        use std::arch::x86_64::{_MM_HINT_NTA, _mm_prefetch};
+    for address in [len / 2, len].map(|offset| start.wrapping_add(offset)) {
+        #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch never faults, whatever the address.
-        unsafe { _mm_prefetch(start.wrapping_add(offset).cast(), _MM_HINT_NTA) };
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_NTA);
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as above.
+        unsafe {
+            std::arch::asm!("prfm pldl1strm, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        let _ = address;
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (start, len);
 }

@@ -1,4 +1,5 @@
-//! Chooses between POPCNT with BMI2 and portable code, at run time.
+//! Chooses between POPCNT with BMI2 and portable code, at run time. On 64-bit Arm there is nothing
+//! to detect: the portable code uses NEON.
 
 /// What the processor can do. It is a constant inside [`with_cpu_features`], so asking is free.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +19,7 @@ impl Cpu {
             // SAFETY: only `with_bmi2` sets the flag, and it runs only where BMI2 was detected.
             return unsafe { std::arch::x86_64::_pdep_u64(u64::MAX << count, word) };
         }
-        (0..count).fold(word, |word, _| word & word.wrapping_sub(1))
+        super::select::clear_lowest_ones(word, count)
     }
 }
 

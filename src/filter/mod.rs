@@ -24,6 +24,7 @@ pub mod frozen;
 #[cfg(not(feature = "internals"))]
 pub(crate) mod frozen;
 pub(crate) mod packed;
+mod select;
 mod sort;
 mod standalone;
 pub(crate) mod table;
