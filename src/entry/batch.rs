@@ -88,8 +88,9 @@ pub struct WriteBatch {
 }
 
 impl WriteBatch {
-    /// The most memory that one batch may need in a memtable.
-    pub const MAX_FOOTPRINT_BYTES: usize = u32::MAX as usize;
+    /// The most memory that one batch may need in a memtable: 4 GiB, or 2 GiB with 32-bit addresses,
+    /// where no allocation is larger and a sum with a memtable's size must not overflow.
+    pub const MAX_FOOTPRINT_BYTES: usize = u32::MAX as usize & isize::MAX as usize;
     /// What a memtable needs for a new key, besides the bytes of the key and value.
     pub const WRITE_OVERHEAD_BYTES: usize = 128;
     /// What a memtable needs to index a range delete, besides its bounds.
@@ -282,7 +283,8 @@ impl WriteBatch {
     #[inline]
     fn grow_footprint(&mut self, bytes: usize) -> Result<()> {
         if bytes > Self::MAX_FOOTPRINT_BYTES - self.footprint_bytes {
-            return Err(Error::invalid("the batch is past the limit of 4 GiB"));
+            let limit_gib = Self::MAX_FOOTPRINT_BYTES.div_ceil(1 << 30);
+            return Err(Error::invalid(format!("the batch is past the limit of {limit_gib} GiB")));
         }
         self.footprint_bytes += bytes;
         Ok(())

@@ -106,9 +106,10 @@ impl Chunk {
 
     pub fn push_load(&mut self, commit: Seq, tables: &Arc<View>) {
         let blobs = tables.version.blobs().files().iter().map(|file| file.sealed_bytes());
-        for file_bytes in tables.version.tables().map(|table| table.size_bytes()).chain(blobs) {
-            self.outside_bytes += FILE_BYTES + (file_bytes / DISK_BYTES_PER_BYTE) as usize;
-        }
+        let files = tables.version.tables().map(|table| table.size_bytes()).chain(blobs);
+        let weight_bytes: u64 = files.map(|it| FILE_BYTES as u64 + it / DISK_BYTES_PER_BYTE).sum();
+        // A load can outweigh a 32-bit number. This is past any backlog's limit, and still adds up.
+        self.outside_bytes += weight_bytes.min(usize::MAX as u64 / 4) as usize;
         self.entries.push(Entry { commit, deed: Deed::Load(tables.clone()) });
     }
 

@@ -101,7 +101,11 @@ impl<'a> QuotientFilter<&'a [u8]> {
         }
         let bits = header.fingerprint_bits.get();
         let (slots, len) = (header.slots.get(), header.len.get());
-        if !(2..=1 << MAX_QUOTIENT_BITS).contains(&slots)
+        if slots > 1 << MAX_QUOTIENT_BITS {
+            let limit = format!("the limit on this platform is 2^{MAX_QUOTIENT_BITS}");
+            return Err(unreadable(format!("it has {slots} slots, but {limit}")));
+        }
+        if slots < 2
             || !(slots.ilog2() + 1..=64).contains(&bits)
             || len > capacity_of(slots as usize) as u64
         {
