@@ -4,6 +4,7 @@
 //! open, so its last writes are only in a log. Neither it nor the history may ever change. A new
 //! format version adds a folder: `CHASTKA_FIXTURE=DIR cargo test --test format -- --ignored`.
 
+mod exchange;
 mod upgrade;
 mod zstd;
 

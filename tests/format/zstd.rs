@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use chastka::{Database, Result};
 
-fn given_path(name: &str) -> PathBuf {
+pub fn given_path(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("CHASTKA_DIR").expect("CHASTKA_DIR is set")).join(name)
 }
 
