@@ -28,7 +28,7 @@ impl File for RealFile {
     }
 
     fn modified(&self) -> io::Result<SystemTime> {
-        self.file.metadata()?.modified()
+        self.0.metadata()?.modified()
     }
 
     fn links(&self) -> io::Result<u64> {
