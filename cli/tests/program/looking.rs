@@ -1,4 +1,4 @@
-//! `keyspaces`, `stats` and `inspect`.
+//! `keyspaces`, `stats`, `inspect`, and the rate limit of `compact`.
 
 use serde_json::{Value, json};
 
@@ -78,4 +78,26 @@ fn inspect_follows_a_lookup() {
     assert!(sandbox.run("inspect db 1000").contains(".qtable  rejected by the filter"));
     sandbox.run("delete db 1000");
     assert_eq!(sandbox.json("inspect db 1000")["found"], false);
+}
+
+#[test]
+fn compact_keeps_to_a_rate_limit() {
+    let sandbox = Sandbox::new();
+    let db = sandbox.open();
+    let rows = db.keyspace("default").unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..2 {
+        let mut batch = db.batch();
+        for _ in 0..200 {
+            let value = Vec::from_iter((0..1000).map(|_| rng.u8(..)));
+            chastka::Writable::insert(&mut batch, &rows, rng.u64(..).to_be_bytes(), value);
+        }
+        batch.commit().unwrap();
+        db.flush().unwrap();
+    }
+    db.close().unwrap();
+    let started = std::time::Instant::now();
+    let size_bytes = sandbox.json("compact db --rate-limit 1")["after"]["size_bytes"].as_f64();
+    // An idle twentieth of a second may have been saved up.
+    assert!(started.elapsed().as_secs_f64() + 0.05 >= size_bytes.unwrap() / f64::from(1 << 20));
 }
