@@ -1,4 +1,4 @@
-//! Decides whether a commit may go ahead, and lets a removal through on a full disk.
+//! Decides whether a commit may go ahead, and on a full disk lets a removal through and frees dead space.
 //!
 //! Invariant: while a removal has the reserve's room, no other thread commits or puts the reserve back.
 
@@ -7,10 +7,11 @@ use std::sync::Arc;
 use super::Jobs;
 use super::compactor::Compactor;
 use super::flusher::Flusher;
+use super::reclaim::{Activity, Urgency};
 use super::running::OnClose;
 use crate::commit::{Admission, Pipeline, WriteSet};
 use crate::compaction::{self, SetAside, Stacks};
-use crate::entry::{Change, Mark, WriteBatch};
+use crate::entry::{Change, Mark, RangeSet, WriteBatch};
 use crate::error::Result;
 use crate::read::Reader;
 use crate::sync::{AtomicBool, FairMutex, Ordering};
@@ -54,9 +55,12 @@ impl Admitter {
         if only_removes_ranges(batch) {
             return Some(Admission::OnReserve);
         }
+        // It finds nothing until more has died, so writes that keep failing do not repeat the work.
+        let dead = self.compactor.dead_ranges(Activity::Idle, Urgency::Now).ok().flatten();
         // An earlier removal may be unflushed, or may have had to wait for a snapshot.
-        self.has_removed_tables().then_some(())?;
-        self.on_reserve(batch, &|| Ok(())).and_then(|()| self.admit(batch)).ok()
+        (dead.is_some() || self.has_removed_tables()).then_some(())?;
+        let free_dead = || dead.clone().map_or(Ok(()), |ranges| self.free_dead(ranges));
+        self.on_reserve(batch, &free_dead).and_then(|()| self.admit(batch)).ok()
     }
 
     /// Lends the reserve's room to the `commit` of `batch`, and then to freeing what has been removed.
@@ -86,6 +90,17 @@ impl Admitter {
         let stacks = Stacks::new(&version, self.jobs.limits(), &none);
         let (horizon, removed) = (self.reader.horizon(), self.jobs.unflushed_removals());
         matches!(compaction::drop_covered(&stacks, &horizon, removed), Ok(Some(_)))
+    }
+
+    /// Gives back the space of overwritten, removed and expired rows, as far as there is room to work.
+    fn free_dead(&self, ranges: RangeSet) -> Result<()> {
+        let unless_full = |outcome: Result<()>| match outcome {
+            Err(error) if error.is_disk_full() => Ok(()),
+            outcome => outcome,
+        };
+        unless_full(self.flusher.flush_all())?;
+        let compaction = self.compactor.begin(ranges);
+        unless_full(self.compactor.finish_one_by_one(&compaction, OnClose::Abandon))
     }
 
     fn free_removed(&self) -> Result<()> {

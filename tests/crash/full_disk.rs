@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use chastka::sim::{Disk, Fault, OperationKind};
 use chastka::{Builder, Database, Durability, Error, Result};
@@ -120,6 +121,41 @@ fn a_removal_frees_a_full_disk_wherever_the_rows_lie() {
             assert_eq!((rows_in(&db, "kept"), rows_in(&db, "junk")), (KEPT_ROWS + 1, 0));
             assert!(disk.read("/db/chastka.reserve").is_ok());
         }
+    }
+}
+
+#[test]
+fn a_write_that_meets_a_full_disk_frees_the_rows_that_have_expired() {
+    const HOUR: Duration = Duration::from_secs(3600);
+    for (is_reopened, value_bytes) in [(false, VALUE_BYTES), (true, VALUE_BYTES), (false, 10_000)] {
+        let _context = OnFailure(|| format!("with {is_reopened}, {value_bytes}"));
+        let (disk, now) = (full_disk(0, true), Arc::new(Mutex::new(SystemTime::UNIX_EPOCH)));
+        let open = || {
+            let now = now.clone();
+            builder(&disk).clock(move || *now.lock()).open().unwrap()
+        };
+        disk.set_capacity(600 << 10);
+        let mut db = open();
+        // A cache that outgrows its disk again and again.
+        for round in 0..3 {
+            let cache = db.keyspace("junk").unwrap();
+            let mut noise = vec![0; value_bytes];
+            let mut insert = |number| {
+                fastrand::Rng::with_seed(u64::from(number)).fill(&mut noise);
+                cache.insert_with_ttl(key(number), &noise, HOUR)
+            };
+            let numbers = round << 20..;
+            let stored = numbers.take_while(|&number| insert(number).is_ok()).count();
+            assert!(stored * value_bytes > 250 << 10, "{stored} rows fit in round {round}");
+            assert_eq!(cache.iter().count(), stored);
+            if is_reopened {
+                drop((cache, db));
+                disk.set_capacity(disk.used_bytes());
+                db = open();
+            }
+            *now.lock() += 2 * HOUR;
+        }
+        assert_eq!((rows_in(&db, "kept"), rows_in(&db, "junk")), (KEPT_ROWS, 0));
     }
 }
 
