@@ -289,7 +289,7 @@ impl<T: Part> Slot<T> {
         let part = load()?;
         let size_bytes = part.heap_bytes();
         let add = |pinned| Some(pinned + size_bytes).filter(|&sum| sum <= cache.max_pinned_bytes);
-        if cache.pinned_bytes.fetch_update(Relaxed, Relaxed, add).is_ok() {
+        if cache.pinned_bytes.try_update(Relaxed, Relaxed, add).is_ok() {
             let pinned = Pinned { part, reservation: cache.reserve(size_bytes) };
             return Ok(Held::Pinned(&self.0.get_or_init(|| pinned).part));
         }

@@ -82,13 +82,10 @@ impl Encode for Vec<u8> {
     }
 }
 
-impl<const N: usize> Encode for smallvec::SmallVec<[u8; N]>
-where
-    [u8; N]: smallvec::Array<Item = u8>,
-{
+impl<const N: usize> Encode for smallvec::SmallVec<u8, N> {
     #[inline]
     fn put(&mut self, bytes: &[u8]) {
-        self.extend_from_slice(bytes);
+        self.extend_from_slice_copy(bytes);
     }
 
     #[inline]

@@ -20,7 +20,7 @@ struct Claim(usize);
 impl Claim {
     fn new() -> Self {
         let take_lowest_free = |owned: u64| Some(owned | owned.checked_add(1)?);
-        let before = OWNED.fetch_update(AcqRel, Acquire, take_lowest_free);
+        let before = OWNED.try_update(AcqRel, Acquire, take_lowest_free);
         Self(before.map_or(SHARED_STRIPE, |owned| owned.trailing_ones() as usize))
     }
 }

@@ -5,6 +5,7 @@
 //! They also ask for a [`grant`] before each write, which is where a rate limit holds them back.
 
 use std::cell::Cell;
+use std::mem::DropGuard;
 
 /// How much to do before the next point, for work that has the choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,18 +53,12 @@ pub fn with_grants<T>(
     granter: impl Fn(usize) -> Option<usize> + 'static,
     work: impl FnOnce() -> T,
 ) -> T {
-    /// A panic must not leave a granter on a thread that goes on to commit.
-    struct Unset;
-    impl Drop for Unset {
-        fn drop(&mut self) {
-            drop(GRANTER.try_with(Cell::take));
-        }
-    }
     if cfg!(all(test, feature = "shuttle")) {
         return work();
     }
     _ = GRANTER.try_with(|slot| slot.set(Some(Box::new(granter))));
-    let _unset = Unset;
+    // A panic must not leave a granter on a thread that goes on to commit.
+    let _unset = DropGuard::new((), |()| drop(GRANTER.try_with(Cell::take)));
     work()
 }
 

@@ -30,6 +30,7 @@ pub fn prefetch_bytes(start: *const u8, len: usize) {
 
 /// Starts loading the middle and the end of a few bytes that should not stay in the outer caches.
 #[inline(always)]
+#[cfg_attr(windows, expect(dead_code, reason = "only maps use it"))]
 pub fn prefetch_fleeting(start: *const u8, len: usize) {
     for address in [len / 2, len].map(|offset| start.wrapping_add(offset)) {
         #[cfg(target_arch = "x86_64")]

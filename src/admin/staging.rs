@@ -117,7 +117,7 @@ pub fn discard(directory: &Directory) {
 
 /// Removes the copies beside `target` whose makers were killed. A live maker's lock protects its copy.
 fn remove_abandoned(target: &Directory, parent: &Path, target_name: &OsStr) {
-    let listed = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
+    let listed = if parent.is_empty() { Path::new(".") } else { parent };
     for name in target.at(listed.to_owned()).list_all().unwrap_or_default() {
         let Some(destination) = destination_of(&name) else { continue };
         let Ok(copy) = target.at(parent.join(&name)).past_links() else { continue };

@@ -16,7 +16,7 @@ use crate::slice::Slice;
 /// The changes that one commit made, all at once.
 #[derive(Clone, Debug, Default)]
 pub struct Commit {
-    changes: SmallVec<[Change; 1]>,
+    changes: SmallVec<Change, 1>,
     is_summary: bool,
 }
 
@@ -57,7 +57,7 @@ impl IntoIterator for Commit {
 
 /// The changes of a [`Commit`] that has been given up for them.
 #[derive(Debug)]
-pub struct Changes(smallvec::IntoIter<[Change; 1]>);
+pub struct Changes(smallvec::IntoIter<Change, 1>);
 
 impl Iterator for Changes {
     type Item = Change;

@@ -176,7 +176,7 @@ impl Logs {
 
     /// Writes out what is buffered, and returns the files to sync, oldest first. The caller must
     /// sync them all, or else call [`Self::fail`].
-    pub fn take_unsynced(&mut self) -> Result<SmallVec<[Unsynced; 3]>> {
+    pub fn take_unsynced(&mut self) -> Result<SmallVec<Unsynced, 3>> {
         if self.are_unstarted() {
             return Ok(SmallVec::new());
         }

@@ -39,7 +39,7 @@ impl Survival<'_> {
         mut keep: impl FnMut(&C, Survivor) -> Result<()>,
     ) -> Result<()> {
         // Deletes with nothing beneath them are kept only if an older value is.
-        let mut undecided = SmallVec::<[Survivor; 1]>::new();
+        let mut undecided = SmallVec::<Survivor, 1>::new();
         let (mut served_reader, mut is_newest) = (None, true);
         loop {
             let written = merge.current().stamp();
@@ -70,7 +70,7 @@ impl Survival<'_> {
 
     #[cold]
     fn keep_all<C>(
-        deletes: &mut SmallVec<[Survivor; 1]>,
+        deletes: &mut SmallVec<Survivor, 1>,
         cursor: &C,
         keep: &mut dyn FnMut(&C, Survivor) -> Result<()>,
     ) -> Result<()> {

@@ -80,8 +80,8 @@ impl Mark {
 #[derive(Clone)]
 pub struct WriteBatch {
     hasher: KeyHasher,
-    encoded: SmallVec<[u8; 256]>,
-    fingerprints: SmallVec<[Fingerprint; 4]>,
+    encoded: SmallVec<u8, 256>,
+    fingerprints: SmallVec<Fingerprint, 4>,
     footprint_bytes: usize,
     longest_value_bytes: usize,
     has_blobs: bool,

@@ -15,7 +15,7 @@ use crate::slice::Slice;
 pub const MAX_KEY_BYTES: usize = 65_535;
 
 /// A stored key being put together, on the stack unless it is long.
-pub type StoredKey = SmallVec<[u8; 256]>;
+pub type StoredKey = SmallVec<u8, 256>;
 
 /// Refuses a user's key that is too long.
 #[inline]
@@ -85,7 +85,7 @@ impl KeyspaceId {
 
 /// The least key that is greater than `key`.
 pub fn key_after(key: &[u8]) -> Slice {
-    let mut next = StoredKey::from_slice(key);
+    let mut next = StoredKey::from(key);
     next.push(0);
     next[..].into()
 }

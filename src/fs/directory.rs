@@ -242,7 +242,7 @@ impl Directory {
         let real_path = self.handle.fs.follow_links(self.path()).context("resolve", self.path())?;
         let behind_links = real_path.ancestors().skip(1).filter(|it| !self.path().starts_with(it));
         for ancestor in self.path().ancestors().skip(1).chain(behind_links) {
-            let ancestor = if ancestor.as_os_str().is_empty() { Path::new(".") } else { ancestor };
+            let ancestor = if ancestor.is_empty() { Path::new(".") } else { ancestor };
             let outcome = match patiently(|| self.handle.fs.open_dir(ancestor)) {
                 Ok(dir) => dir.sync(),
                 Err(error) => Err(error),

@@ -79,7 +79,7 @@ impl Resident {
 /// Renews kept pages to make up for `added_bytes` of others. It waits for no other thread's read.
 pub(super) fn renew(added_bytes: u64) {
     let add = |due: i64| Some(due.saturating_add_unsigned(PACE * added_bytes).min(MAX_DUE_BYTES));
-    let _ = DUE_BYTES.fetch_update(Relaxed, Relaxed, add);
+    let _ = DUE_BYTES.try_update(Relaxed, Relaxed, add);
     while DUE_BYTES.load(Relaxed) >= PIECE_BYTES as i64 {
         // The turn is out of the list meanwhile, so the lock is not held for a read.
         let Some(mut turn) = TURNS.try_lock().and_then(|mut turns| turns.pop_front()) else {

@@ -86,7 +86,7 @@ pub(super) fn note_probes(tables: &[Arc<Table>]) {
 #[derive(Default)]
 pub struct Approach<'v> {
     tables: &'v [Arc<Table>],
-    hints: SmallVec<[Hint<'v>; 16]>,
+    hints: SmallVec<Hint<'v>, 16>,
 }
 
 impl Approach<'_> {

@@ -25,7 +25,7 @@ struct Pick {
 pub struct Shortlist {
     prefix_len: usize,
     /// Newest first.
-    picks: SmallVec<[Pick; 4]>,
+    picks: SmallVec<Pick, 4>,
 }
 
 impl Shortlist {
@@ -44,7 +44,7 @@ impl Shortlist {
         let sought = SoughtPrefix { rule, bytes, fingerprint: reader.hasher().fingerprint(bytes) };
         view.memtables.iter().for_each(|memtable| memtable.prefetch_prefix(sought.fingerprint));
         let tables = view.version.tables_throughout(range)?;
-        let mut hints = SmallVec::<[PrefixHint; 16]>::new();
+        let mut hints = SmallVec::<PrefixHint, 16>::new();
         for table in tables {
             hints.push(table.prefetch_prefix(&sought));
         }

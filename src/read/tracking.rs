@@ -167,7 +167,7 @@ pub struct ScanId(usize);
 /// What a transaction has read, including the absence of rows.
 #[derive(Default)]
 pub struct ReadSet {
-    keys: SmallVec<[KeyRead; 4]>,
+    keys: SmallVec<KeyRead, 4>,
     scans: Vec<ScanRead>,
 }
 

@@ -56,7 +56,7 @@ impl Node {
 
     /// The node at `path`, taking `self` as both the root and the current directory.
     pub fn find(&self, path: &Path) -> io::Result<Node> {
-        if path.as_os_str().is_empty() {
+        if path.is_empty() {
             return Err(ErrorKind::NotFound.into());
         }
         let (mut node, mut parents) = (self.clone(), Vec::new());
@@ -75,7 +75,7 @@ impl Node {
 
     /// The directory that holds, or would hold, the last name of `path`.
     pub fn find_parent(&self, path: &Path) -> io::Result<Shared<Directory>> {
-        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+        let parent = path.parent().filter(|parent| !parent.is_empty());
         self.find(parent.unwrap_or(Path::new(".")))?.into_directory()
     }
 

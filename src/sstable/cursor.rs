@@ -152,7 +152,7 @@ impl<'a> TableCursor<'a> {
             let shared = self.block.previous_key(self.frames.bytes());
             return shared.map(Some).ok_or_else(|| self.malformed());
         }
-        let passed = StoredKey::from_slice(self.key());
+        let passed = StoredKey::from(self.key());
         self.load_block_of(ordinal, None)?;
         self.read_ahead.pass(self.table, self.group.clone(), Direction::Backward);
         self.enter(ordinal)?;

@@ -284,7 +284,7 @@ pub fn write_frame(
     payload: &[u8],
 ) -> Result<()> {
     if payload.len() >= LONG_PAYLOAD_BYTES {
-        let mut head = SmallVec::<[u8; 16]>::new();
+        let mut head = SmallVec::<u8, 16>::new();
         header.encode(&mut head);
         let crc = checksum(checksum(salt, &head[CRC_BYTES..]), payload);
         head[..CRC_BYTES].copy_from_slice(&crc.to_le_bytes());

@@ -33,7 +33,7 @@ impl Offsets {
         let errors = edges.iter().enumerate().map(error);
         let (least, most) =
             errors.clone().fold((0, 0), |(a, z), error| (error.min(a), error.max(z)));
-        let width = (u64::BITS - (most - least).leading_zeros()).div_ceil(8) as usize;
+        let width = (most - least).cast_unsigned().bit_width().div_ceil(8) as usize;
         errors.for_each(|error| corrections.extend(&(error - least).to_le_bytes()[..width]));
         Self { bias: least.unsigned_abs(), width: width as u8, ..even }
     }

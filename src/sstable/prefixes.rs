@@ -183,7 +183,7 @@ impl<'a> PrefixCheck<'a> {
                 builder.build_wanted(fingerprints.into_iter(), &wanted) == filter
             });
         let mismatch = "the filter of prefixes does not match the keys";
-        is_right.then_some(()).ok_or_else(|| stored.damage(table.file(), mismatch))
+        is_right.ok_or_else(|| stored.damage(table.file(), mismatch))
     }
 }
 

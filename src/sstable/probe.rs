@@ -195,7 +195,7 @@ impl Table {
     /// Moves `rows` to the key by way of a checked filter, or says how the key is absent.
     #[cold]
     fn settle(&self, rows: &mut TableCursor, sought: &Sought) -> Result<Option<Probe>> {
-        let candidates: SmallVec<[Ordinal; 4]> = match rows.layout() {
+        let candidates: SmallVec<Ordinal, 4> = match rows.layout() {
             Layout::Blocks(index) => {
                 let Some(partition) = index.partition_over(sought.key) else {
                     return Ok(Some(Probe::Rejected));

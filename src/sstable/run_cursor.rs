@@ -303,7 +303,7 @@ impl<'a> RunCursor<'a> {
 
     #[inline(never)]
     fn advance_to_next_table(&mut self) -> Result<usize> {
-        let passed = StoredKey::from_slice(self.rows().key());
+        let passed = StoredKey::from(self.rows().key());
         self.enter_next_table()?;
         Ok(self.key().map_or(0, |key| common_prefix_len(&passed, key)))
     }

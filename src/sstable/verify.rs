@@ -38,7 +38,7 @@ impl Table {
                     let fingerprint = hasher.fingerprint(rows.read(ordinal)?.0);
                     leads_to_all &= filter.ordinals_of(fingerprint).any(|found| found == ordinal);
                 }
-                leads_to_all.then_some(()).ok_or_else(|| {
+                leads_to_all.ok_or_else(|| {
                     self.damage_at(self.summary().data_bytes, "the filter does not match the keys")
                 })
             }

@@ -4,6 +4,7 @@
 //! share the rate equally. A job waits where it would otherwise wait for the disk, and so holds up
 //! only those who need its result. Whoever cannot afford that [lifts](RateLimiter::lifted) the limit.
 
+use std::mem::DropGuard;
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -137,14 +138,8 @@ impl RateLimiter {
 
     /// Runs `work`, and lets every job write freely meanwhile, since `work` may wait for any of them.
     pub fn lifted<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Lift<'a>(&'a RateLimiter);
-        impl Drop for Lift<'_> {
-            fn drop(&mut self) {
-                self.0.state.lock().lifts -= 1;
-            }
-        }
         self.lift_for_good();
-        let _lift = Lift(self);
+        let _lift = DropGuard::new((), |()| self.state.lock().lifts -= 1);
         work()
     }
 

@@ -43,7 +43,7 @@ fn every_call_of_a_database_has_its_promised_shape() -> Result<()> {
 
     users.insert("a", b"1")?;
     users.insert(vec![b'b'], String::from("2"))?;
-    users.insert_with_ttl(b"c", [b'3'], Duration::MAX)?;
+    users.insert_with_ttl(b"c", *b"3", Duration::MAX)?;
     let mut batch: Batch = db.batch();
     batch.insert(&users, "x", "");
     batch.insert_with_ttl(&users, "d", "4", Duration::from_secs(999));

@@ -70,7 +70,8 @@ pub fn fill(
     version: usize,
     value_bytes: usize,
 ) -> Rows {
-    let row = |number| (key(number), noise(version.rotate_left(usize::BITS / 2) ^ number, value_bytes));
+    let row =
+        |number| (key(number), noise(version.rotate_left(usize::BITS / 2) ^ number, value_bytes));
     let insert = |(key, value): &(Vec<u8>, Vec<u8>)| keyspace.insert(key, value).unwrap();
     numbers.into_iter().map(row).inspect(insert).collect()
 }

@@ -41,7 +41,8 @@ fn users(numbers: impl Iterator<Item = u32>, round: u32) -> Vec<Write> {
 
 /// Bytes that compress well.
 pub fn prose(len: usize, seed: u64) -> Vec<u8> {
-    let words = ["quotient ", "remainder ", "run ", "cluster ", "slot ", "table ", "level ", "log "];
+    let words =
+        ["quotient ", "remainder ", "run ", "cluster ", "slot ", "table ", "level ", "log "];
     let picks = noise(len, seed).into_iter().map(|byte| words[usize::from(byte % 8)]);
     picks.flat_map(str::bytes).take(len).collect()
 }

@@ -137,7 +137,8 @@ fn keyspaces_keep_their_options() -> Result<()> {
     let rows = expected(&history);
     for (name, separator) in [("events", "/"), ("readings", "")] {
         for prefix in (0..120).map(|owner| format!("{owner:04}{separator}")) {
-            let found = player.db.keyspace(name)?.prefix(&prefix).keys().collect::<Result<Vec<_>>>()?;
+            let found =
+                player.db.keyspace(name)?.prefix(&prefix).keys().collect::<Result<Vec<_>>>()?;
             let wanted = rows[name].keys().filter(|key| key.starts_with(prefix.as_bytes()));
             assert!(found.iter().map(|key| &key[..]).eq(wanted), "{prefix}");
         }
@@ -149,7 +150,10 @@ fn keyspaces_keep_their_options() -> Result<()> {
     player = player.play(&history)?;
     let prefixes: u64 = player.db.stats().levels.iter().map(|level| level.prefixes).sum();
     assert_eq!(prefixes, 2 * (100 + 5 + 10), "one for each owner, in both keyspaces");
-    assert!(player.db.keyspace("plain")?.estimate(..)?.disk_bytes > 100_000, "it is not compressed");
+    assert!(
+        player.db.keyspace("plain")?.estimate(..)?.disk_bytes > 100_000,
+        "it is not compressed"
+    );
     Ok(())
 }
 

@@ -125,7 +125,7 @@ fn plain_dump_line(line: &[u8]) -> Option<(&str, Row<'_>)> {
     let keyspace = member(&mut rest, br#"{"keyspace":""#)?;
     let key = member(&mut rest, br#"","key":""#)?;
     let value = member(&mut rest, br#"","value":""#)?;
-    let is_whole = rest == br#""}"# && is_plain(line, [b'\\']);
+    let is_whole = rest == br#""}"# && is_plain(line, *b"\\");
     is_whole.then_some((str::from_utf8(keyspace).ok()?, Row { key, value, expires_at: None }))
 }
 

@@ -28,7 +28,7 @@ pub fn is_plain<const N: usize>(bytes: &[u8], special: [u8; N]) -> bool {
 
 /// Appends visible UTF-8 as it is, and other bytes as `\\`, `\t`, `\n`, `\r` or `\xNN`.
 pub fn push_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
-    if is_plain(bytes, [b'\\']) {
+    if is_plain(bytes, *b"\\") {
         return out.extend_from_slice(bytes);
     }
     for chunk in bytes.utf8_chunks() {

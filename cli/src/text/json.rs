@@ -94,7 +94,7 @@ impl<'a> JsonLine<'a> {
 
     #[inline(always)]
     pub fn bytes(&mut self, name: &str, bytes: &[u8]) {
-        if is_plain(bytes, [b'"', b'\\']) {
+        if is_plain(bytes, *b"\"\\") {
             self.name(name, "");
             self.quoted(|out| out.extend_from_slice(bytes));
         } else {

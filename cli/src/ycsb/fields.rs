@@ -3,6 +3,8 @@
 //! Each field is stored as a four-byte length and that many printable bytes, which start with
 //! the key's stamp.
 
+use std::fmt::NumBuffer;
+
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 
@@ -84,8 +86,8 @@ impl FieldRecords {
 
 impl Records for FieldRecords {
     fn key(&self, number: u64, key: &mut Vec<u8>) {
-        let mut buffer = itoa::Buffer::new();
-        let digits = buffer.format(if self.hashed { fnv(number) } else { number });
+        let mut buffer = NumBuffer::new();
+        let digits = if self.hashed { fnv(number) } else { number }.format_into(&mut buffer);
         key.clear();
         key.extend_from_slice(KEY_PREFIX);
         key.resize(KEY_PREFIX.len() + self.zero_padding.saturating_sub(digits.len()), b'0');

@@ -177,7 +177,7 @@ fn writes_between(after: Seq, through: Seq) -> usize {
 }
 
 fn numbered(seq: Seq, key: &[u8]) -> StoredKey {
-    let mut numbered = StoredKey::from_slice(&seq.0.to_be_bytes());
+    let mut numbered = StoredKey::from(&seq.0.to_be_bytes());
     numbered.put(key);
     numbered
 }

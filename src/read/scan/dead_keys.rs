@@ -49,7 +49,7 @@ impl<'a> DeadRun<'a> {
     /// Counts the steps that the scan is about to take from its key.
     fn extend(&mut self, scan: &Scan, steps: usize) {
         if self.first_key.is_none() {
-            self.first_key = scan.merge.key().map(StoredKey::from_slice);
+            self.first_key = scan.merge.key().map(StoredKey::from);
             (self.steps, self.next_record) = (0, STEPS_IN_A_LONG_RUN);
         } else if self.steps >= self.next_record {
             self.record(scan, scan.merge.key());

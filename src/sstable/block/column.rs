@@ -96,7 +96,7 @@ impl Bounds {
 
 /// The bytes that `number` needs.
 pub fn width_of(number: u64) -> u8 {
-    (u64::BITS - number.leading_zeros()).div_ceil(8) as u8
+    number.bit_width().div_ceil(8) as u8
 }
 
 #[inline]

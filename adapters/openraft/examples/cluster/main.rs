@@ -15,7 +15,6 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-use std::convert::Infallible;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
@@ -62,7 +61,7 @@ fn run(arguments: &[OsString]) -> u8 {
 
 /// There is no orderly way to stop, because a node that is killed loses nothing.
 #[tokio::main]
-async fn serve(directory: &Path, members: Members) -> Result<Infallible, Error> {
+async fn serve(directory: &Path, members: Members) -> Result<!, Error> {
     let address = members::address(members.own);
     let cannot_listen = |error| format!("cannot listen on {address}: {error}");
     let socket = TcpSocket::new_v4()?;

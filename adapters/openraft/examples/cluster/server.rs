@@ -1,6 +1,5 @@
 //! The HTTP routes, for clients and for peers.
 
-use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,8 +51,7 @@ pub async fn accept(listener: TcpListener, node: Arc<Node>) {
         };
         let node = node.clone();
         tokio::spawn(async move {
-            let service =
-                service_fn(|request| async { Ok::<_, Infallible>(reply(&node, request).await) });
+            let service = service_fn(|request| async { Ok::<_, !>(reply(&node, request).await) });
             let mut connection = http1::Builder::new();
             connection.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
             // An error here is the client's: it has hung up, or has been told that it speaks no HTTP.
