@@ -10,8 +10,8 @@ impl Builder {
     /// Makes a new database in `into_dir`, which must be absent or empty, of all that can be read
     /// of this one. The damaged database is never changed, and must not be open for writing.
     ///
-    /// Only bytes that pass their checksum are kept. A damaged record costs that record, and a
-    /// damaged filter or index costs none. After the loss of the manifest or of a logged commit,
+    /// Only bytes that pass their checksum are kept. Damage to a table costs a block of rows, and
+    /// damage to its filter or index none. After the loss of the manifest or of a logged commit,
     /// the rest is still saved, but every key is reported as suspect. Like a
     /// [checkpoint](crate::Database::checkpoint), the new database appears whole or not at all.
     ///
