@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::time::Duration;
 
 use chastka::Database;
 use serde_json::Value;
@@ -19,10 +20,15 @@ fn sandbox() -> TempDir {
     dir
 }
 
-fn ycsb(dir: &TempDir, arguments: &str) -> Output {
+fn command(dir: &TempDir, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chastka"));
     command.current_dir(dir).envs(["TMPDIR", "TMP"].map(|name| (name, dir.path().join("tmp"))));
-    command.arg("ycsb").args(arguments.split(' ')).output().unwrap()
+    command.arg("ycsb").args(arguments.split(' '));
+    command
+}
+
+fn ycsb(dir: &TempDir, arguments: &str) -> Output {
+    command(dir, arguments).output().unwrap()
 }
 
 fn succeeds(dir: &TempDir, arguments: &str) -> String {
@@ -52,6 +58,32 @@ fn the_main_job_runs_all_six_workloads_and_leaves_nothing() {
     let phases: Vec<_> = phases.filter(|word| (1..=4).contains(&word.len())).collect();
     assert_eq!(phases, ["YCSB", "load", "A", "B", "C", "D", "E", "F", "The"]);
     assert!(contents(&dir.path().join("tmp")).is_empty());
+}
+
+#[test]
+fn a_run_removes_the_database_of_a_killed_one_but_not_of_a_live_one() {
+    let dir = sandbox();
+    let temporaries = || {
+        let entries = fs::read_dir(dir.path().join("tmp")).unwrap();
+        Vec::from_iter(entries.map(|entry| entry.unwrap().path()))
+    };
+    let foreign = dir.path().join("tmp/chastka-ycsb-notes");
+    fs::create_dir(&foreign).unwrap();
+    fs::write(foreign.join("owner"), "ada".repeat(100)).unwrap();
+
+    let mut slow = command(&dir, "-P workload -p target=2").spawn().unwrap();
+    while !temporaries().iter().any(|path| path.join("database").exists()) {
+        assert_eq!(slow.try_wait().unwrap(), None);
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let (beside, while_alive) = (ycsb(&dir, "-P workload"), temporaries().len());
+    slow.kill().unwrap();
+    slow.wait().unwrap();
+    assert!(beside.status.success());
+    assert_eq!(while_alive, 2);
+
+    succeeds(&dir, "-P workload");
+    assert_eq!(temporaries(), [foreign]);
 }
 
 #[test]

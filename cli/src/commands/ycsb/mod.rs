@@ -5,6 +5,7 @@ mod html;
 mod options;
 mod plan;
 mod report;
+mod scratch;
 mod text;
 
 use std::fs::File;
@@ -20,6 +21,7 @@ use self::options::Format;
 pub use self::options::Options;
 use self::plan::{Plan, Step};
 use self::report::{FilterSavings, Level, PhaseReport, Report};
+use self::scratch::Scratch;
 use crate::exit::{self, Status};
 use crate::output;
 use crate::progress::{self, Unit};
@@ -34,15 +36,15 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(path) = &options.report {
         check_report_path(path)?;
     }
-    let temporary;
+    let scratch;
     let dir = match &options.dir {
-        Some(dir) => dir.as_path(),
+        Some(dir) => dir.clone(),
         None => {
-            temporary = tempfile::Builder::new().prefix("chastka-ycsb-").tempdir()?;
-            temporary.path()
+            scratch = Scratch::new()?;
+            scratch.database()
         }
     };
-    let db = directory::open(dir, &plan.table, options.loads(), options.durability)?;
+    let db = directory::open(&dir, &plan.table, options.loads(), options.durability)?;
     let report = measure(&db, plan, options)?;
     db.close()?;
 
