@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use chastka::{Builder, Compression, Database, Keyspace, KeyspaceOptions, Prefix, PrefixRange};
 use chastka::{MAX_KEY_BYTES, MAX_KEYSPACE_NAME_BYTES, MAX_VALUE_BYTES};
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum, ValueHint};
 
 use crate::exit::Status;
@@ -71,12 +72,31 @@ enum Codec {
 }
 
 #[derive(Args)]
-pub struct KeyspaceSettings {
+pub struct CompressionSetting {
     /// Compress the keyspaces concerned this way from now on [default: as they are set]
     #[arg(long, value_name = "CODEC")]
     compression: Option<Codec>,
+}
+
+impl CompressionSetting {
+    pub fn options(&self) -> KeyspaceOptions {
+        let options = KeyspaceOptions::new();
+        match self.compression {
+            Some(Codec::Lz4) => options.compression(Compression::Lz4),
+            Some(Codec::Zstd) => options.compression(Compression::Zstd),
+            Some(Codec::None) => options.compression(Compression::None),
+            None => options,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct KeyspaceSettings {
+    #[command(flatten)]
+    compression: CompressionSetting,
     /// Give new keyspaces filters of their keys' first N bytes
     #[arg(long, value_name = "N", conflicts_with = "prefix_until")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_KEY_BYTES as u64))]
     prefix_bytes: Option<usize>,
     /// Give new keyspaces filters of their keys up to this character
     #[arg(long, value_name = "CHAR", value_parser = one_byte)]
@@ -93,17 +113,12 @@ fn one_byte(text: &str) -> Result<u8, &'static str> {
 impl KeyspaceSettings {
     /// Opens or creates a keyspace, and stores the settings that were given.
     pub fn apply_to(&self, db: &Database, name: &str) -> chastka::Result<Keyspace> {
-        let options =
-            match self.prefix_bytes.map(Prefix::Bytes).or(self.prefix_until.map(Prefix::Until)) {
-                Some(rule) => KeyspaceOptions::new().prefix(rule),
-                None => KeyspaceOptions::new(),
-            };
-        let options = match self.compression {
-            Some(Codec::Lz4) => options.compression(Compression::Lz4),
-            Some(Codec::Zstd) => options.compression(Compression::Zstd),
-            Some(Codec::None) => options.compression(Compression::None),
-            None => options,
-        };
+        let mut options = self.compression.options();
+        if let Some(rule) =
+            self.prefix_bytes.map(Prefix::Bytes).or(self.prefix_until.map(Prefix::Until))
+        {
+            options = options.prefix(rule);
+        }
         db.create_keyspace(name, options)
     }
 }

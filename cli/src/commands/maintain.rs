@@ -8,7 +8,7 @@ use clap::{Args, ValueHint};
 use serde::Serialize;
 
 use super::stats::Files;
-use crate::arguments::{KeyspaceSettings, Location, existing_keyspace, keyspace_name};
+use crate::arguments::{CompressionSetting, Location, existing_keyspace, keyspace_name};
 use crate::output::Format;
 use crate::progress::Job;
 
@@ -23,7 +23,7 @@ pub struct Compact {
     #[command(flatten)]
     location: Location,
     #[command(flatten)]
-    settings: KeyspaceSettings,
+    compression: CompressionSetting,
     /// Set the compression of this keyspace only [default: of all]
     #[arg(short, long, value_name = "NAME", value_parser = keyspace_name, requires = "compression")]
     keyspace: Option<String>,
@@ -42,7 +42,7 @@ impl Compact {
         let before = Files::of(&db);
         for name in self.keyspace.map_or_else(|| db.keyspace_names(), |name| vec![name]) {
             existing_keyspace(&db, &name)?;
-            self.settings.apply_to(&db, &name)?;
+            db.create_keyspace(&name, self.compression.options())?;
         }
         db.compact()?;
         let after = Files::of(&db);

@@ -130,6 +130,9 @@ fn a_command_gives_a_new_keyspace_its_prefix_and_cannot_change_it() {
     sandbox.run("put db ada/2 two");
     sandbox.run("put db alan/1 three --prefix-until /");
     sandbox.fails("put db ada/3 four --prefix-bytes 4", 2, "cannot change to Bytes(4)");
+    sandbox.fails("compact db --prefix-bytes 4", 2, "unexpected argument");
+    sandbox.fails("put new ada 1815 --prefix-bytes 0", 2, "1..=65535");
+    assert!(!sandbox.path("new").exists());
     sandbox.fails("put db ada/3 four --prefix-until ab", 2, "one ASCII character");
     sandbox.run("compact db");
     assert_eq!(sandbox.run("scan db --prefix ada/"), "ada/1\tone\nada/2\ttwo\n");
