@@ -1,20 +1,21 @@
 //! Decides whether a commit may go ahead, and on a full disk lets a removal through and frees dead space.
 //!
-//! Invariant: while a removal has the reserve's room, no other thread commits or puts the reserve back.
+//! Invariant: while one thread has the reserve's room, no other thread commits or puts the reserve back.
+//! Its merges run with flushes paused, or a flush that is being retried would take that room.
 
 use std::sync::Arc;
 
 use super::Jobs;
 use super::compactor::Compactor;
 use super::flusher::Flusher;
-use super::reclaim::{Activity, Urgency};
+use super::full_disk::{DeadSpace, unless_full};
 use super::running::OnClose;
 use crate::commit::{Admission, Pipeline, WriteSet};
 use crate::compaction::{self, SetAside, Stacks};
-use crate::entry::{Change, Mark, RangeSet, WriteBatch};
+use crate::entry::{Change, Mark, WriteBatch};
 use crate::error::Result;
 use crate::read::Reader;
-use crate::sync::{AtomicBool, FairMutex, Ordering};
+use crate::sync::{AtomicBool, AtomicU64, FairMutex, Ordering};
 
 pub struct Admitter {
     reader: Arc<Reader>,
@@ -22,8 +23,11 @@ pub struct Admitter {
     jobs: Arc<Jobs>,
     flusher: Arc<Flusher>,
     compactor: Arc<Compactor>,
-    /// Held while a removal has the reserve's room, and to put the reserve in place for other writes.
+    dead_space: DeadSpace,
+    /// Held while the reserve's room is lent, and to put the reserve in place for other writes.
     admitting: FairMutex<()>,
+    /// How often that room has been lent and taken back.
+    loans: AtomicU64,
     /// Whether a commit has met a full disk since a removal last found room.
     was_found_full: AtomicBool,
 }
@@ -36,8 +40,23 @@ impl Admitter {
         flusher: Arc<Flusher>,
         compactor: Arc<Compactor>,
     ) -> Self {
-        let (admitting, was_found_full) = (FairMutex::new(()), AtomicBool::new(false));
-        Self { reader, pipeline, jobs, flusher, compactor, admitting, was_found_full }
+        let memtable_bytes = pipeline.memtable_bytes();
+        Self {
+            dead_space: DeadSpace::new(
+                reader.clone(),
+                jobs.clone(),
+                compactor.clone(),
+                memtable_bytes,
+            ),
+            reader,
+            pipeline,
+            jobs,
+            flusher,
+            compactor,
+            admitting: FairMutex::new(()),
+            loans: AtomicU64::new(0),
+            was_found_full: AtomicBool::new(false),
+        }
     }
 
     /// Gets the logs and the disk ready for `batch`.
@@ -55,33 +74,48 @@ impl Admitter {
         if only_removes_ranges(batch) {
             return Some(Admission::OnReserve);
         }
-        // It finds nothing until more has died, so writes that keep failing do not repeat the work.
-        let dead = self.compactor.dead_ranges(Activity::Idle, Urgency::Now).ok().flatten();
-        // An earlier removal may be unflushed, or may have had to wait for a snapshot.
-        (dead.is_some() || self.has_removed_tables()).then_some(())?;
-        let free_dead = || dead.clone().map_or(Ok(()), |ranges| self.free_dead(ranges));
-        self.on_reserve(batch, &free_dead).and_then(|()| self.admit(batch)).ok()
+        let (loans, admitting) = (self.loans.load(Ordering::Acquire), self.lock_admitting());
+        // Whoever had the reserve meanwhile may have made room for this write too.
+        if self.loans.load(Ordering::Acquire) == loans {
+            // An earlier removal may be unflushed, or may have had to wait for a snapshot.
+            (self.has_removed_tables() || self.dead_space.is_worth_freeing().ok()?).then_some(())?;
+            let lent = self.lend_reserve(batch, &|| Ok(()), || self.free_dead_rows());
+            self.dead_space.note_attempt().and(lent).ok()?;
+        }
+        drop(admitting);
+        self.admit(batch).ok()
     }
 
     /// Lends the reserve's room to the `commit` of `batch`, and then to freeing what has been removed.
-    /// That holds every writer off, so no rate limit applies.
     pub fn on_reserve(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()> {
-        self.jobs.limiter().lifted(|| self.commit_and_free(batch, commit))
+        let _admitting = self.lock_admitting();
+        self.lend_reserve(batch, commit, || self.free_removed_rows())
     }
 
-    fn commit_and_free(&self, batch: &WriteBatch, commit: &dyn Fn() -> Result<()>) -> Result<()> {
-        let _admitting = self.lock_admitting();
-        let mut claim = self.pipeline.join_queue();
-        claim.hold_exclusively(WriteSet::Batch(batch))?;
-        let started =
-            self.preparing(|| self.flusher.spend_reserve().and_then(|()| self.jobs.start_logs()));
-        let committed = started.and_then(|()| commit());
-        let freed = if committed.is_ok() { self.free_removed() } else { Ok(()) };
-        let restored = self.flusher.paused(|| self.flusher.restore_reserve());
-        if let Err(error) = freed.and(restored) {
-            tracing::warn!(%error, "a removal has not freed all of its space");
-        }
-        committed
+    /// Runs `commit`, and unless that fails, `free` and a collection of the blob files. The caller holds
+    /// `admitting`. Every writer waits meanwhile, so no rate limit applies.
+    fn lend_reserve(
+        &self,
+        batch: &WriteBatch,
+        commit: &dyn Fn() -> Result<()>,
+        free: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.jobs.limiter().lifted(|| {
+            let mut claim = self.pipeline.join_queue();
+            claim.hold_exclusively(WriteSet::Batch(batch))?;
+            let start = || self.flusher.spend_reserve().and_then(|()| self.jobs.start_logs());
+            let committed = self.preparing(start).and_then(|()| commit());
+            let collector = self.compactor.collector(OnClose::Abandon);
+            let collect = |()| self.flusher.paused(|| collector.reclaim_on_full_disk());
+            let freed = if committed.is_ok() { free().and_then(collect) } else { Ok(()) };
+            // A merge that is still running may have some of the room.
+            let restore = || self.compactor.paused(|| self.flusher.restore_reserve());
+            if let Err(error) = freed.and(self.flusher.paused(restore)) {
+                tracing::warn!(%error, "the disk is full, and not all dead space has been freed");
+            }
+            self.loans.fetch_add(1, Ordering::AcqRel);
+            committed
+        })
     }
 
     /// Whether some table lies wholly under range deletes. It waits for no job.
@@ -92,25 +126,21 @@ impl Admitter {
         matches!(compaction::drop_covered(&stacks, &horizon, removed), Ok(Some(_)))
     }
 
-    /// Gives back the space of overwritten, removed and expired rows, as far as there is room to work.
-    fn free_dead(&self, ranges: RangeSet) -> Result<()> {
-        let unless_full = |outcome: Result<()>| match outcome {
-            Err(error) if error.is_disk_full() => Ok(()),
-            outcome => outcome,
-        };
-        unless_full(self.flusher.flush_all())?;
-        let compaction = self.compactor.begin(ranges);
-        unless_full(self.compactor.finish_one_by_one(&compaction, OnClose::Abandon))
+    /// Gives back the space of expired, overwritten and removed rows, as far as there is room to work.
+    fn free_dead_rows(&self) -> Result<()> {
+        // These two take the least room. The second also flushes, which the third needs.
+        self.flusher.paused(|| self.dead_space.merge_expired())?;
+        unless_full(self.free_removed_rows())?;
+        unless_full(self.flusher.paused(|| self.dead_space.merge_hidden()))
     }
 
-    fn free_removed(&self) -> Result<()> {
+    fn free_removed_rows(&self) -> Result<()> {
         let removed = self.flusher.paused(|| {
             let removed = self.jobs.unflushed_removals();
             self.flusher.drop_tables_under(&removed).map(|()| removed)
         })?;
         self.flusher.flush_all()?;
-        self.compactor.compact_ranges(removed)?;
-        self.compactor.collector(OnClose::Abandon).reclaim_on_full_disk()
+        self.flusher.paused(|| self.compactor.compact_ranges(removed))
     }
 
     /// As [`Self::admit`], but it looks at the disk whatever was found before.

@@ -1,9 +1,9 @@
 //! Upkeep: flushes, merges and reclaiming space, and the threads that run them.
 //!
 //! [`Upkeep`] is made of a `Flusher` and a `Compactor`, which each choose their jobs under their own
-//! lock, and an `Admitter` for commits. [`Jobs`] does one piece of work, and the [`Installer`] puts its result into the manifest and
-//! the reader's view. Every job can be run by any thread, so a database works without background
-//! threads and a test can replay a seed.
+//! lock, and an `Admitter` for commits. [`Jobs`] does one piece of work, and the [`Installer`] puts its
+//! result into the manifest and the reader's view. Every job can be run by any thread, so a database
+//! works without background threads and a test can replay a seed.
 //!
 //! Locks are taken in this order: ingesting or admitting, a claim on the pipeline, flushing,
 //! choosing a compaction, the manifest, the reserve, the pipeline's state.
@@ -15,6 +15,7 @@ mod compactor;
 mod courtesy;
 mod damage;
 mod flusher;
+mod full_disk;
 mod install;
 mod interleaving;
 mod jobs;

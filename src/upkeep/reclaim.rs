@@ -30,7 +30,7 @@ const MIN_UNSEALED_BYTES: usize = 1 << 20;
 const REST_FACTOR: u32 = 50;
 
 /// Its standard error is about 2% of the tables' size.
-const THOROUGH: Sampling = Sampling { samples: 512, worthwhile_share: 0.07 };
+pub const THOROUGH: Sampling = Sampling { samples: 512, worthwhile_share: 0.07 };
 /// Cheap enough for every close. Its standard error is about 8%.
 const GLANCE: Sampling = Sampling { samples: 40, ..THOROUGH };
 const GLANCE_MARGIN: f64 = 0.15;

@@ -21,7 +21,8 @@ const BLOB_SHARE: u64 = 32;
 /// refer to them.
 const MAX_BLOB_SHARE_FILES: u64 = 2;
 const MAX_BLOB_SHARE_BYTES: u64 = 128 << 20;
-const PIECE_BYTES: u64 = 1 << 20;
+/// A file system may refuse the whole of a write that does not quite fit.
+const PIECE_BYTES: u64 = 64 << 10;
 
 /// What the size of the reserve depends on.
 #[derive(Clone, Copy, Default)]
@@ -37,18 +38,22 @@ pub struct Reserve {
     /// `None` until the file has been looked at.
     size_bytes: Option<u64>,
     is_spent: bool,
+    /// Its size when it was spent, until it is in place again.
+    lent_bytes: u64,
     /// Whether this writer made the file, and so may change it in place.
     is_own: bool,
 }
 
 impl Reserve {
     pub fn new(directory: Arc<Directory>) -> Self {
-        Self { directory, size_bytes: None, is_spent: false, is_own: false }
+        Self { directory, size_bytes: None, is_spent: false, lent_bytes: 0, is_own: false }
     }
 
     /// Gives the space back to the file system, until [`Self::restore`].
     pub fn spend(&mut self) -> Result<()> {
-        (self.is_spent, self.size_bytes, self.is_own) = (true, None, false);
+        let size_bytes = self.size_bytes.take().unwrap_or_else(|| self.size_on_disk());
+        (self.is_spent, self.is_own, self.lent_bytes) =
+            (true, false, self.lent_bytes.max(size_bytes));
         self.directory.remove_if_present(FileName::Reserve)
     }
 
@@ -78,15 +83,14 @@ impl Reserve {
         if self.is_own && size_bytes >= min_bytes && self.resize(size_bytes, wanted_bytes).is_ok() {
             return Ok(());
         }
-        let earlier_bytes = size_bytes.clamp(min_bytes, wanted_bytes);
-        // A removal may have used up a little of it, and freed nothing. Other writes must not get the rest.
+        // Other writes must not get the room that it had, however little of that is left. After a crash,
+        // most of the blob files' share stands for that.
+        let earlier_bytes = size_bytes.max(self.lent_bytes).max(min_bytes);
         let reduced_bytes = for_blobs_bytes / 4 * 3 + min_bytes;
-        let reduced = Some(reduced_bytes).filter(|&bytes| bytes > earlier_bytes);
-        let mut outcome = self.write(wanted_bytes);
-        for bytes in reduced.into_iter().chain([earlier_bytes]) {
-            outcome = outcome.or_else(|_| self.write(bytes));
-        }
-        outcome
+        self.write(wanted_bytes, |fitting_bytes| {
+            let reduced = if reduced_bytes <= fitting_bytes { reduced_bytes } else { 0 };
+            (fitting_bytes >= min_bytes).then_some(earlier_bytes.min(fitting_bytes).max(reduced))
+        })
     }
 
     /// Keeps the size in step with the database, as far as there is room.
@@ -113,11 +117,16 @@ impl Reserve {
         self.directory.open(FileName::Reserve).and_then(|file| file.size_bytes()).unwrap_or(0)
     }
 
-    fn write(&mut self, size_bytes: u64) -> Result<()> {
+    /// If less than `wanted_bytes` fits, `settle` says how much of that to keep, if any.
+    fn write(&mut self, wanted_bytes: u64, settle: impl FnOnce(u64) -> Option<u64>) -> Result<()> {
         self.is_own = false;
         let file = self.directory.create_with(FileName::Reserve, &[])?;
-        fill(&file, 0..size_bytes).inspect_err(|_| self.directory.discard(FileName::Reserve))?;
-        (self.size_bytes, self.is_own) = (Some(size_bytes), true);
+        let written = fill(&file, 0..wanted_bytes).map(|()| wanted_bytes).or_else(|error| {
+            let kept_bytes = settle(file.size_bytes()?).ok_or(error)?;
+            file.truncate(kept_bytes).map(|()| kept_bytes)
+        });
+        let size_bytes = written.inspect_err(|_| self.directory.discard(FileName::Reserve))?;
+        (self.size_bytes, self.is_own, self.lent_bytes) = (Some(size_bytes), true, 0);
         Ok(())
     }
 

@@ -1,11 +1,11 @@
-//! With no free space at all, a database opens and reads, and a removal gives the space back.
+//! With no free space at all, a database opens and reads, and removed and dead rows give their space back.
 
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use chastka::sim::{Disk, Fault, OperationKind};
-use chastka::{Builder, Database, Durability, Error, Result};
+use chastka::{Builder, Database, Durability, Error, Readable, Result};
 use parking_lot::Mutex;
 
 use crate::common::action::Action;
@@ -15,6 +15,7 @@ use crate::cuts::{Cuts, seeded_driver};
 
 const KEPT_ROWS: u32 = 5;
 const VALUE_BYTES: usize = 200;
+const HOUR: Duration = Duration::from_secs(3600);
 
 fn builder(disk: &Disk) -> Builder {
     let builder = Database::builder("/db").simulated(disk).durability(Durability::Buffered);
@@ -126,7 +127,6 @@ fn a_removal_frees_a_full_disk_wherever_the_rows_lie() {
 
 #[test]
 fn a_write_that_meets_a_full_disk_frees_the_rows_that_have_expired() {
-    const HOUR: Duration = Duration::from_secs(3600);
     for (is_reopened, value_bytes) in [(false, VALUE_BYTES), (true, VALUE_BYTES), (false, 10_000)] {
         let _context = OnFailure(|| format!("with {is_reopened}, {value_bytes}"));
         let (disk, now) = (full_disk(0, true), Arc::new(Mutex::new(SystemTime::UNIX_EPOCH)));
@@ -156,6 +156,107 @@ fn a_write_that_meets_a_full_disk_frees_the_rows_that_have_expired() {
             *now.lock() += 2 * HOUR;
         }
         assert_eq!((rows_in(&db, "kept"), rows_in(&db, "junk")), (KEPT_ROWS, 0));
+    }
+}
+
+#[test]
+fn expired_tables_are_freed_under_newer_rows_that_do_not_fit_in_the_reserve() {
+    let (disk, now) = (full_disk(0, true), Arc::new(Mutex::new(SystemTime::UNIX_EPOCH)));
+    disk.set_capacity(usize::MAX);
+    let time = now.clone();
+    let db = builder(&disk).clock(move || *time.lock()).open().unwrap();
+    let junk = db.keyspace("junk").unwrap();
+    (5000..5200).for_each(|n| junk.insert_with_ttl(key(n), value(n), HOUR).unwrap());
+    db.compact().unwrap();
+    (0..700).for_each(|n| junk.insert(key(n), value(n)).unwrap());
+    disk.set_capacity(disk.used_bytes());
+    let insert = |number| junk.insert(key(number), value(number));
+    let rows = (700..).find(|&number| insert(number).is_err()).unwrap();
+    let snapshot = db.snapshot();
+    *now.lock() += 2 * HOUR;
+    assert_full(insert(rows));
+    assert_eq!(snapshot.iter(&junk).count() as u32, rows + 200);
+    drop(snapshot);
+    (rows..rows + 100).try_for_each(insert).unwrap();
+    assert_eq!(rows_in(&db, "junk"), rows + 100);
+}
+
+#[test]
+fn a_write_that_meets_a_full_disk_frees_overwritten_and_singly_removed_rows() {
+    // The dead rows are in the log, in tables, in the log's blob file, or in sealed blob files.
+    for (rows, value_bytes) in [(150, 200), (120, 1000), (5, 10_000), (20, 10_000)] {
+        for removes in [false, true] {
+            let _context = OnFailure(|| format!("with {rows} of {value_bytes}, {removes}"));
+            let disk = full_disk(0, true);
+            disk.set_capacity(usize::MAX);
+            let db = builder(&disk).open().unwrap();
+            let junk = db.keyspace("junk").unwrap();
+            let mut noise = vec![0; value_bytes];
+            fastrand::Rng::with_seed(1).fill(&mut noise);
+            (0..rows).for_each(|n| junk.insert(key(n), &noise).unwrap());
+            if rows as usize * value_bytes > 64 << 10 {
+                db.flush().unwrap();
+            }
+            let kill = |n| if removes { junk.remove(key(n)) } else { junk.insert(key(n), "") };
+            (0..rows).try_for_each(kill).unwrap();
+            disk.set_capacity(disk.used_bytes());
+
+            let kept = db.keyspace("kept").unwrap();
+            (KEPT_ROWS..80).for_each(|n| kept.insert(key(n), value(n)).unwrap());
+            assert_eq!(rows_in(&db, "kept"), 80);
+            let left = junk.iter().map(Result::unwrap).inspect(|row| assert!(row.1.is_empty()));
+            assert_eq!(left.count() as u32, if removes { 0 } else { rows });
+        }
+    }
+}
+
+#[test]
+fn dead_rows_that_cannot_be_freed_cost_one_attempt_and_none_of_the_reserve() {
+    let disk = full_disk(1000, true);
+    disk.set_capacity(usize::MAX);
+    let db = builder(&disk).open().unwrap();
+    let junk = db.keyspace("junk").unwrap();
+    (0..400).for_each(|n| junk.insert(key(n), value(n)).unwrap());
+    db.flush().unwrap();
+    let reserve_bytes = || disk.read("/db/chastka.reserve").unwrap().len();
+    let before_bytes = reserve_bytes();
+    disk.set_capacity(disk.used_bytes());
+    assert_full(junk.insert(key(0), value(0)));
+    assert!(db.stats().failed_jobs > 0 && reserve_bytes() == before_bytes);
+
+    assert_full(junk.insert(key(0), value(0)));
+    let failed_jobs = db.stats().failed_jobs;
+    disk.intercept(|_, operation| {
+        let is_for_the_log =
+            operation.path.extension().is_some_and(|it| it == "qlog" || it == "synced");
+        assert!(is_for_the_log, "{:?} is used", operation.path);
+        None
+    });
+    (0..10).for_each(|n| assert_full(junk.insert(key(n), value(n))));
+    disk.heal();
+    assert_eq!((db.stats().failed_jobs, rows_in(&db, "junk")), (failed_jobs, 1000));
+}
+
+#[test]
+fn threads_that_meet_a_full_disk_together_go_on_once_their_rows_expire() {
+    let (disk, now) = (full_disk(0, true), Arc::new(Mutex::new(SystemTime::UNIX_EPOCH)));
+    // It is full before the writers would wait for a flush that the limit holds back.
+    disk.set_capacity(100 << 10);
+    let time = now.clone();
+    let builder = builder(&disk).background_threads(true).background_rate_limit(1);
+    let db = builder.clock(move || *time.lock()).open().unwrap();
+    let junk = db.keyspace("junk").unwrap();
+    for round in 0..3 {
+        let fill = |thread: u32| {
+            let fits = |&n: &u32| junk.insert_with_ttl(key(n), value(n), HOUR).is_ok();
+            (round << 20 | thread << 16..).take_while(fits).count()
+        };
+        let stored: usize = std::thread::scope(|scope| {
+            let threads = [0, 1, 2, 3].map(|thread| scope.spawn(move || fill(thread)));
+            threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+        });
+        assert!(stored > 200 && junk.iter().count() == stored, "{stored} in round {round}");
+        *now.lock() += 2 * HOUR;
     }
 }
 
