@@ -102,14 +102,9 @@ impl Throttle {
     #[cold]
     pub fn make_room(&self, last: Seq) -> Result<()> {
         let started = Instant::now();
-        self.flush_through(last)?;
+        let flushed = self.wait(|| self.drain.flush_through(last));
         self.count(started);
-        Ok(())
-    }
-
-    /// As [`Self::make_room`], but in advance, so it does not count as a stall.
-    pub fn flush_through(&self, last: Seq) -> Result<()> {
-        self.wait(|| self.drain.flush_through(last))
+        flushed
     }
 
     fn wait<T>(&self, wait: impl FnOnce() -> T) -> T {

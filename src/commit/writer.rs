@@ -127,7 +127,7 @@ impl Writer {
     ) -> Result<Ordered<'_>> {
         let is_large = batch.footprint_bytes() > self.large_batch_bytes;
         if is_large {
-            self.throttle.flush_through(self.pipeline.last_frozen())?;
+            self.await_frozen_memtables()?;
         }
         let mut receipt = match self.pipeline.commit(batch, admission, validate)? {
             Attempt::Done(receipt) => receipt,
@@ -141,6 +141,16 @@ impl Writer {
             self.throttle.pace(&receipt);
         }
         Ok(Ordered { writer: self, last: receipt.last })
+    }
+
+    /// It counts as a stall only if there are any. The last flush may still be freeing its memory.
+    #[cold]
+    fn await_frozen_memtables(&self) -> Result<()> {
+        let last = self.pipeline.last_frozen();
+        match self.pipeline.oldest_unflushed() <= last {
+            true => self.throttle.make_room(last),
+            false => self.drain.flush_through(last),
+        }
     }
 
     /// Orders a batch that has found no room. If others take the room that it makes, it holds

@@ -67,7 +67,11 @@ impl Flusher {
         let flushed = self.compactor.make_room_in_level_0().and_then(|()| {
             self.jobs.supervise("a flush", || self.making_room(|| self.jobs.flush_oldest()))
         });
-        self.jobs.retries().note(Work::Flush, flushed)?;
+        // The flush thread tries again, although it may not have heard of this memtable.
+        self.jobs
+            .retries()
+            .note(Work::Flush, flushed)
+            .inspect_err(|_| self.signals.flush.raise())?;
         self.signals.raise_compaction();
         Ok(true)
     }

@@ -123,6 +123,35 @@ fn a_failed_flush_shows_until_it_has_been_done_and_a_failed_sync_for_good() {
 }
 
 #[test]
+fn a_flush_that_fails_for_its_caller_is_tried_again_with_no_further_call() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(threaded(&disk));
+    rows.insert("key", "value").unwrap();
+    disk.intercept(|_, operation| is_table(operation.path).then_some(Fault::Full));
+    db.flush().unwrap_err();
+    disk.heal();
+    eventually(|| db.stats().flushes == 1 && db.stats().retried_error.is_none());
+}
+
+#[test]
+fn a_large_batch_that_waits_for_the_one_before_counts_as_a_stall() {
+    let (db, rows) = open(threaded(&Disk::new(1)).memory_budget(16 << 20).background_rate_limit(1));
+    let commit = || {
+        let mut batch = db.batch();
+        (0..3000).for_each(|n| batch.insert(&rows, key(n), [0; 2000]));
+        batch.commit().unwrap();
+    };
+    commit();
+    assert_eq!(db.stats().stalls, 0);
+    std::thread::scope(|scope| {
+        scope.spawn(commit);
+        eventually(|| db.stats().stalled_writers == 1);
+        db.set_background_rate_limit(None).unwrap();
+    });
+    assert_eq!(db.stats().stalls, 1);
+}
+
+#[test]
 fn a_failed_merge_shows_although_flushes_succeed() {
     let disk = Disk::new(1);
     let (db, rows) = open(threaded(&disk));
