@@ -150,7 +150,6 @@ impl Directory {
     }
 
     /// As [`Self::open`], for a file that is to be synced.
-    #[allow(dead_code)]
     pub fn open_to_sync(&self, name: FileName) -> Result<OpenFile> {
         OpenFile::open(&self.handle, name, Access::Sync)
     }
@@ -238,7 +237,7 @@ impl Directory {
     #[track_caller]
     pub fn sync_ancestors(&self) -> Result<()> {
         // A directory that we may not open, or that cannot be synced, is not one that we made.
-        use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
         let real_path = self.handle.fs.follow_links(self.path()).context("resolve", self.path())?;
         let behind_links = real_path.ancestors().skip(1).filter(|it| !self.path().starts_with(it));
         for ancestor in self.path().ancestors().skip(1).chain(behind_links) {
@@ -247,7 +246,7 @@ impl Directory {
                 Ok(dir) => dir.sync(),
                 Err(error) => Err(error),
             };
-            tolerate(outcome, &[PermissionDenied, InvalidInput, ReadOnlyFilesystem])
+            tolerate(outcome, &[PermissionDenied, InvalidInput, ReadOnlyFilesystem, Unsupported])
                 .context("sync", ancestor)?;
         }
         Ok(())

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::descriptors::DescriptorCache;
-use super::in_use::{is_in_use, patiently};
+use super::in_use::{is_in_use, past_replacement, patiently};
 use super::lock::Lock;
 use super::os::Process;
 use super::{Access, Context, Dir, File, FileName, FileSystem, Inode, LockGuard};
@@ -87,8 +87,13 @@ impl Handle {
     }
 
     pub fn open(&self, name: FileName, access: Access) -> io::Result<Box<dyn File>> {
-        let (dir, name) = (self.dir()?, name.to_string());
-        self.descriptors.open_making_room(|| patiently(|| dir.open(&name, access)))
+        let (dir, text) = (self.dir()?, name.to_string());
+        let open = || self.descriptors.open_making_room(|| patiently(|| dir.open(&text, access)));
+        // Only the manifest is ever replaced, and only by the holder of the lock.
+        let may_be_hidden = (name, access) == (FileName::Manifest, Access::Read)
+            && dir.hides_names_being_replaced()
+            && !self.is_locked();
+        if may_be_hidden { past_replacement(open) } else { open() }
     }
 
     pub fn lock(&self, take: fn(Arc<dyn Dir>) -> io::Result<Lock>) -> Result<()> {
@@ -215,7 +220,7 @@ impl Handle {
         }
         let is_refused = |name: &FileName| {
             match self.while_locked("remove", *name, |dir, name| dir.remove(name)) {
-                Err(Error::Io { source, .. }) if is_in_use(&source) => return true,
+                Err(error) if error.is_in_use() => return true,
                 outcome => note_leftover(outcome),
             }
             false

@@ -94,7 +94,8 @@ impl Lock {
             // Without the claim, a hard-linked copy has to wait until this holder is gone.
             let _ = file.write_at(claim.as_bytes(), 0);
             self.file_guard = Some(guard);
-            self.own_file = Some(inode);
+            // The first bytes may have given the file another number.
+            self.own_file = Some(file.inode()?);
         }
         Ok(())
     }

@@ -112,6 +112,10 @@ pub trait Dir: Any + Send + Sync {
     /// Atomically renames a file, replacing any at `to`. If that one is open, Windows may say that
     /// it is [`in_use`].
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Whether an open that races with such a rename may find no file at `to`, or be denied it.
+    fn hides_names_being_replaced(&self) -> bool {
+        false
+    }
     /// Gives a file of `source` the same name here too.
     fn link_from(&self, source: &dyn Dir, name: &str) -> io::Result<()>;
     /// Removes a name. Open handles and maps of the file stay valid. Until they are closed, Windows
@@ -129,7 +133,7 @@ pub trait Dir: Any + Send + Sync {
 pub trait File: Send + Sync {
     /// The file's length.
     fn size_bytes(&self) -> io::Result<u64>;
-    /// Which file this is.
+    /// Which file this is. On FAT and exFAT, macOS numbers a file anew when it stops being empty.
     fn inode(&self) -> io::Result<Inode>;
     /// When it was last written to, by the file system's clock.
     fn modified(&self) -> io::Result<SystemTime>;

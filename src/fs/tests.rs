@@ -190,3 +190,18 @@ fn a_file_that_a_reader_has_open_is_replaced_by_the_time_that_it_closes() {
     });
     assert_eq!(directory.open(FileName::Manifest).unwrap().size_bytes().unwrap(), 5);
 }
+
+#[test]
+fn on_windows_a_reader_waits_for_a_manifest_that_is_being_replaced() {
+    let disk = Disk::new(0);
+    disk.act_as_windows();
+    let opens = AtomicU32::new(0);
+    disk.intercept(move |disk, operation| {
+        if operation.kind == OperationKind::Open && opens.fetch_add(1, Relaxed) == 3 {
+            disk.write(operation.path, "newer").unwrap();
+        }
+        None
+    });
+    let reader = Directory::new(disk.file_system(), "/".into());
+    assert_eq!(reader.open(FileName::Manifest).unwrap().size_bytes().unwrap(), 5);
+}

@@ -116,9 +116,8 @@ impl FileSystem for Mount {
     fn open_dir(&self, path: &Path) -> io::Result<Arc<dyn Dir>> {
         let machine = self.machine()?;
         let directory = machine.directory(path)?;
-        let _token =
-            machine.acts_as_windows.then(|| directory.lock().open_names.open(".".as_ref()));
-        Ok(Arc::new(OpenDir { mount: self.clone(), path: path.to_owned(), directory, _token }))
+        let token = machine.acts_as_windows.then(|| directory.lock().open_names.open(".".as_ref()));
+        Ok(Arc::new(OpenDir { mount: self.clone(), path: path.to_owned(), directory, token }))
     }
 
     fn follow_links(&self, path: &Path) -> io::Result<PathBuf> {
@@ -139,7 +138,8 @@ struct OpenDir {
     /// The path that it was opened by, which may no longer lead to it.
     path: PathBuf,
     directory: Shared<Directory>,
-    _token: Option<OpenToken>,
+    /// Only on a disk that acts as Windows does.
+    token: Option<OpenToken>,
 }
 
 impl OpenDir {
@@ -212,6 +212,10 @@ impl Dir for OpenDir {
             directory.open_names.rename(from.as_ref(), to);
             Ok(())
         })
+    }
+
+    fn hides_names_being_replaced(&self) -> bool {
+        self.token.is_some()
     }
 
     fn link_from(&self, source: &dyn Dir, name: &str) -> io::Result<()> {

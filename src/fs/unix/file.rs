@@ -36,6 +36,7 @@ impl Drop for HeldLock {
 
 pub struct RealFile {
     file: fs::File,
+    /// Kept only on Linux, where it cannot change.
     inode: OnceLock<Inode>,
 }
 
@@ -55,7 +56,10 @@ impl File for RealFile {
             return Ok(inode);
         }
         let inode = Inode(self.file.metadata()?.ino());
-        Ok(*self.inode.get_or_init(|| inode))
+        if cfg!(target_os = "linux") {
+            let _ = self.inode.set(inode);
+        }
+        Ok(inode)
     }
 
     fn modified(&self) -> io::Result<SystemTime> {
@@ -158,7 +162,12 @@ pub fn sync(file: &fs::File, how: fn(&fs::File) -> io::Result<()>) -> io::Result
     match how(file) {
         // A network share has no such call. After any other failure, `fsync` would only hide it.
         #[cfg(target_vendor = "apple")]
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOTSUP | libc::ENOTTY)) => {
+        Err(error)
+            if matches!(
+                error.raw_os_error(),
+                Some(libc::ENOTSUP | libc::EOPNOTSUPP | libc::ENOTTY | libc::EINVAL)
+            ) =>
+        {
             Ok(rustix::io::retry_on_intr(|| rustix::fs::fsync(file))?)
         }
         outcome => outcome,

@@ -40,6 +40,7 @@ pub(super) fn traffic_of_thread() -> Traffic {
         usage
     };
     // Linux counts sectors, those of faults among them. Elsewhere only the faults may be counted.
-    let read_bytes = (usage.ru_inblock as u64 * 512).max(usage.ru_majflt as u64 * 4096);
+    let faulted_bytes = usage.ru_majflt as u64 * rustix::param::page_size() as u64;
+    let read_bytes = faulted_bytes.max(usage.ru_inblock as u64 * 512);
     Traffic { read_bytes, written_bytes: usage.ru_oublock as u64 * 512 }
 }

@@ -22,6 +22,7 @@ use windows_sys::Win32::Storage::FileSystem::{
 use super::file::{RealFile, inode_of};
 use super::lock::lock_directory;
 use super::{blame_any_file_in, is_one_of, permissions, refused, rename, unshared};
+use crate::fs::in_use::patiently;
 use crate::fs::{Access, Dir, File, Inode, LockGuard, in_use};
 
 pub struct RealDir {
@@ -53,7 +54,8 @@ impl Dir for RealDir {
 
     /// `FlushFileBuffers` takes a directory too, if that is open for writing.
     fn sync(&self) -> io::Result<()> {
-        match for_directories().access_mode(FILE_ADD_FILE).open(&self.path)?.sync_all() {
+        let open = || for_directories().access_mode(FILE_ADD_FILE).open(&self.path);
+        match patiently(|| open().map_err(unshared))?.sync_all() {
             // Some network file systems have no such call, and leave names to their server.
             Err(error) if is_one_of(&error, &[ERROR_INVALID_FUNCTION, ERROR_NOT_SUPPORTED]) => {
                 Ok(())
@@ -78,6 +80,10 @@ impl Dir for RealDir {
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         rename(&self.path.join(from), &self.path.join(to))
+    }
+
+    fn hides_names_being_replaced(&self) -> bool {
+        true
     }
 
     fn link_from(&self, source: &dyn Dir, name: &str) -> io::Result<()> {

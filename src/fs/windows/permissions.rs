@@ -22,14 +22,14 @@ use super::{is_one_of, nul_terminated};
 /// Lets nobody into `target`, and the files that will be made in it, but its owner and those whom
 /// `model` lets in. It inherits nothing from its own parent.
 pub fn copy(model: &Path, target: &Path) -> io::Result<()> {
-    match copy_list(&wide(model), &wide(target)) {
+    match copy_list(model, target) {
         // Some file systems have no such lists.
         Err(error) if is_one_of(&error, &[ERROR_NOT_SUPPORTED]) => Ok(()),
         outcome => outcome,
     }
 }
 
-fn copy_list(model: &[u16], target: &[u16]) -> io::Result<()> {
+fn copy_list(model: &Path, target: &Path) -> io::Result<()> {
     let (model, own) = (Security::of(model)?, Security::of(target)?);
     if model.list.is_null() || own.list.is_null() {
         return Ok(());
@@ -42,8 +42,8 @@ fn copy_list(model: &[u16], target: &[u16]) -> io::Result<()> {
 ///
 /// # Safety
 ///
-/// `path` ends in a nul, `base` is a list or null, and `trustee` is an identifier.
-unsafe fn set_list(path: &[u16], base: *const ACL, trustee: PSID) -> io::Result<()> {
+/// `base` is a list or null, and `trustee` is an identifier.
+unsafe fn set_list(path: &Path, base: *const ACL, trustee: PSID) -> io::Result<()> {
     let mut entry = EXPLICIT_ACCESS_W {
         grfAccessPermissions: FILE_ALL_ACCESS,
         grfAccessMode: GRANT_ACCESS,
@@ -58,7 +58,7 @@ unsafe fn set_list(path: &[u16], base: *const ACL, trustee: PSID) -> io::Result<
         check_code(SetEntriesInAclW(1, &entry, base, &mut list))?;
         let _memory = LocalMemory(list.cast());
         check_code(SetNamedSecurityInfoW(
-            path.as_ptr(),
+            wide(path).as_ptr(),
             SE_FILE_OBJECT,
             what,
             none,
@@ -78,14 +78,13 @@ struct Security {
 }
 
 impl Security {
-    /// `path` ends in a nul.
-    fn of(path: &[u16]) -> io::Result<Self> {
+    fn of(path: &Path) -> io::Result<Self> {
         let (mut owner, mut list, mut descriptor) = (null_mut(), null_mut(), null_mut());
         let what = OWNER_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION;
         // SAFETY: the call only reads the path, and fills the three pointers.
         check_code(unsafe {
             GetNamedSecurityInfoW(
-                path.as_ptr(),
+                wide(path).as_ptr(),
                 SE_FILE_OBJECT,
                 what,
                 &mut owner,
@@ -138,12 +137,12 @@ mod tests {
         // SAFETY: the first call fills the buffer with an identifier.
         unsafe {
             check(CreateWellKnownSid(group, null_mut(), trustee, &mut size_bytes)).unwrap();
-            set_list(&wide(path), null_mut(), trustee).unwrap();
+            set_list(path, null_mut(), trustee).unwrap();
         }
     }
 
     fn lets_everyone_in(path: &Path) -> bool {
-        let (security, mut entry) = (Security::of(&wide(path)).unwrap(), null_mut());
+        let (security, mut entry) = (Security::of(path).unwrap(), null_mut());
         // SAFETY: the list is alive. Its entries grant or deny access, and those have one layout.
         unsafe {
             (0..(*security.list).AceCount).any(|index| {
