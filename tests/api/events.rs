@@ -57,10 +57,10 @@ fn flushes_merges_and_their_failures_are_events() {
 
     disk.intercept(|_, operation| (operation.kind == OperationKind::Create).then_some(Fault::Full));
     while rows.insert("more", [0; 500]).is_ok() {}
-    assert!(was_reported(&["ERROR", "has changed nothing", "/traced/"]));
+    assert!(was_reported(&["ERROR", "has changed nothing", "/traced"]));
     disk.intercept(|_, operation| operation.kind.is_sync().then_some(Fault::Fail));
     assert!(db.flush().is_err());
-    eventually(|| was_reported(&["ERROR", "writes are refused", "/traced/"]));
+    eventually(|| was_reported(&["ERROR", "writes are refused", "/traced"]));
 
     let disk = Disk::new(1);
     let builder = || chastka::Database::builder("/torn").simulated(&disk);
@@ -70,5 +70,5 @@ fn flushes_merges_and_their_failures_are_events() {
     drop(db.close());
     disk.heal();
     builder().open().unwrap();
-    assert!(was_reported(&["INFO", "unfinished commit", "/torn/"]));
+    assert!(was_reported(&["INFO", "unfinished commit", "/torn"]));
 }

@@ -14,12 +14,21 @@ use crate::common::seeds::{chosen_seeds, for_each_seed};
 use crate::common::settings::{DIR, Settings};
 use crate::cuts::{Cuts, seeded_driver, write_on_top};
 
+/// One history in five is on a disk that acts as Windows does.
+fn driver_on_any_system(seed: u64) -> Driver {
+    let driver = seeded_driver(seed);
+    if seed % 5 == 1 {
+        driver.disk.act_as_windows();
+    }
+    driver
+}
+
 /// With many seeds, this is the soak test.
 #[test]
 fn a_cut_at_every_step_leaves_a_prefix() {
     let mut crashes = 0;
     for_each_seed(0..48, |seed| {
-        let mut driver = seeded_driver(seed);
+        let mut driver = driver_on_any_system(seed);
         // Some histories start from a tree of several levels, which is far slower to check.
         if seed % 64 == 31 {
             driver.settings = Settings::smallest(driver.settings.durability);
@@ -38,7 +47,7 @@ fn a_cut_at_every_step_leaves_a_prefix() {
 #[test]
 fn cuts_among_background_threads_leave_a_prefix() {
     for_each_seed(100..112, |seed| {
-        let mut driver = seeded_driver(seed);
+        let mut driver = driver_on_any_system(seed);
         driver.settings.background_threads = true;
         Cuts::new(driver).run_history();
     });
