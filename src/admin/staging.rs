@@ -1,6 +1,6 @@
 //! Builds a new database beside its destination, so that it appears there whole or not at all.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -27,14 +27,11 @@ impl Staging {
     /// Starts a copy of `source`. `target` must be absent or an empty directory.
     pub fn begin(options: &Options, source: &Directory, target: &Path) -> Result<Self> {
         let target = options.directory(target.to_owned())?.past_links()?;
-        let path = target.path();
+        let (path, exists) = (target.path(), exists(&target)?);
         let (parent, name) = split(path)?;
-        let exists = match target.list_all() {
-            Ok(names) if names.is_empty() => true,
-            Ok(_) => return Err(Error::invalid(format!("{path:?} exists and is not empty"))),
-            Err(Error::NotFound { .. }) => false,
-            Err(error) => return Err(error),
-        };
+        if exists && !target.list_all()?.is_empty() {
+            return Err(Error::invalid(format!("{path:?} exists and is not empty")));
+        }
         remove_abandoned(&target, parent, name);
         let directory = Arc::new(unfinished_sibling(&target)?);
         directory.create_all()?;
@@ -64,6 +61,29 @@ impl Drop for Staging {
         self.directory.close();
         discard(&self.directory.at(self.directory.path().to_owned()));
     }
+}
+
+/// Refuses a link that leads nowhere, as to a disk that is not mounted. A copy made beside it would
+/// fill the wrong disk, and could never take its name.
+pub fn exists(target: &Directory) -> Result<bool> {
+    match target.list_all() {
+        Err(Error::NotFound { path }) => {
+            let (parent, name) = split(target.path())?;
+            match names_in(target, parent).iter().any(|it| it == name) {
+                false => Ok(false),
+                // Another copy has just taken the name.
+                true if target.list_all().is_ok() => Ok(true),
+                true => Err(Error::invalid(format!("{path:?} is a link that leads nowhere"))),
+            }
+        }
+        listed => listed.map(|_| true),
+    }
+}
+
+/// There are none if `parent` cannot be listed.
+fn names_in(target: &Directory, parent: &Path) -> Vec<OsString> {
+    let parent = if parent.is_empty() { Path::new(".") } else { parent };
+    target.at(parent.to_owned()).list_all().unwrap_or_default()
 }
 
 /// Chooses where the ids of a copy's own files start.
@@ -117,8 +137,7 @@ pub fn discard(directory: &Directory) {
 
 /// Removes the copies beside `target` whose makers were killed. A live maker's lock protects its copy.
 fn remove_abandoned(target: &Directory, parent: &Path, target_name: &OsStr) {
-    let listed = if parent.is_empty() { Path::new(".") } else { parent };
-    for name in target.at(listed.to_owned()).list_all().unwrap_or_default() {
+    for name in names_in(target, parent) {
         let Some(destination) = destination_of(&name) else { continue };
         let Ok(copy) = target.at(parent.join(&name)).past_links() else { continue };
         // Beside other destinations, only a dead maker's lock file shows that it is ours.

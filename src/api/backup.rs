@@ -9,7 +9,8 @@ use crate::error::Result;
 impl Database {
     /// Makes `dir` a durable copy of the present moment, while writers go on. If it holds an earlier
     /// backup of this database, only the files that it lacks are copied. A writable database is flushed
-    /// first; a read-only one writes its unflushed rows into the backup each time.
+    /// first. A read-only one is copied as of its last [`refresh`](Self::refresh), and writes its
+    /// unflushed rows into the backup each time.
     ///
     /// The backup is a database, and shares no file with this one. After a crash or an error it opens
     /// at its old moment or at the new one. Copies are checked before they count, so damage here
@@ -36,7 +37,8 @@ impl Database {
     }
 
     /// As [`backup`](Self::backup), and keeps up to `earlier` of the backup's moments besides the new
-    /// one. Older ones are removed. The number is stored, and holds for later backups into `dir` too.
+    /// one. The number is stored, and holds for later backups into `dir` too. If `dir` has more, the
+    /// oldest are removed before anything is copied.
     ///
     /// ```
     /// # use chastka::Database;

@@ -50,6 +50,9 @@ fn sources(seed: u64) -> Disk {
     }
     write("/first", [2, 3]);
     write("/twin", [2, 3]);
+    if seed % 4 == 2 {
+        disk.act_as_windows();
+    }
     if seed % 2 == 1 {
         disk.create_dir("/safe").and_then(|()| disk.create_dir(BACKUP)).unwrap();
     }

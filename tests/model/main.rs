@@ -1,5 +1,6 @@
 //! Seeded histories of every feature must read exactly as a `BTreeMap` does.
 
+mod backups;
 #[path = "../common/mod.rs"]
 mod common;
 mod empty_ranges;

@@ -45,3 +45,34 @@ fn a_kept_moment_undoes_a_mistaken_delete() {
     sandbox.run(&format!("backup {earlier} restored"));
     assert_eq!(sandbox.contents("restored"), before);
 }
+
+#[test]
+#[cfg(unix)]
+fn a_link_to_a_disk_that_is_not_mounted_is_refused_before_any_copying() {
+    let sandbox = Sandbox::new();
+    sandbox.run("put db ada 1815");
+    std::os::unix::fs::symlink("unmounted/db", sandbox.path("safe")).unwrap();
+    for command in ["backup", "checkpoint", "repair"] {
+        sandbox.fails(&format!("{command} db safe"), 2, "a link that leads nowhere");
+        assert_eq!(std::fs::read_dir(sandbox.path("")).unwrap().count(), 2, "{command}");
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_new_backup_is_as_private_as_its_database_and_a_refusal_changes_no_mode() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let sandbox = Sandbox::new();
+    let mode_of = |name| sandbox.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    let set_mode = |name, mode| {
+        std::fs::set_permissions(sandbox.path(name), PermissionsExt::from_mode(mode)).unwrap();
+    };
+    sandbox.run("put db ada 1815");
+    sandbox.run("put taken.partial-backup ada 1815");
+    set_mode("db", 0o700);
+    set_mode("taken.partial-backup", 0o755);
+    sandbox.run("backup db safe");
+    sandbox.fails("backup db taken", 2, "not a backup");
+    assert_eq!([mode_of("safe"), mode_of("taken.partial-backup")], [0o700, 0o755]);
+}

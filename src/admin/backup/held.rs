@@ -9,19 +9,27 @@ use crate::fs::{Directory, FileName};
 use crate::version::Manifest;
 
 /// How the names begin that systems give to their own files, on any disk or in any directory.
-const SYSTEM_NAMES: [&str; 9] = [
+const SYSTEM_NAMES: &[&str] = &[
     "lost+found",
     ".nfs",
     ".fuse_hidden",
     ".snapshot",
+    ".zfs",
     ".DS_Store",
+    // macOS keeps a file's attributes under this and its name, on exFAT and on network shares.
+    "._",
     ".fseventsd",
+    ".Spotlight-V100",
+    ".TemporaryItems",
     ".Trash",
     "$RECYCLE.BIN",
     "System Volume Information",
+    "desktop.ini",
+    "Thumbs.db",
 ];
 
 const EARLIER_PREFIX: &str = "moment-";
+const NOT_A_BACKUP: &str = "holds a database that is not a backup";
 
 /// The name of the directory that keeps an earlier moment.
 pub fn earlier_name(number: u64) -> String {
@@ -50,7 +58,7 @@ pub fn check_names(directory: &Directory) -> Result<Vec<FileName>> {
     let files = directory.list()?;
     let is_marked = files.iter().any(|name| matches!(name, FileName::Backup(_)));
     if !is_marked && !files.is_empty() {
-        return Err(refusal(directory, "holds a database that is not a backup"));
+        return Err(refusal(directory, NOT_A_BACKUP));
     }
     let belongs = |name: &OsStr| {
         SYSTEM_NAMES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
@@ -78,24 +86,9 @@ impl Held {
         }
         let manifest = Manifest::read(directory)?;
         let found = Contents::of(&manifest);
-        // An update that was cut short leaves the next moment's record too, perhaps torn.
-        let mut records = files.iter().filter_map(|&name| match name {
-            FileName::Backup(number @ 1..) => Some(Record::read(directory, number)),
-            _ => None,
-        });
-        let no_record = || Err(refusal(directory, "holds a database that is not a backup"));
-        let mut record = records.next().unwrap_or_else(no_record);
-        for next in records {
-            match next {
-                _ if record.as_ref().is_ok_and(|it| it.contents == found) => break,
-                Ok(next) if next.contents == found => record = Ok(next),
-                Ok(_) | Err(Error::Corruption { .. }) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        let record = record?;
+        let record = find_record(directory, files, found)?;
         if record.contents.identity != found.identity {
-            return Err(refusal(directory, "holds a database that is not a backup"));
+            return Err(refusal(directory, NOT_A_BACKUP));
         }
         let mut is_written = record.contents.last_seq != found.last_seq;
         for &id in &manifest.logs {
@@ -111,4 +104,19 @@ impl Held {
     pub fn files(&self) -> impl Iterator<Item = FileName> {
         self.manifest.files().chain([self.record.name()])
     }
+}
+
+/// The record that describes `found`, or else the oldest. An update that was cut short leaves two,
+/// of which the newer may be torn, or not yet durable.
+fn find_record(directory: &Directory, files: &[FileName], found: Contents) -> Result<Record> {
+    let mut oldest = None;
+    for &name in files {
+        let FileName::Backup(number @ 1..) = name else { continue };
+        match Record::read(directory, number) {
+            Ok(record) if record.contents == found => return Ok(record),
+            outcome @ (Ok(_) | Err(Error::Corruption { .. })) => oldest = oldest.or(Some(outcome)),
+            Err(error) => return Err(error),
+        }
+    }
+    oldest.unwrap_or_else(|| Err(refusal(directory, NOT_A_BACKUP)))
 }

@@ -48,6 +48,8 @@ pub fn backup(store: &Store, path: &Path, keep: Option<u64>) -> Result<BackupRep
     store.reader().check_open()?;
     let (mut target, meter) = (Target::lock(store, path)?, store.options().meter());
     let keep = keep.or(target.held.as_ref().map(|held| held.record.keep)).unwrap_or(0);
+    // A lower number is how room is made on a full disk.
+    target.prune(keep)?;
     let directory = target.directory.clone();
     let staged = write_moment(store, &target, keep, &meter)
         .and_then(|(mut next, report)| Ok((next.manifest.stage(&directory)?, next, report)));
@@ -64,7 +66,7 @@ pub fn backup(store: &Store, path: &Path, keep: Option<u64>) -> Result<BackupRep
     };
     manifest.install()?;
     target.move_on_to(next)?;
-    moments::prune(&directory, keep)?;
+    target.prune(keep)?;
     target.finish()?;
     meter.finish();
     Ok(report)

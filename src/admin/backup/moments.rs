@@ -100,9 +100,11 @@ pub fn remove_unfinished(backup: &Directory) -> Result<()> {
     Ok(())
 }
 
-/// Removes all but the newest `keep`. One that someone has changed, or has open for writing, stays.
-pub fn prune(backup: &Directory, keep: u64) -> Result<()> {
-    for number in numbers(backup)?.into_iter().skip(keep.try_into().unwrap_or(usize::MAX)) {
+/// Removes all but the newest `keep` of the moments before `held`. One that someone has changed, or
+/// has open for writing, stays.
+pub fn prune(backup: &Directory, held: &Held, keep: u64) -> Result<()> {
+    let earlier = numbers(backup)?.into_iter().filter(|&number| number < held.record.number);
+    for number in earlier.skip(keep.try_into().unwrap_or(usize::MAX)) {
         let moment = backup.at(backup.path().join(earlier_name(number)));
         let locked = moment.lock_without_writing();
         match locked.and_then(|()| Held::read(&moment, &check_names(&moment)?)) {

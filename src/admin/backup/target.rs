@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::held::{Held, check_names, refusal};
+use super::moments;
 use crate::admin::staging;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::fs::{Directory, FileId, FileName};
 use crate::store::Store;
 
@@ -31,17 +32,14 @@ impl Target {
         if named.path() == source.at(source.path().to_owned()).past_links()?.path() {
             return Err(refusal(&named, "is the database itself"));
         }
-        let (directory, destination) = match named.list() {
-            Ok(_) => (named, None),
-            Err(Error::NotFound { .. }) => {
-                let sibling = staging::sibling(&named, UNFINISHED_SUFFIX)?;
-                sibling.create_all()?;
-                // Before any row is here: the source may be private.
-                sibling.adopt_permissions(source)?;
-                (sibling, Some(named))
-            }
-            Err(error) => return Err(error),
+        let (directory, destination) = if staging::exists(&named)? {
+            (named, None)
+        } else {
+            let sibling = staging::sibling(&named, UNFINISHED_SUFFIX)?;
+            sibling.create_all()?;
+            (sibling, Some(named))
         };
+        // Another database is refused as such, even while it is open.
         check_names(&directory)?;
         let inspect = || match Held::read(&directory, &check_names(&directory)?)? {
             Some(held) if held.manifest.identity != store.identity() => {
@@ -55,7 +53,17 @@ impl Target {
         directory.unlock();
         directory.lock()?;
         let held = inspect()?;
+        if destination.is_some() {
+            // Before any row is here: the source may be private.
+            directory.adopt_permissions(source)?;
+        }
         Ok(Self { directory: Arc::new(directory), held, destination })
+    }
+
+    /// Removes all but the newest `keep` of the moments before the one that is held.
+    pub fn prune(&self, keep: u64) -> Result<()> {
+        let Some(held) = &self.held else { return Ok(()) };
+        moments::prune(&self.directory, held, keep)
     }
 
     /// Gets ready for new files. Of what an earlier attempt left, only the `wanted` names stay.

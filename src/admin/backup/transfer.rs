@@ -88,7 +88,7 @@ impl Transfer {
             }
             if is_present && is_copy_of(file, directory, name, meter)? {
                 self.kept.insert(name);
-            } else if held.contains(&name) {
+            } else if held.contains(&name) && (is_present || !was_copied_from(file, name, target)) {
                 self.clashes.insert(name);
                 continue;
             } else {
@@ -146,6 +146,13 @@ impl Transfer {
 
 fn stamps_of(original: &ImmutableFile, copy: &ImmutableFile) -> Option<Stamps> {
     Some(Stamps { original: original.stamp()?, copy: copy.stamp()? })
+}
+
+/// Whether the backup's present moment took `name` from this very file. If that copy has been
+/// removed, another can take its place and make the moment whole again.
+fn was_copied_from(original: &ImmutableFile, name: FileName, target: &Target) -> bool {
+    let recorded = target.held.as_ref().and_then(|held| held.record.stamps.get(&name.id()?));
+    recorded.is_some_and(|it| Some(it.original) == original.stamp())
 }
 
 /// A file with bad sectors is no copy.

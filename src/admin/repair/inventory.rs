@@ -26,11 +26,9 @@ impl Remains {
         is_load && self.origin() == Origin::FOUNDATION
     }
 
-    /// The file, and the large values that it refers to, as far as those are known.
-    pub fn size_bytes(&self, source: &Directory) -> u64 {
-        let file_bytes = source.open(FileName::Table(self.id)).and_then(|file| file.size_bytes());
-        let blobs = self.summary.iter().flat_map(|summary| summary.blobs.iter());
-        blobs.map(|used| used.size_bytes).fold(file_bytes.unwrap_or(0), u64::saturating_add)
+    /// The large values that it refers to, as far as those are known.
+    pub fn blob_bytes(&self) -> impl Iterator<Item = u64> {
+        self.summary.iter().flat_map(|summary| summary.blobs.iter()).map(|used| used.size_bytes)
     }
 
     pub fn range(&self) -> KeyRange {

@@ -49,19 +49,24 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
     factory.settings.follow(&salvage_catalog(&old_tables, &inventory));
     let mut values = Values::new(BlobStore { directory: source.clone(), ..factory.blob_store() });
     let (meter, tables) = (options.meter(), inventory.levels.iter().flatten());
-    let log_bytes = |id| source.open(FileName::Log(id)).and_then(|it| it.size_bytes()).unwrap_or(0);
-    let logs_bytes = inventory.logs.iter().copied().map(log_bytes);
-    meter.expect(
-        tables.map(|it| it.size_bytes(&source)).chain(logs_bytes).fold(0, u64::saturating_add),
-    );
+    let file_bytes = |name| source.open(name).and_then(|it| it.size_bytes()).unwrap_or(0);
+    let tables = tables.flat_map(|it| it.blob_bytes().chain([file_bytes(FileName::Table(it.id))]));
+    let logs = inventory.logs.iter().map(|&id| file_bytes(FileName::Log(id)));
+    meter.expect(tables.chain(logs).fold(0, u64::saturating_add));
     let (mut levels, mut blobs) = (vec![Level::new(); inventory.levels.len()], Vec::new());
     for (new, old) in levels.iter_mut().zip(&inventory.levels).rev() {
         for remains in old {
-            let files =
-                tables::rewrite(&old_tables, &mut values, remains, &factory, &mut findings)?;
+            let files = tables::rewrite(
+                &old_tables,
+                &mut values,
+                remains,
+                &factory,
+                &mut findings,
+                &meter,
+            )?;
             new.extend(files.tables);
             blobs.extend(files.blobs.iter().cloned());
-            meter.advance(remains.size_bytes(&source));
+            meter.advance(file_bytes(FileName::Table(remains.id)));
         }
     }
     let mut tree = NewTree {
@@ -73,7 +78,7 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
         Logs { source: &source, inventory: &inventory, hasher, values, last: inventory.flushed };
     for &id in &inventory.logs {
         logs.salvage(id, &mut tree, &mut findings)?;
-        meter.advance(log_bytes(id));
+        meter.advance(file_bytes(FileName::Log(id)));
     }
 
     let view = tree.view()?;
@@ -86,6 +91,7 @@ pub fn repair(options: &Options, target: &Path) -> Result<RepairReport> {
         Manifest { flushed: tree.last_seq, ..Manifest::new(hasher.seed(), identity) };
     manifest.set_tables(&tree.view()?.version);
     staging.finish(manifest)?;
+    meter.finish();
     let report = findings.into_report(catalog.keyspaces().map(Arc::as_ref));
     Ok(RepairReport { rows: census.rows, made_up_names, ..report })
 }

@@ -5,9 +5,10 @@ use super::report::Findings;
 use super::values::Values;
 use crate::blob::BlobFiles;
 use crate::compaction::{Outputs, Placement, TableFactory};
-use crate::entry::{KeyRange, Layer, RangeDelete, RangeSet, Seq, Stamp, key_after};
+use crate::entry::{BlobRef, KeyRange, Layer, RangeDelete, RangeSet, Seq, Stamp, key_after};
 use crate::error::{Error, Result};
 use crate::filter::frozen::{Fingerprints, KeyHasher};
+use crate::progress::Meter;
 use crate::slice::Slice;
 use crate::sstable::{Salvage, SalvagedRow, TableStore};
 use crate::version::NewFiles;
@@ -48,6 +49,7 @@ pub fn rewrite(
     remains: &Remains,
     factory: &TableFactory,
     findings: &mut Findings,
+    meter: &Meter,
 ) -> Result<NewFiles> {
     let table = source.open_unlisted(remains.id);
     table.and_then(|table| table.verify()).unwrap_or_else(|error| findings.note(error));
@@ -96,6 +98,10 @@ pub fn rewrite(
         holes.close(|| key.into());
         if deletes.covering(key).is_some_and(|delete| delete.seq > stamp.seq) {
             return Ok(());
+        }
+        if let Some(stored) = value.as_ref().ok().filter(|_| stamp.kind.is_blob()) {
+            // One small table may refer to most of the database.
+            meter.advance(BlobRef::decode(stored).stored_len.into());
         }
         match value.and_then(|stored| values.read(stamp.kind, stored)) {
             Ok((kind, value)) => {

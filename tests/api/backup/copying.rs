@@ -138,6 +138,22 @@ fn a_kept_file_that_is_damaged_cut_or_lost_is_replaced() {
     }
 }
 
+/// That is the manual's cure for a file in which `verify` has found decay.
+#[test]
+fn a_file_that_is_removed_from_a_backup_is_copied_once_and_its_moment_stays_whole() {
+    for extension in ["qtable", "qblob"] {
+        let disk = Disk::new(1);
+        let (db, _, expected) = filled(&disk);
+        db.backup_keeping(BACKUP, 1).unwrap();
+        let (path, bytes) = largest(&disk, BACKUP, extension);
+        disk.remove(&path).unwrap();
+        assert_eq!(db.backup(BACKUP).unwrap().copied_bytes, bytes.len() as u64);
+        assert_holds(&disk, BACKUP, &expected);
+        assert_holds(&disk, "/backup/moment-000001", &expected);
+        assert_eq!(db.backup(BACKUP).unwrap().copied_bytes, 0);
+    }
+}
+
 /// The two histories write the same keys, so that their files differ only in the values.
 #[test]
 fn two_files_with_one_number_are_never_taken_for_one() {
@@ -175,7 +191,7 @@ fn a_database_of_format_1_is_backed_up_as_it_is() {
     old.backup(&backup).unwrap();
     assert_eq!(old.backup(&backup).unwrap().kept_files, 5);
     // Its tables can be written anew, too.
-    std::fs::remove_file(backup.join("000004.qtable")).unwrap();
+    std::fs::write(backup.join("000004.qtable"), "").unwrap();
     assert_eq!(old.backup(&backup).unwrap().kept_files, 4);
     let copy = read(&backup);
     copy.verify().unwrap();
@@ -255,4 +271,19 @@ fn each_long_call_reports_its_progress_up_to_the_total() {
     db.compact().map(|()| check("compact")).unwrap();
     db.close().unwrap();
     builder.repair("/mended").map(|_| check("repair")).unwrap();
+}
+
+#[test]
+fn a_repair_reports_progress_within_a_table_of_large_values() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(tiny(&disk));
+    let mut load = db.bulk_load();
+    (0..10).for_each(|it| load.insert(&rows, key(it), noise(it, 10_000)).unwrap());
+    load.commit().and_then(|()| db.close()).unwrap();
+    let (sender, reports) = std::sync::mpsc::channel();
+    let observe = move |it: chastka::Progress| sender.send(it.done_bytes / 10_000).unwrap();
+    tiny(&disk).on_progress(observe).repair("/mended").unwrap();
+    let mut values_done = Vec::from_iter(reports.try_iter());
+    values_done.dedup();
+    assert_eq!(values_done, Vec::from_iter(0..=10));
 }

@@ -112,7 +112,9 @@ fn a_mount_point_is_used_where_it_is() {
         assert!(!(is_outside && operation.kind.changes_disk()) || operation.kind.is_sync());
         None
     });
-    db.backup(BACKUP).and_then(|_| db.backup_keeping(BACKUP, 1)).unwrap();
+    db.backup(BACKUP).unwrap();
+    disk.write("/backup/._chastka.manifest", "what macOS adds on exFAT").unwrap();
+    db.backup_keeping(BACKUP, 1).unwrap();
     disk.heal();
     assert_holds(&disk, BACKUP, &expected);
     assert!(disk.list("/backup/lost+found").is_ok());

@@ -61,3 +61,36 @@ fn a_moment_that_is_written_to_or_open_is_not_pruned_and_harms_no_other() {
     open_one.close().and_then(|()| db.backup(BACKUP)).unwrap();
     assert_eq!(listed(&disk), [Path::new(BACKUP)]);
 }
+
+#[test]
+fn keeping_fewer_moments_makes_room_on_a_full_disk() {
+    let disk = Disk::new(1);
+    let (db, rows) = open(tiny(&disk));
+    let rewrite = |version| {
+        let expected = fill(&rows, 0..100, version, 100);
+        db.compact().map(|()| expected).unwrap()
+    };
+    let old = [0, 1, 2].map(|version| (rewrite(version), db.backup_keeping(BACKUP, 3).unwrap()).0);
+    let new = rewrite(3);
+    disk.set_capacity(disk.used_bytes() + 1000);
+    assert!(matches!(db.backup(BACKUP), Err(Error::Io { .. })));
+    assert_eq!(listed(&disk).len(), 3);
+    db.backup_keeping(BACKUP, 1).unwrap();
+    assert_holds(&disk, BACKUP, &new);
+    assert_holds(&disk, &listed(&disk)[1], &old[2]);
+}
+
+#[test]
+fn a_backup_that_fails_late_costs_no_earlier_moment() {
+    let disk = Disk::new(1);
+    let (db, _, _) = filled(&disk);
+    (0..2).for_each(|_| _ = db.backup_keeping(BACKUP, 1).unwrap());
+    let before = listed(&disk);
+    // By then, the newest moment has a directory of its own too.
+    disk.intercept(|_, it| {
+        let is_record = it.kind == OperationKind::Create && it.path.ends_with("000003.qbackup");
+        is_record.then_some(Fault::Fail)
+    });
+    (0..2).for_each(|_| _ = db.backup(BACKUP).unwrap_err());
+    assert_eq!(listed(&disk), before);
+}
