@@ -97,7 +97,7 @@ impl Upkeep {
 
     /// The error that has stopped writes for good, if one has.
     pub fn fatal_error(&self) -> Option<Error> {
-        self.pipeline.check_health().err()
+        self.pipeline.check_health().err().filter(|error| !matches!(error, Error::Closed))
     }
 
     /// Why work that will be tried again has last failed.

@@ -123,6 +123,14 @@ fn a_failed_flush_shows_until_it_has_been_done_and_a_failed_sync_for_good() {
 }
 
 #[test]
+fn a_clean_close_is_no_error() {
+    let (db, rows) = open(tiny(&Disk::new(1)));
+    rows.insert("key", "value").unwrap();
+    db.clone().close().unwrap();
+    assert_eq!(["fatal_error", "flushes_total"].map(|it| metric(&db, it)), [Some(0.0), Some(1.0)]);
+}
+
+#[test]
 fn a_flush_that_fails_for_its_caller_is_tried_again_with_no_further_call() {
     let disk = Disk::new(1);
     let (db, rows) = open(threaded(&disk));
