@@ -8,9 +8,9 @@ impl Builder {
     /// Limits what flushes and merges write, all together, to `bytes_per_second`. By default there is
     /// no limit. Zero fails the open.
     ///
-    /// It covers [`Database::flush`] and [`Database::compact`] too, but not logs, bulk loads, copies or
-    /// any read. Writers that outrun it are slowed, and then wait; they get no error. Opening, closing
-    /// and freeing space on a full disk run at full speed.
+    /// It covers [`Database::flush`] and [`Database::compact`] too, and the flush that a backup or a bulk
+    /// load waits for, but not their own files, the logs or any read. Writers that outrun it are slowed,
+    /// and then wait; they get no error. Opening, closing and freeing space on a full disk run at full speed.
     ///
     /// With no [background threads](Self::background_threads), the call that does the work waits. If the
     /// disk is [simulated](Self::simulated) as well, each wait is counted in the statistics and skipped.
