@@ -39,6 +39,12 @@ enum Effect {
 }
 
 impl Part {
+    fn removes_range(&self) -> bool {
+        let Effect::Net { batch, .. } = &self.effect else { return false };
+        let mut writes = batch.writes_from(Mark::default());
+        writes.any(|(write, _)| matches!(write.change, Change::RemoveUpTo { .. }))
+    }
+
     pub fn report_to(&self, feeds: &Feeds) {
         match &self.effect {
             Effect::Load(files) => feeds.record_load(files, self.last),
@@ -76,7 +82,7 @@ pub struct Missed<'a> {
 }
 
 impl Missed<'_> {
-    /// The files of the bulk load numbered `seq`, unless a merge may have taken some.
+    /// The files of the bulk load numbered `seq`, unless some may be gone.
     pub fn whole_load(&self, seq: Seq) -> Option<NewFiles> {
         let tables = self.version.tables().filter(|table| table.loaded_at() == Some(seq));
         let first_id = tables.clone().map(|table| table.id()).min()?;
@@ -91,9 +97,13 @@ impl Missed<'_> {
         let left = self.version.tables().filter(|table| table.loaded_at() != Some(seq));
         let left = RangeSet::from_iter(left.map(|table| table.summary().range.clone()));
         let has_vanished = |table: &Arc<Table>| !left.overlaps(&table.summary().range);
+        // The tables that a later range delete covers are dropped unread.
+        let may_cover =
+            |table: &Arc<Table>| table.summary().range_deletes > 0 && first_write(table) > seq;
+        let may_lack_some = self.version.tables().any(|it| is_its_merge(it) || may_cover(it))
+            || self.old_version.tables().any(has_vanished);
         let blobs = self.version.blobs().files().clone();
-        (!self.version.tables().any(is_its_merge) && !self.old_version.tables().any(has_vanished))
-            .then(|| NewFiles { tables: tables.cloned().collect(), blobs })
+        (!may_lack_some).then(|| NewFiles { tables: tables.cloned().collect(), blobs })
     }
 
     /// What the writes after `after`, up to and including `through`, did, oldest first. `before` is
@@ -114,7 +124,7 @@ impl Missed<'_> {
             let writes = through.0 - first.0 + 1;
             let effect = match tables[0].loaded_at() {
                 Some(_) => self.whole_load(first).filter(|_| writes == 1).map(Effect::Load),
-                None if has_each_write(&tables, writes) => self
+                None if self.has_each_write(&tables, writes) => self
                     .rows_of(tables, &mut left)?
                     .map(|batch| Effect::Net { batch: batch.into(), writes }),
                 None => None,
@@ -125,6 +135,11 @@ impl Missed<'_> {
         }
         if through > after {
             let Some(before) = before else { return Ok(None) };
+            // The tables under a range delete may be gone, and with them the states before it.
+            if let Some(newest) = parts.iter().position(Part::removes_range) {
+                through = parts[newest].last;
+                parts.truncate(newest);
+            }
             let older = self.version.tables().filter(|table| first_write(table) <= through);
             let then = self.view_of(older.cloned().collect());
             let Some(batch) = self.difference(before, &then, &mut left)? else { return Ok(None) };
@@ -133,6 +148,16 @@ impl Missed<'_> {
         }
         parts.reverse();
         Ok(Some(parts))
+    }
+
+    /// Whether `tables` have an entry for each of the `writes` that they may hold, so that no other
+    /// table has any. Range deletes are cut into pieces by one another, and when they leave level 0.
+    fn has_each_write(&self, tables: &[Arc<Table>], writes: u64) -> bool {
+        let keys: u64 = tables.iter().map(|table| u64::from(table.summary().keys)).sum();
+        let ranges: u64 = tables.iter().map(|table| table.summary().range_deletes).sum();
+        let mut level_0 = self.version.levels().iter().take(1).flatten();
+        keys + ranges == writes
+            && (ranges == 0 || writes == 1 && level_0.any(|table| table.id() == tables[0].id()))
     }
 
     /// `tables` are oldest first.
@@ -219,14 +244,6 @@ impl Allowance {
 /// No write in the table is older.
 fn first_write(table: &Table) -> Seq {
     table.loaded_at().unwrap_or(table.summary().oldest_write)
-}
-
-/// Whether `tables` have an entry for each of the `writes` that they may hold, so that no other table
-/// has any. Range deletes may have been cut into more pieces, unless there is only one.
-fn has_each_write(tables: &[Arc<Table>], writes: u64) -> bool {
-    let keys: u64 = tables.iter().map(|table| u64::from(table.summary().keys)).sum();
-    let ranges: u64 = tables.iter().map(|table| table.summary().range_deletes).sum();
-    keys + ranges == writes && (ranges == 0 || writes == 1)
 }
 
 /// Adds the version that `row` stands on, with its value inline, and returns its size.

@@ -70,12 +70,12 @@ fn single_writes_of_short_lived_writers_are_found_in_their_tables() -> Result<()
     run(&disk, |_, rows| rows.insert("z", "1"));
     run(&disk, |_, rows| rows.insert("z", "1"));
     run(&disk, |_, rows| rows.insert("a", noise(0, 9000)));
+    run(&disk, |_, rows| rows.remove_range("aa".."b"));
     run(&disk, load);
     run(&disk, |_, rows| rows.remove("b"));
-    run(&disk, |_, rows| rows.remove_range("y".."z"));
     run(&disk, |db, _| db.keyspace("more")?.insert("m", ""));
     follower.refresh()?;
-    assert_eq!(commits(&mut feed), ["z=1", "z=1", "a=9000", "load of 2", "-b", "range", "m=0"]);
+    assert_eq!(commits(&mut feed), ["z=1", "z=1", "a=9000", "range", "load of 2", "-b", "m=0"]);
 
     // And by comparing two states, if they have been merged.
     run(&disk, |db, rows| rows.insert("c", "22").and_then(|()| db.compact()));

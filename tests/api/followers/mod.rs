@@ -2,6 +2,7 @@
 
 mod costs;
 mod feeds;
+mod gaps;
 mod races;
 mod states;
 
