@@ -27,7 +27,7 @@ pub enum Gap {
 }
 
 /// What an entry did. Its key and then its value are the next bytes of its chunk.
-pub enum Deed {
+pub enum Action {
     Set {
         key_len: u32,
         value_len: u32,
@@ -48,7 +48,7 @@ pub enum Deed {
 pub struct Entry {
     /// The last write of the commit that this is part of.
     pub commit: Seq,
-    pub deed: Deed,
+    pub action: Action,
 }
 
 /// Whole commits, in order.
@@ -84,15 +84,15 @@ impl Chunk {
     pub fn push_set(&mut self, commit: Seq, key: &[u8], kind: Kind, value: &[u8]) {
         let (key_len, value_len) = (key.len() as u32, value.len() as u32);
         self.push_bytes(key, value);
-        self.entries.push(Entry { commit, deed: Deed::Set { key_len, value_len, kind } });
+        self.entries.push(Entry { commit, action: Action::Set { key_len, value_len, kind } });
     }
 
     pub fn push_large(&mut self, commit: Seq, key: &[u8], value: &LargeValue) {
         let LargeValue { blob, expires_at, ref file } = *value;
         self.push_bytes(key, &blob.encode());
         self.outside_bytes += blob.stored_len as usize / DISK_BYTES_PER_BYTE as usize;
-        let deed = Deed::SetLarge { key_len: key.len() as u32, expires_at, file: file.clone() };
-        self.entries.push(Entry { commit, deed });
+        let action = Action::SetLarge { key_len: key.len() as u32, expires_at, file: file.clone() };
+        self.entries.push(Entry { commit, action });
     }
 
     pub fn add_weight(&mut self, weight_bytes: usize) {
@@ -101,7 +101,7 @@ impl Chunk {
 
     pub fn push_range(&mut self, commit: Seq, range: KeyRange) {
         self.outside_bytes += size_of::<KeyRange>() + range.start.len() + range.end.len();
-        self.entries.push(Entry { commit, deed: Deed::RemoveRange(Box::new(range)) });
+        self.entries.push(Entry { commit, action: Action::RemoveRange(Box::new(range)) });
     }
 
     pub fn push_load(&mut self, commit: Seq, tables: &Arc<View>) {
@@ -110,11 +110,11 @@ impl Chunk {
         let weight_bytes: u64 = files.map(|it| FILE_BYTES as u64 + it / DISK_BYTES_PER_BYTE).sum();
         // A load can outweigh a 32-bit number. This is past any backlog's limit, and still adds up.
         self.outside_bytes += weight_bytes.min(usize::MAX as u64 / 4) as usize;
-        self.entries.push(Entry { commit, deed: Deed::Load(tables.clone()) });
+        self.entries.push(Entry { commit, action: Action::Load(tables.clone()) });
     }
 
     pub fn push_gap(&mut self, commit: Seq, gap: Gap) {
-        self.entries.push(Entry { commit, deed: Deed::Gap(gap) });
+        self.entries.push(Entry { commit, action: Action::Gap(gap) });
     }
 
     pub fn shrink_to_fit(&mut self) {

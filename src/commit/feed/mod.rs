@@ -19,8 +19,8 @@
 
 mod backlog;
 mod chunk;
-mod following;
 mod signal;
+mod subscriber;
 mod subscription;
 mod topic;
 
@@ -28,7 +28,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 pub use chunk::Gap;
-pub use following::Scope;
+pub use subscriber::Scope;
 pub use subscription::Subscription;
 
 use self::backlog::Backlog;

@@ -5,8 +5,8 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::Feeds;
-use super::following::{Following, Scope};
 use super::signal::Signal;
+use super::subscriber::{Scope, Subscriber};
 use crate::change::Commit;
 use crate::entry::Seq;
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ const ROOM_FOR_A_NAP_BYTES: usize = 4 << 20;
 
 pub struct Subscription {
     /// The error that has ended it, if one has.
-    following: Result<Following>,
+    subscriber: Result<Subscriber>,
     signal: Arc<Signal>,
     /// Sets the signal. The writer gets only this, so no task's code runs under the feeds' lock.
     waker: Waker,
@@ -29,25 +29,25 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// As [`Following::start`].
+    /// As [`Subscriber::start`].
     pub fn start(
         feeds: &Arc<Feeds>,
         scope: Scope,
         await_visible: impl FnOnce() -> Result<()>,
     ) -> Result<(SnapshotGuard, Self)> {
-        let (snapshot, following) = Following::start(feeds, scope, await_visible)?;
+        let (snapshot, subscriber) = Subscriber::start(feeds, scope, await_visible)?;
         let signal = Arc::<Signal>::default();
         let waker = signal.clone().into();
-        Ok((snapshot, Self { following: Ok(following), signal, waker, streaming_since: None }))
+        Ok((snapshot, Self { subscriber: Ok(subscriber), signal, waker, streaming_since: None }))
     }
 
     pub fn take_summaries(&mut self) {
-        self.following.iter_mut().for_each(Following::take_summaries);
+        self.subscriber.iter_mut().for_each(Subscriber::take_summaries);
     }
 
     /// The last write that reads can see.
     pub fn visible(&self) -> Seq {
-        self.following.as_ref().map_or(Seq::ZERO, |it| it.feeds().visible())
+        self.subscriber.as_ref().map_or(Seq::ZERO, |it| it.feeds().visible())
     }
 
     /// The next commit, if there is one that ends by the write `last`.
@@ -69,16 +69,16 @@ impl Subscription {
     #[inline]
     fn next(&mut self, last: Seq, will_wait: bool) -> Result<Option<Commit>> {
         let waker = will_wait.then_some(&self.waker);
-        let next = self.following.as_mut().map_err(|error| error.clone())?.next(last, waker);
+        let next = self.subscriber.as_mut().map_err(|error| error.clone())?.next(last, waker);
         match &next {
             Ok(Some(commit)) => {
-                if let Some(name) = self.following.as_ref().ok().and_then(|it| it.ended_by(commit))
+                if let Some(name) = self.subscriber.as_ref().ok().and_then(|it| it.ended_by(commit))
                 {
-                    self.following = Err(Error::NoSuchKeyspace { name });
+                    self.subscriber = Err(Error::NoSuchKeyspace { name });
                 }
             }
             Ok(None) => {}
-            Err(error) => self.following = Err(error.clone()),
+            Err(error) => self.subscriber = Err(error.clone()),
         }
         next
     }
@@ -87,7 +87,7 @@ impl Subscription {
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<Option<Commit>> {
         if self.streaming_since.is_some()
-            && self.following.as_ref().is_ok_and(|it| it.has_read_its_chunk())
+            && self.subscriber.as_ref().is_ok_and(|it| it.has_read_its_chunk())
         {
             return self.nap_and_wait(timeout);
         }
@@ -127,9 +127,9 @@ impl Subscription {
 
     /// Call this after waiting from the write `before` for a commit. It is a stream if more came.
     fn note_stream(&mut self, before: Seq) {
-        let Ok(following) = &self.following else { return };
-        let is_stream = !following.has_read_its_chunk() && self.visible() > before;
-        let has_room = following.feeds().limit_bytes >= ROOM_FOR_A_NAP_BYTES;
+        let Ok(subscriber) = &self.subscriber else { return };
+        let is_stream = !subscriber.has_read_its_chunk() && self.visible() > before;
+        let has_room = subscriber.feeds().limit_bytes >= ROOM_FOR_A_NAP_BYTES;
         self.streaming_since = (is_stream && has_room).then(Instant::now);
     }
 }

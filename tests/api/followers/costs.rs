@@ -93,9 +93,13 @@ fn a_refresh_lets_go_of_the_files_that_the_writer_has_deleted() -> Result<()> {
             .filter(|it| it.starts_with(&dir) && it.to_string_lossy().ends_with("(deleted)"))
             .count()
     };
+    let mut feed = follower.watch()?.1.with_summaries();
     for round in 0..3 {
         fill(&rows, 0..3, round, 9000);
+        let mut load = db.bulk_load();
+        load.insert(&rows, key(1), "the feed has its table").and_then(|()| load.commit())?;
         follower.refresh()?;
+        assert!(feed.try_iter().all(|commit| commit.is_ok()));
         db.compact()?;
         assert!(deleted_files() > 0);
         follower.refresh()?;

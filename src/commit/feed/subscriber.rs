@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::Feeds;
-use super::chunk::{Chunk, Deed, Gap};
+use super::chunk::{Action, Chunk, Gap};
 use super::topic::SubscriberId;
 use crate::cache::Caching;
 use crate::change::{Change, Commit, KeyspaceName, LoadedRows};
@@ -44,7 +44,7 @@ impl Drop for Membership {
 }
 
 /// A subscription that has not ended.
-pub struct Following {
+pub struct Subscriber {
     membership: Membership,
     /// The last write that the snapshot has.
     after: Seq,
@@ -55,7 +55,7 @@ pub struct Following {
     takes_summaries: bool,
 }
 
-impl Following {
+impl Subscriber {
     /// Returns a snapshot, and a subscriber to exactly the commits after it. `await_visible` returns
     /// once every commit that has been recorded is visible.
     pub fn start(
@@ -107,7 +107,13 @@ impl Following {
         loop {
             let Membership { feeds, id, range } = &self.membership;
             let Some(entry) = self.place.chunk.entries().get(self.place.entry) else {
-                let Some(chunk) = feeds.take(&range.start, *id, waker)? else { return Ok(None) };
+                let Some(chunk) = feeds.take(&range.start, *id, waker)? else {
+                    // The last chunk may hold files, and the next commit may be long in coming.
+                    if self.place.entry > 0 {
+                        self.place = Place::default();
+                    }
+                    return Ok(None);
+                };
                 self.place = Place { chunk, entry: 0, offset: 0 };
                 continue;
             };
@@ -140,8 +146,8 @@ impl Following {
                 place.offset += len as usize;
                 &place.chunk.bytes()[place.offset - len as usize..place.offset]
             };
-            match &entry.deed {
-                &Deed::Set { key_len, value_len, kind } => {
+            match &entry.action {
+                &Action::Set { key_len, value_len, kind } => {
                     let (key, value) = (take(key_len), take(value_len));
                     match KeyspaceId::split(key).filter(|_| seq > *after) {
                         Some((KeyspaceId::CATALOG, name)) => {
@@ -154,7 +160,7 @@ impl Following {
                         _ => {}
                     }
                 }
-                Deed::SetLarge { key_len, expires_at, file } => {
+                Action::SetLarge { key_len, expires_at, file } => {
                     let (key, blob) = (take(*key_len), take(BlobRef::BYTES as u32));
                     if let Some((id, key)) = KeyspaceId::split(key).filter(|_| seq > *after)
                         && let Some(name) = names.get(&id)
@@ -166,16 +172,16 @@ impl Following {
                 }
                 _ if seq <= *after => {}
                 // That of a deleted keyspace follows the removal of its name, and so is left out.
-                Deed::RemoveRange(range) => {
+                Action::RemoveRange(range) => {
                     if let Some((id, _)) = KeyspaceId::split(&range.start)
                         && let Some(name) = names.get(&id)
                     {
                         commit.push(Change::remove_range(name.clone(), id, range));
                     }
                 }
-                Deed::Gap(Gap::Summarized) if *takes_summaries => commit.mark_as_summary(),
-                Deed::Gap(_) => return Err(membership.feeds.lagged()),
-                Deed::Load(tables) => add_load(membership, names, tables, &mut commit),
+                Action::Gap(Gap::Summarized) if *takes_summaries => commit.mark_as_summary(),
+                Action::Gap(_) => return Err(membership.feeds.lagged()),
+                Action::Load(tables) => add_load(membership, names, tables, &mut commit),
             }
         }
         Ok(commit)
