@@ -57,7 +57,10 @@ pub(super) fn check_end(
     }
     if let Some(marked) = logs.iter().position(|log| log.marked_durable() > last) {
         let suspect = stops.iter().find(|stop| stop.log == marked).unwrap_or(&stops[0]);
-        return Err(damage(logs, stops, suspect, reason));
+        let reason = format!(
+            "{reason}, as in a copy that was made during writes; a repair saves the other commits"
+        );
+        return Err(damage(logs, stops, suspect, &reason));
     }
     if let Some(stop) = stops.iter().find(|stop| stop.is_unfinished()) {
         let (path, offset) = (logs[stop.log].path(), stop.offset);

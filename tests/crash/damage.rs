@@ -265,6 +265,21 @@ fn a_sync_mark_that_is_damaged_or_from_a_later_life_is_passed_over() {
 }
 
 #[test]
+fn a_copy_whose_mark_is_newer_than_its_log_is_sent_to_repair_and_loses_nothing_there() {
+    let (mut driver, mark) = (open_empty(0), Path::new(DIR).join(SYNC_MARK));
+    insert(&mut driver, NAMES[0], 0, "copied".into());
+    let (copy, copied) = (driver.disk.copy_after_kill(0), driver.model.clone());
+    insert(&mut driver, NAMES[0], 1, "too late".into());
+    copy.write(&mark, driver.disk.read(&mark).unwrap()).unwrap();
+    let builder = |dir| driver.settings.builder(&copy, dir, &driver.clock);
+    let error = builder(DIR).open().unwrap_err().to_string();
+    assert!(error.contains("copy") && error.contains("repair"), "{error}");
+    builder(DIR).repair("/repaired").unwrap();
+    let db = builder("/repaired").open().unwrap();
+    copied.assert_found(&Model::read(&db).unwrap(), driver.now());
+}
+
+#[test]
 fn a_flip_in_a_log_record_that_a_later_one_vouches_for_is_an_error() {
     for_each_seed(0..2, |seed| {
         let mut driver = open_empty(seed);
