@@ -113,8 +113,8 @@ pub enum Error {
         limit_bytes: usize,
     },
 
-    /// A read-only database has read commits that its files no longer have, as when a backup has been
-    /// restored over them. It stays readable, and cannot be refreshed.
+    /// A read-only database has read commits that are no longer at its path, as when a backup has been
+    /// restored there. It stays readable, and cannot be refreshed.
     #[error("{path:?} no longer has the commits that were read from it; open the database again")]
     Diverged {
         /// The directory, or the log.

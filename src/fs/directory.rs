@@ -97,6 +97,16 @@ impl Directory {
         self.handle.lock(Lock::take_without_writing)
     }
 
+    /// Whether the path is known to lead to another directory now, which has a manifest.
+    pub fn is_displaced(&self) -> bool {
+        let look = || {
+            let found = self.handle.fs.open_dir(self.path()).ok()?;
+            (found.inode_of(".").ok()? != self.handle.dir().ok()?.inode_of(".").ok()?)
+                .then(|| found.inode_of(&FileName::Manifest.to_string()).ok())?
+        };
+        look().is_some()
+    }
+
     /// Whether a writer has the directory locked, or was killed while it did.
     pub fn has_lock_file(&self) -> bool {
         self.handle.dir().and_then(|dir| dir.inode_of(LOCK_FILE)).is_ok()

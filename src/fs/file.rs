@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::handle::{Handle, NameHold};
 use super::{Access, Context, File, FileName, InodePin, WriteMap, unopened};
@@ -36,6 +36,10 @@ impl OpenFile {
 
     pub fn size_bytes(&self) -> Result<u64> {
         self.file.size_bytes().context("measure", &self.path)
+    }
+
+    pub fn modified(&self) -> Result<SystemTime> {
+        self.file.modified().context("measure", &self.path)
     }
 
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {

@@ -69,6 +69,13 @@ impl ImmutableFile {
         Some(FileStamp { inode: file.inode().ok()?, modified: file.modified().ok()? })
     }
 
+    /// Whether its name is known to lead to another file now.
+    pub fn is_replaced(&self) -> bool {
+        let own = self.inode.or_else(|| self.descriptor().ok()?.inode().ok());
+        let named = self.directory.dir().and_then(|dir| dir.inode_of(&self.name.to_string()));
+        own.zip(named.ok()).is_some_and(|(own, named)| own != named)
+    }
+
     /// Whether a short read is a copy from memory, and not a system call.
     #[inline]
     pub fn is_mapped(&self) -> bool {

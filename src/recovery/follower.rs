@@ -27,10 +27,10 @@ use crate::wal::{Apply, CheckValues, Tail};
 
 pub fn open(options: &Options, directory: Arc<Directory>) -> Result<Recovered> {
     check_exists(&directory)?;
-    let (stamp, manifest) = (ManifestStamp::read(&directory)?, Manifest::read(&directory)?);
+    let manifest = Manifest::read(&directory)?;
     let factory = options.table_factory(directory, manifest.hash_seed);
     let mut follower = Follower::new(factory.clone(), manifest.identity, options);
-    follower.catch_up_from(stamp, Some(&manifest), None)?;
+    follower.take_in_commits(None)?;
     let (view, last_seq, follower) = (follower.view(), follower.last(), Some(follower));
     Ok(Recovered {
         factory,
@@ -116,18 +116,20 @@ impl Follower {
 
     /// Takes in every commit that the files had when this was called.
     pub fn catch_up(&mut self, listeners: Listeners) -> Result<()> {
-        self.catch_up_from(self.read_stamp()?, None, Some(listeners))
+        if self.factory.directory.is_displaced() {
+            return Err(self.diverged());
+        }
+        self.take_in_commits(Some(listeners))
     }
 
-    /// `manifest` was read after `stamp`.
-    fn catch_up_from(
-        &mut self,
-        mut stamp: ManifestStamp,
-        mut manifest: Option<&Manifest>,
-        listeners: Option<Listeners>,
-    ) -> Result<()> {
+    fn diverged(&self) -> Error {
+        Error::Diverged { path: self.factory.directory.path().to_owned() }
+    }
+
+    fn take_in_commits(&mut self, listeners: Option<Listeners>) -> Result<()> {
+        let mut stamp = self.read_stamp()?;
         loop {
-            let outcome = self.attempt(&stamp, manifest.take(), listeners);
+            let outcome = self.attempt(&stamp, listeners);
             // The loss of a log's blob file would otherwise pass for the end of history.
             let is_suspect = self.blobs.take_failure() | outcome.is_err();
             if !is_suspect || matches!(outcome, Err(Error::Diverged { .. })) {
@@ -145,17 +147,9 @@ impl Follower {
         ManifestStamp::read(directory).or_else(|error| check_exists(directory).and(Err(error)))
     }
 
-    fn attempt(
-        &mut self,
-        stamp: &ManifestStamp,
-        manifest: Option<&Manifest>,
-        listeners: Option<Listeners>,
-    ) -> Result<()> {
+    fn attempt(&mut self, stamp: &ManifestStamp, listeners: Option<Listeners>) -> Result<()> {
         if self.stamp.as_ref() != Some(stamp) {
-            match manifest {
-                Some(manifest) => self.adopt(manifest, listeners)?,
-                None => self.adopt(&Manifest::read(&self.factory.directory)?, listeners)?,
-            }
+            self.adopt(&Manifest::read(&self.factory.directory)?, listeners)?;
             self.stamp = Some(stamp.clone());
         }
         self.read_logs(Tail::read, listeners)
@@ -170,8 +164,9 @@ impl Follower {
             || manifest.identity != self.identity
             || flushed < self.flushed
             || !self.tail.is_within(flushed, &manifest.logs)
+            || self.opened.has_replaced_file()
         {
-            return Err(Error::Diverged { path: directory.path().to_owned() });
+            return Err(self.diverged());
         }
         let logs = open_logs(&directory, manifest)?;
         let version = Arc::new(self.opened.version_of(&self.factory, manifest)?);

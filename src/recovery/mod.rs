@@ -18,7 +18,7 @@ use crate::compaction::TableFactory;
 use crate::entry::Seq;
 use crate::error::{Error, Result};
 use crate::filter::frozen::KeyHasher;
-use crate::fs::{Directory, FileId, FileName};
+use crate::fs::{Directory, FileId, FileName, ImmutableFile};
 use crate::memtable::MemtableWriter;
 use crate::options::Options;
 use crate::read::View;
@@ -92,6 +92,12 @@ struct Opened {
 }
 
 impl Opened {
+    /// Whether the name of some file has gone to another, which no writer of this history would do.
+    fn has_replaced_file(&self) -> bool {
+        let tables = self.tables.values().map(|table| table.file());
+        tables.chain(self.blobs.iter().filter_map(|it| it.sealed())).any(ImmutableFile::is_replaced)
+    }
+
     /// Opens every table and blob file of the manifest that is not open already, and lets go of
     /// all others.
     fn version_of(&mut self, factory: &TableFactory, manifest: &Manifest) -> Result<Version> {

@@ -7,6 +7,7 @@
 //! afterwards, so a spare that passes its checksum lists the current tables.
 
 use std::ops::Range;
+use std::time::SystemTime;
 
 use super::Manifest;
 use crate::codec::Envelope;
@@ -20,6 +21,8 @@ pub struct ManifestStamp {
     head: Vec<u8>,
     /// The length and the checksum.
     trailer: Vec<u8>,
+    /// After a restore, other commits can lead to the same bytes.
+    modified: SystemTime,
 }
 
 impl ManifestStamp {
@@ -30,7 +33,8 @@ impl ManifestStamp {
         let size_bytes = file.size_bytes()?;
         let trailer_at = size_bytes.saturating_sub(Envelope::TRAILER_BYTES as u64);
         let head = read_range(&file, 0..trailer_at.min(Self::HEAD_BYTES))?;
-        Ok(Self { head, trailer: read_range(&file, trailer_at..size_bytes)? })
+        let trailer = read_range(&file, trailer_at..size_bytes)?;
+        Ok(Self { head, trailer, modified: file.modified()? })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Finds the valid records in one log file, in bounded memory.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -86,8 +87,10 @@ impl LogReader {
     /// Whether a record that has been read is still in the file.
     pub fn has_header(&self, offset: u64, header_crc: u32) -> Result<bool> {
         let mut header = Header::new_zeroed();
-        self.file.read_at(header.as_mut_bytes(), offset)?;
-        Ok(header.crc == header_crc)
+        match self.file.read_at(header.as_mut_bytes(), offset) {
+            Err(Error::Io { source, .. }) if source.kind() == ErrorKind::UnexpectedEof => Ok(false),
+            read => read.map(|()| header.crc == header_crc),
+        }
     }
 
     pub fn path(&self) -> &Path {

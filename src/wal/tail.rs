@@ -64,8 +64,8 @@ impl Tail {
         self.logs = logs;
     }
 
-    /// Fails with [`Error::Diverged`] if the writer has taken the last commit back. It does so with
-    /// one that has met a full disk, and that can look whole if it ends in zeros.
+    /// Fails with [`Error::Diverged`] if the last commit is gone from its log. A power cut may take it,
+    /// and the writer erases one that has met a full disk, which can look whole if it ends in zeros.
     pub fn check_not_erased(&self) -> Result<()> {
         let Some(place) = self.place else { return Ok(()) };
         let Some(log) = self.logs.iter().find(|log| log.id() == place.log) else {

@@ -148,6 +148,20 @@ fn an_older_copy_in_the_place_of_the_database_is_a_miss() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_restored_backup_at_its_path_is_a_miss_and_is_then_watched() {
+    let sandbox = Sandbox::new();
+    sandbox.run("put db key 1");
+    sandbox.run("backup db safe");
+    let mut watcher = Watcher::start(&sandbox, "watch db");
+    std::fs::rename(sandbox.path("db"), sandbox.path("db.old")).unwrap();
+    sandbox.run("backup safe db");
+    assert_eq!(watcher.next(), Some(json!({"watch": "missed"})));
+    sandbox.run("put db key 2");
+    assert_eq!(watcher.next().unwrap()["value"], "2");
+}
+
+#[test]
 fn it_ends_cleanly_when_its_pipe_is_closed_and_creates_nothing() {
     let sandbox = Sandbox::new();
     sandbox.fails("watch db", 3, "no database");

@@ -4,6 +4,7 @@ mod costs;
 mod feeds;
 mod gaps;
 mod races;
+mod restores;
 mod states;
 
 use chastka::prelude::*;
