@@ -61,6 +61,20 @@ fn rows_in(db: &Database, name: &str) -> u32 {
     count
 }
 
+/// Collects what a kill or a loss of power would leave, at each change from now on.
+fn crash_at_every_step(disk: &Disk) -> Arc<Mutex<Vec<Disk>>> {
+    let images = Arc::new(Mutex::new(Vec::new()));
+    let taken = images.clone();
+    disk.intercept(move |disk, operation| {
+        if operation.kind.changes_disk() {
+            let seed = operation.step;
+            taken.lock().extend([disk.copy_after_kill(seed), disk.copy_after_power_loss(seed)]);
+        }
+        None
+    });
+    images
+}
+
 #[track_caller]
 fn assert_full(outcome: Result<()>) {
     let error = outcome.unwrap_err();
@@ -278,15 +292,7 @@ fn a_removal_on_a_full_disk_is_whole_or_absent_after_a_crash_at_any_step() {
     for (junk_rows, is_closed) in [(150, false), (700, false), (700, true)] {
         let disk = full_disk(junk_rows, is_closed);
         let capacity_bytes = disk.used_bytes();
-        let images = Arc::new(Mutex::new(Vec::new()));
-        let taken = images.clone();
-        disk.intercept(move |disk, operation| {
-            if operation.kind.changes_disk() {
-                let seed = operation.step;
-                taken.lock().extend([disk.copy_after_kill(seed), disk.copy_after_power_loss(seed)]);
-            }
-            None
-        });
+        let images = crash_at_every_step(&disk);
         remove_junk(&builder(&disk).open().unwrap(), true).unwrap();
         let mut outcomes = [0, 0];
         for image in images.lock().drain(..) {
@@ -299,6 +305,31 @@ fn a_removal_on_a_full_disk_is_whole_or_absent_after_a_crash_at_any_step() {
             assert!(image.used_bytes() < 12 << 10);
         }
         assert!(outcomes.iter().all(|&count| count > 10), "{outcomes:?}");
+    }
+}
+
+#[test]
+fn freeing_expired_rows_uncovers_no_older_value_after_a_crash_at_any_step() {
+    let disk = full_disk(20, true);
+    disk.set_capacity(usize::MAX);
+    let open =
+        |disk: &Disk, time| builder(disk).clock(move || SystemTime::UNIX_EPOCH + time).open();
+    let db = open(&disk, Duration::ZERO).unwrap();
+    let junk = db.keyspace("junk").unwrap();
+    (0..150).for_each(|n| junk.insert_with_ttl(key(n), value(n + 1), HOUR).unwrap());
+    db.flush().unwrap();
+    (0..10).for_each(|n| junk.insert(key(n), value(n)).unwrap());
+    db.close().unwrap();
+
+    let disk = refilled(disk.copy_after_kill(0));
+    let images = crash_at_every_step(&disk);
+    let write = |db: &Database| db.keyspace("kept")?.insert(key(0), value(0));
+    write(&open(&disk, HOUR).unwrap()).unwrap();
+    disk.heal();
+    assert!(images.lock().len() > 40);
+    for image in images.lock().drain(..) {
+        let db = open(&refilled(image), HOUR).unwrap();
+        assert_eq!((rows_in(&db, "kept"), rows_in(&db, "junk")), (KEPT_ROWS, 10));
     }
 }
 
