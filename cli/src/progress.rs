@@ -43,7 +43,15 @@ impl RowCount {
     /// A command that prints meanwhile `may_draw` only if it prints to a file. Whatever reads a pipe
     /// may be drawing on the same terminal.
     pub fn new(label: &str, may_draw: bool) -> Self {
-        let bar = may_draw.then(|| bar(label, Unit::Items, None)).filter(|bar| !bar.is_hidden());
+        Self::shown_by(may_draw.then(|| bar(label, Unit::Items, None)))
+    }
+
+    pub fn up_to(label: &str, total: u64) -> Self {
+        Self::shown_by(Some(bar(label, Unit::Items, Some(total))))
+    }
+
+    fn shown_by(bar: Option<ProgressBar>) -> Self {
+        let bar = bar.filter(|bar| !bar.is_hidden());
         Self { rows: 0, bar: bar.inspect(|bar| bar.enable_steady_tick(TICK)) }
     }
 

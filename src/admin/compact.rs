@@ -1,5 +1,6 @@
 //! A manual compaction of the whole database, with an estimate of how far it has got.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
@@ -10,7 +11,7 @@ use crate::pause::{self, Stride};
 use crate::progress::Meter;
 use crate::sstable::Table;
 use crate::store::Store;
-use crate::version::Version;
+use crate::version::{Version, referenced_bytes};
 
 pub fn compact(store: &Arc<Store>) -> Result<()> {
     let upkeep = store.upkeep()?;
@@ -23,6 +24,7 @@ pub fn compact(store: &Arc<Store>) -> Result<()> {
         meter: meter.clone(),
         began: store.reader().view().visible(),
         first_new_file: store.factory().directory.next_id(),
+        recompressed: blob_files_to_recompress(store),
         seen: Weak::new(),
         merged_bytes: upkeep.counts().merged_input_bytes,
         blob_bytes: 0,
@@ -37,12 +39,20 @@ pub fn compact(store: &Arc<Store>) -> Result<()> {
     Ok(())
 }
 
+/// A guess from the tables' summaries, which may include too many.
+fn blob_files_to_recompress(store: &Store) -> BTreeSet<FileId> {
+    let (version, settings) = (store.reader().view().version(), &store.factory().settings);
+    let stale = version.tables().filter(|it| settings.compression_may_differ_from(it.summary()));
+    referenced_bytes(stale).into_keys().collect()
+}
+
 /// Follows the merges on all threads, from the pauses of the one that called.
 struct Gauge {
     store: Arc<Store>,
     meter: Rc<Meter>,
     began: Seq,
     first_new_file: FileId,
+    recompressed: BTreeSet<FileId>,
     /// What the last estimate was made from. Holding it would keep replaced files on the disk.
     seen: Weak<Version>,
     merged_bytes: u64,
@@ -80,10 +90,14 @@ impl Gauge {
         included.map(|(level, table)| left(level, table)).sum()
     }
 
-    /// The live values of files that have dead ones.
+    /// The live values of files that have dead ones, or that get another compression.
     fn blob_bytes_left(&self, version: &Version) -> u64 {
         let old = version.blobs().files().iter().filter(|file| file.id() < self.first_new_file);
-        let live = old.map(|file| (version.blobs().live_bytes_of(file), file.sealed_bytes()));
-        live.filter(|(live, all)| live < all).map(|(live, _)| live).sum()
+        old.filter_map(|file| {
+            let live_bytes = version.blobs().live_bytes_of(file);
+            let moves = live_bytes < file.sealed_bytes() || self.recompressed.contains(&file.id());
+            moves.then_some(live_bytes)
+        })
+        .sum()
     }
 }

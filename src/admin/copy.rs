@@ -95,23 +95,27 @@ pub fn link_or_copy(
     // A link fails across file systems, and for a file that compaction has just replaced.
     match directory.link_from(source, name) {
         Ok(()) => meter.advance(file.size_bytes()),
-        Err(_) => copy(file, name, directory, meter)?,
+        Err(_) => copy(file, name, directory, meter, || Ok(()))?,
     }
     Ok(())
 }
 
-/// Makes the bytes durable, though not the name. It checks none of them.
+/// Makes the bytes durable, though not the name. `check` runs on the whole copy, while the disk is
+/// still writing it.
 pub fn copy(
     source: &ImmutableFile,
     name: FileName,
     directory: &Directory,
     meter: &Meter,
+    check: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let (file, mut buffer) = (directory.create(name)?, Vec::new());
     for piece in pieces(source) {
         file.write_at(read_piece(source, &piece, &mut buffer)?, piece.start)?;
         meter.advance(piece.end - piece.start);
+        file.start_writeback(piece);
     }
+    check()?;
     file.sync()
 }
 

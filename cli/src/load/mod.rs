@@ -32,11 +32,10 @@ use self::tally::Tally;
 use crate::arguments::KeyspaceSettings;
 use crate::exit::Status;
 use crate::input::Input;
-use crate::progress::{self, Unit};
+use crate::progress::{self, RowCount, Unit};
 
 /// Each holds a block and its rows, so this bounds the memory.
 const MOST_WORKERS: usize = 4;
-const ROWS_PER_TICK: u64 = 4096;
 
 /// The rows of an input in which every line was good, and every dump whole.
 pub struct CheckedInput {
@@ -83,28 +82,25 @@ impl CheckedInput {
 
     /// Commits the last row of each key, and returns how many those were.
     pub fn apply(self, db: &Database, settings: &KeyspaceSettings) -> Result<u64> {
-        let bar = progress::bar("loading", Unit::Items, Some(self.rows()));
+        let mut count = RowCount::up_to("loading", self.rows());
         let keyspaces = self
             .runs
             .keys()
             .map(|name| settings.apply_to(db, name))
             .collect::<Result<Vec<_>, _>>()?;
-        let (mut load, mut rows) = (db.bulk_load(), 0);
+        let mut load = db.bulk_load();
         for (keyspace, runs) in keyspaces.iter().zip(self.runs.into_values()) {
             merge::for_each_row(runs, |row| {
                 match row.expires_at {
                     Some(time) => load.insert_until(keyspace, row.key, row.value, time)?,
                     None => load.insert(keyspace, row.key, row.value)?,
                 }
-                rows += 1;
-                if rows % ROWS_PER_TICK == 0 {
-                    bar.set_position(rows);
-                }
+                count.add_one();
                 Ok(())
             })?;
         }
         load.commit()?;
-        Ok(rows)
+        Ok(count.finish())
     }
 }
 

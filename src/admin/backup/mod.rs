@@ -94,13 +94,13 @@ fn write_moment(
 
     // The memtables come first, so that they are not held for as long as the rest takes.
     let mut draft = original.write_memtables(directory, meter)?;
-    transfer.copy(&sealed, target, reader, meter)?;
+    transfer.copy(&sealed, target, &draft.factory, reader, meter)?;
     if !transfer.clashes.is_empty() {
         let version =
             renumber::renumber(&draft.version, &transfer.clashes, &draft.factory, reader)?;
         draft.version = Arc::new(version);
     }
-    transfer.check(&draft.version, &draft.factory, reader, meter)?;
+    transfer.check_blobs(&draft.version, &draft.factory, reader, meter)?;
 
     let (mut report, mut stamps) = (BackupReport::default(), Vec::new());
     for (name, file) in sealed_files(&draft.version) {

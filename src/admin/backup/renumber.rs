@@ -47,7 +47,7 @@ pub fn renumber(
     }
 }
 
-fn refers_to(table: &Table, files: &BlobFiles) -> bool {
+pub fn refers_to(table: &Table, files: &BlobFiles) -> bool {
     table.summary().blobs.iter().any(|used| files.contains(used.file))
 }
 

@@ -4,9 +4,10 @@
 //! where it was. So a copy is kept only if its stamp and its original's are those that were
 //! recorded, or else if their bytes are equal.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::record::Stamps;
+use super::renumber::refers_to;
 use super::target::Target;
 use crate::admin::copy::{copy, have_same_bytes, sealed_files};
 use crate::blob::BlobFiles;
@@ -26,8 +27,8 @@ pub struct Transfer {
     pub kept: HashSet<FileName>,
     /// Those whose names the backup's present moment needs for other bytes. They are not copied.
     pub clashes: HashSet<FileName>,
-    /// Those whose copies are yet to be checked.
-    unchecked: HashSet<FileName>,
+    /// The blob files whose copies are yet to be checked.
+    unchecked_blobs: Vec<FileId>,
 }
 
 impl Transfer {
@@ -51,7 +52,7 @@ impl Transfer {
         transfer
     }
 
-    /// What [`Self::copy`] and [`Self::check`] will go through.
+    /// What [`Self::copy`] and [`Self::check_blobs`] will go through.
     pub fn remaining_bytes(&self, version: &Version) -> u64 {
         let files = sealed_files(version).filter(|(name, _)| !self.kept.contains(name));
         let blobs = version.blobs().files().iter();
@@ -63,30 +64,36 @@ impl Transfer {
             .sum()
     }
 
-    /// Copies the other files, unless they clash or are there.
+    /// Copies the other files, unless they clash or are there. Each table is checked at once, while
+    /// it is in the page cache.
     pub fn copy(
         &mut self,
         version: &Version,
         target: &Target,
+        backup: &TableFactory,
         reader: &Reader,
         meter: &Meter,
     ) -> Result<()> {
         let directory = &*target.directory;
         let present: HashSet<_> = directory.list()?.into_iter().collect();
         let held: HashSet<_> = target.held.iter().flat_map(|held| held.files()).collect();
+        let tables: HashMap<_, _> =
+            version.tables().map(|table| (FileName::Table(table.id()), table)).collect();
         for (name, file) in sealed_files(version) {
             reader.check_open()?;
             if self.kept.contains(&name) {
                 continue;
             }
             let is_present = present.contains(&name);
-            if is_present && !held.contains(&name) {
-                // An attempt that was cut short left it, perhaps only in the page cache.
+            if is_present {
+                // An attempt that was cut short may have left it only in the page cache.
                 let file = directory.open_to_sync(name)?;
                 file.sync()?;
                 file.drop_cache();
             }
+            let check = || tables.get(&name).map_or(Ok(()), |it| check_table(it, backup, meter));
             if is_present && is_copy_of(file, directory, name, meter)? {
+                check()?;
                 self.kept.insert(name);
             } else if held.contains(&name) && (is_present || !was_copied_from(file, name, target)) {
                 self.clashes.insert(name);
@@ -95,16 +102,19 @@ impl Transfer {
                 if is_present {
                     directory.remove(name)?;
                 }
-                copy(file, name, directory, meter)?;
+                copy(file, name, directory, meter, check)?;
             }
-            self.unchecked.insert(name);
+            if let FileName::Blob(id) = name {
+                self.unchecked_blobs.push(id);
+            }
             self.stamps.extend(name.id().zip(stamps_of(file, &directory.open_immutable(name)?)));
         }
         Ok(())
     }
 
-    /// Reads back the copies that no earlier backup has checked. `version` has no clashes any more.
-    pub fn check(
+    /// Reads back the large values that no earlier backup has checked. Their checksums are in the
+    /// tables. `version` has no clashes any more.
+    pub fn check_blobs(
         &self,
         version: &Version,
         backup: &TableFactory,
@@ -112,36 +122,36 @@ impl Transfer {
         meter: &Meter,
     ) -> Result<()> {
         let (originals, blobs) = (version.blobs().files(), backup.blob_store());
-        let ids = originals.iter().map(|file| file.id());
-        let ids = ids.filter(|&id| self.unchecked.contains(&FileName::Blob(id)));
-        let copies: BlobFiles = ids.map(|id| blobs.open_sealed(id)).collect::<Result<_>>()?;
-        // A copy fails as its original does, and then the original is the one to name.
-        let blame = |original: Result<()>, error| original.err().unwrap_or(error);
-        for table in version.tables() {
-            reader.check_open()?;
-            let is_unchecked = self.unchecked.contains(&FileName::Table(table.id()));
-            let has_unchecked_values =
-                table.summary().blobs.iter().any(|it| copies.contains(it.file));
-            if !is_unchecked && !has_unchecked_values {
-                continue;
-            }
-            let copy: Table = backup.store().open(table.summary().clone(), table.size_bytes())?;
-            if is_unchecked {
-                copy.verify().map_err(|error| blame(table.verify(), error))?;
-                meter.advance(table.size_bytes());
-            }
-            if has_unchecked_values {
-                copy.verify_blobs(|blob| {
-                    let Some(file) = copies.get(blob.file) else { return Ok(()) };
-                    let original = || originals.expect(blob.file)?.check(blob);
-                    file.check(blob).map_err(|error| blame(original(), error))?;
-                    meter.advance(blob.stored_len.into());
-                    Ok(())
-                })?;
-            }
+        let copies = self.unchecked_blobs.iter().map(|&id| blobs.open_sealed(id));
+        let copies: BlobFiles = copies.collect::<Result<_>>()?;
+        for table in version.tables().filter(|table| refers_to(table, &copies)) {
+            open_copy(table, backup)?.verify_blobs(|blob| {
+                reader.check_open()?;
+                let Some(file) = copies.get(blob.file) else { return Ok(()) };
+                let original = || originals.expect(blob.file)?.check(blob);
+                file.check(blob).map_err(|error| blame(original(), error))?;
+                meter.advance(blob.stored_len.into());
+                Ok(())
+            })?;
         }
         Ok(())
     }
+}
+
+fn open_copy(original: &Table, backup: &TableFactory) -> Result<Table> {
+    backup.store().open(original.summary().clone(), original.size_bytes())
+}
+
+fn check_table(original: &Table, backup: &TableFactory, meter: &Meter) -> Result<()> {
+    let checked = open_copy(original, backup).and_then(|copy| copy.verify());
+    checked.map_err(|error| blame(original.verify(), error))?;
+    meter.advance(original.size_bytes());
+    Ok(())
+}
+
+/// A copy fails as its original does, and then the original is the one to name.
+fn blame(original: Result<()>, error_of_copy: Error) -> Error {
+    original.err().unwrap_or(error_of_copy)
 }
 
 fn stamps_of(original: &ImmutableFile, copy: &ImmutableFile) -> Option<Stamps> {

@@ -1,7 +1,6 @@
 //! What is copied, what is kept, and what damage does.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
 
 use chastka::Error;
 use chastka::sim::{Fault, OperationKind};
@@ -104,7 +103,7 @@ fn bytes_that_are_read_wrong_only_once_do_not_get_into_a_backup() {
         match operation.kind {
             _ if !operation.path.ends_with(&name) => return None,
             OperationKind::Create => bytes[20] ^= 1,
-            OperationKind::Sync => {}
+            OperationKind::Write => {}
             _ => return None,
         }
         disk.overwrite(&path, bytes).unwrap();
@@ -152,6 +151,20 @@ fn a_file_that_is_removed_from_a_backup_is_copied_once_and_its_moment_stays_whol
         assert_holds(&disk, "/backup/moment-000001", &expected);
         assert_eq!(db.backup(BACKUP).unwrap().copied_bytes, 0);
     }
+}
+
+#[test]
+fn a_file_that_a_killed_backup_put_back_is_made_durable_by_the_next() {
+    let disk = Disk::new(1);
+    let (db, _, expected) = filled(&disk);
+    db.backup(BACKUP).unwrap();
+    let (path, _) = largest(&disk, BACKUP, "qtable");
+    disk.remove(&path).unwrap();
+    disk.intercept(move |_, it| (it.kind.is_sync() && it.path == path).then_some(Fault::Kill));
+    db.backup(BACKUP).unwrap_err();
+    disk.heal();
+    assert_eq!(tiny(&disk).read_only(true).open().unwrap().backup(BACKUP).unwrap().copied_files, 0);
+    (0..8).for_each(|seed| assert_holds(&disk.copy_after_power_loss(seed), BACKUP, &expected));
 }
 
 /// The two histories write the same keys, so that their files differ only in the values.
@@ -244,46 +257,4 @@ fn backups_beside_a_writer_and_a_reader_each_hold_one_moment() {
 
 fn ignore_locked(error: Error) -> chastka::Result<()> {
     if matches!(error, Error::Locked { .. }) { Ok(()) } else { Err(error) }
-}
-
-#[test]
-fn each_long_call_reports_its_progress_up_to_the_total() {
-    let disk = Disk::new(1);
-    let reports = Arc::new(Mutex::new(Vec::new()));
-    let builder = tiny(&disk).on_progress({
-        let reports = reports.clone();
-        move |it| reports.lock().unwrap().push((it.done_bytes, it.total_bytes))
-    });
-    let (db, rows) = open(builder.clone());
-    fill(&rows, shuffled(1000), 0, 100);
-    fill(&rows, 0..20, 1, LARGE_BYTES);
-    let check = |call: &str| {
-        let reports = std::mem::take(&mut *reports.lock().unwrap());
-        let &(done, total) = reports.last().expect(call);
-        assert!(done == total && total > 100_000, "{call}: {reports:?}");
-        assert!(reports.is_sorted_by_key(|it| it.0) && reports.iter().all(|it| it.0 <= it.1));
-        let is_halfway = |&(done, total): &(u64, u64)| (total / 4..total * 3 / 4).contains(&done);
-        assert!(reports.iter().any(is_halfway), "{call}: {reports:?}");
-    };
-    db.verify().map(|()| check("verify")).unwrap();
-    db.checkpoint("/copy").map(|()| check("checkpoint")).unwrap();
-    db.backup(BACKUP).map(|_| check("backup")).unwrap();
-    db.compact().map(|()| check("compact")).unwrap();
-    db.close().unwrap();
-    builder.repair("/mended").map(|_| check("repair")).unwrap();
-}
-
-#[test]
-fn a_repair_reports_progress_within_a_table_of_large_values() {
-    let disk = Disk::new(1);
-    let (db, rows) = open(tiny(&disk));
-    let mut load = db.bulk_load();
-    (0..10).for_each(|it| load.insert(&rows, key(it), noise(it, 10_000)).unwrap());
-    load.commit().and_then(|()| db.close()).unwrap();
-    let (sender, reports) = std::sync::mpsc::channel();
-    let observe = move |it: chastka::Progress| sender.send(it.done_bytes / 10_000).unwrap();
-    tiny(&disk).on_progress(observe).repair("/mended").unwrap();
-    let mut values_done = Vec::from_iter(reports.try_iter());
-    values_done.dedup();
-    assert_eq!(values_done, Vec::from_iter(0..=10));
 }

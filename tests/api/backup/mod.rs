@@ -3,6 +3,7 @@
 mod copying;
 mod directories;
 mod moments;
+mod progress;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
