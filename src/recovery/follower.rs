@@ -199,8 +199,10 @@ impl Follower {
             if let Err(error) = self.read_logs(Tail::drain, Some(listeners)) {
                 tracing::debug!(%error, "the rest of a flushed log cannot be read");
             }
+            // A bulk load is in no log. Our view will lack it, so it is passed only to read on.
             let next = self.last().plus(1);
-            let Some(load) = missed.whole_load(next) else { break };
+            let load = missed.whole_load(next).filter(|_| self.tail.has_later_log());
+            let Some(load) = load else { break };
             feeds.record_load(&load, next);
             self.tail.skip_to(next);
             has_passed_load = true;

@@ -103,6 +103,14 @@ impl Tail {
         self.read_prefix(self.first_live_log(), check, apply).map(drop)
     }
 
+    /// Whether some log begins with a commit that has not been read.
+    pub fn has_later_log(&mut self) -> bool {
+        self.logs.iter_mut().any(|log| {
+            let first = log.restart_at(0).and_then(|()| log.next_adjacent());
+            matches!(first, Ok(Some(record)) if record.position.first > self.last)
+        })
+    }
+
     fn first_live_log(&self) -> usize {
         let is_last = |log: &LogReader| self.place.is_some_and(|place| place.log == log.id());
         self.logs.iter().position(is_last).unwrap_or(0)

@@ -116,6 +116,19 @@ fn what_tables_cannot_tell_is_a_summary_or_an_error() -> Result<()> {
 }
 
 #[test]
+fn a_gap_that_begins_with_a_bulk_load_has_a_summary_too() -> Result<()> {
+    let disk = Disk::new(0);
+    run(&disk, |_, _| Ok(()));
+    let (follower, _) = follow(&disk);
+    let mut feed = follower.watch()?.1.with_summaries();
+    run(&disk, load);
+    run(&disk, |_, rows| rows.insert("x", "1").and_then(|()| rows.insert("x", "22")));
+    follower.refresh()?;
+    assert_eq!(commits(&mut feed), ["summary x=2 y=0"]);
+    Ok(())
+}
+
+#[test]
 fn a_gap_that_is_too_large_to_summarize_ends_the_feed() -> Result<()> {
     let disk = Disk::new(0);
     run(&disk, |_, _| Ok(()));
