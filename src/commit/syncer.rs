@@ -16,7 +16,7 @@ use super::{Durability, Pipeline};
 use crate::entry::Seq;
 use crate::error::Result;
 use crate::sync::thread::{self, JoinHandle};
-use crate::sync::{Condvar, Mutex, wake_all};
+use crate::sync::{Mutex, Signal, wake_all};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
@@ -40,7 +40,7 @@ struct State {
 pub struct Syncer {
     pipeline: Arc<Pipeline>,
     state: Mutex<State>,
-    requested: Condvar,
+    requested: Signal,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -48,7 +48,7 @@ impl Syncer {
     /// Starts no thread yet.
     pub fn new(pipeline: Arc<Pipeline>) -> Self {
         let (state, thread) = Default::default();
-        Self { pipeline, state, requested: Condvar::new(), thread }
+        Self { pipeline, state, requested: Signal::default(), thread }
     }
 
     /// Call this before any commit.
@@ -67,7 +67,7 @@ impl Syncer {
     /// Returns once the thread has synced what was submitted, and has ended.
     pub fn stop(&self) {
         self.state.lock().is_running = false;
-        self.requested.notify_one();
+        self.requested.raise();
         let running = self.thread.lock().take();
         // A waker may have held the database's last handle.
         if let Some(running) = running.filter(|it| it.thread().id() != thread::current().id()) {
@@ -81,7 +81,7 @@ impl Syncer {
         (state.wanted, state.submissions) = (state.wanted.max(last), state.submissions + 1);
         let submission = Submission { last, id: state.submissions };
         drop(state);
-        self.requested.notify_one();
+        self.requested.raise();
         Submitted { syncer: self.clone(), submission }
     }
 
@@ -121,16 +121,18 @@ impl Syncer {
 
     /// Waits for a request past `served`, or for `tick`. `None` if the thread should end.
     fn await_work(&self, served: Seq, tick: Option<Instant>) -> Option<Seq> {
-        let mut state = self.state.lock();
-        while state.wanted <= served {
-            state.is_running.then_some(())?;
+        loop {
+            let State { wanted, is_running, .. } = *self.state.lock();
+            if wanted > served {
+                return Some(wanted);
+            }
+            is_running.then_some(())?;
             let now = Instant::now();
             match tick.map_or(Duration::MAX, |tick| tick.saturating_duration_since(now)) {
-                Duration::ZERO => break,
-                timeout => _ = self.requested.wait_for(&mut state, timeout),
+                Duration::ZERO => return Some(wanted),
+                timeout => _ = self.requested.wait_for(timeout),
             }
         }
-        Some(state.wanted)
     }
 }
 

@@ -12,11 +12,14 @@ mod primitives {
     pub use parking_lot::{Condvar, FairMutex, Mutex, MutexGuard, RwLock};
 }
 
+mod signal;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
 
 pub use primitives::atomic::{AtomicBool, AtomicU64, Ordering};
 pub use primitives::*;
+pub use signal::Signal;
 
 /// Wakers are the user's code. One that panics must neither end this thread nor leave the rest asleep.
 pub fn wake_all(wakers: impl IntoIterator<Item = Waker>) {

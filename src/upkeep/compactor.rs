@@ -17,7 +17,7 @@ use super::interleaving::Interleaving;
 use super::reclaim::{self, Activity, Reclaimer, Urgency};
 use super::retries::Work;
 use super::running::{OnClose, Running, Started};
-use super::signal::Signals;
+use super::signals::Signals;
 use crate::blob::BlobFiles;
 use crate::compaction::{self, Job, RangeCompaction, STACK_DEPTH, Scope, Stacks};
 use crate::entry::{KeyRange, RangeSet};

@@ -13,7 +13,7 @@ use super::Jobs;
 use super::compactor::Compactor;
 use super::retries::Work;
 use super::running::OnClose;
-use super::signal::Signals;
+use super::signals::Signals;
 use crate::commit::{Attempt, Pipeline, WriteSet};
 use crate::compaction::{self, Job, NewTables};
 use crate::entry::{RangeSet, Seq};

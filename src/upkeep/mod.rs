@@ -26,7 +26,7 @@ mod reserve;
 mod retries;
 mod running;
 mod scheduler;
-mod signal;
+mod signals;
 mod threads;
 
 pub use courtesy::CORES;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::signal::Signals;
+use super::signals::Signals;
 use crate::compaction::{MergeJob, NewTables, Scope};
 use crate::sync::{Condvar, Mutex};
 

@@ -16,7 +16,7 @@ use super::presort::Presorter;
 use super::reclaim::{self, Activity, Reclaimer, Urgency};
 use super::retries::Work;
 use super::running::OnClose;
-use super::signal::Signals;
+use super::signals::Signals;
 use super::{Installer, Jobs, Rate, RateLimiter, WorkCounts};
 use crate::commit::{Admission, Drain, Pipeline};
 use crate::compaction::NewTables;

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use super::Upkeep;
 use super::courtesy::{Role, Turns};
 use super::reclaim::{Activity, Urgency};
-use super::signal::Signal;
 use crate::commit::Pipeline;
 use crate::entry::Seq;
 use crate::error::Result;
 use crate::pause;
 use crate::read::Reader;
+use crate::sync::Signal;
 use crate::sync::thread::{self, JoinHandle};
 
 /// How often the first compaction thread looks for work that no flush announces.
