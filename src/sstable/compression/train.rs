@@ -7,6 +7,7 @@ use std::collections::BinaryHeap;
 
 const STRING_BYTES: usize = 6;
 const SEGMENT_BYTES: usize = 128;
+const LEAST_HASH_BITS: u32 = 13;
 const HASH_BITS: u32 = 17;
 
 #[derive(Clone, Copy, Default)]
@@ -48,7 +49,8 @@ impl Tallies {
 /// At most `size_bytes`, with the best segment last, where matches are nearest.
 pub fn common_segments(samples: &[&[u8]], size_bytes: usize) -> Vec<u8> {
     let sample_bytes: usize = samples.iter().map(|sample| sample.len()).sum();
-    let slots = (2 * sample_bytes).next_power_of_two().min(1 << HASH_BITS);
+    // The samples are a share of the memory budget, and the tallies take at most twice as much.
+    let slots = 1 << (sample_bytes / 2).clamp(1 << LEAST_HASH_BITS, 1 << HASH_BITS).ilog2();
     let mut tallies = Tallies { by_hash: vec![Tally::default(); slots], visits: 0 };
     for sample in samples {
         tallies.visit(sample, |tally| {
