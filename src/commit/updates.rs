@@ -34,7 +34,8 @@ impl Updates {
         if self.0.get_mut().is_empty() {
             return writes.order(writer(), |_, _| Ok(()));
         }
-        writes.check().and(writer())?;
+        // After a failed sync, the closures would miss commits that `submit` has already ordered.
+        writes.check().and(writer())?.pipeline().check_syncs()?;
         let replay = |mut transaction| {
             self.replay(writes, reader, &mut transaction).map(|()| (transaction, ()))
         };

@@ -63,6 +63,11 @@ impl Pipeline {
         self.syncs_each_commit && !self.group.has_failed()
     }
 
+    /// The error of a sync that has failed. Until one has, it takes no lock.
+    pub fn check_syncs(&self) -> Result<()> {
+        if self.group.has_failed() { self.check_health() } else { Ok(()) }
+    }
+
     /// Syncs all that has been logged, and returns the number of its last write.
     fn sync_logs(&self) -> Result<Seq> {
         let mut state = self.state.lock();
