@@ -109,8 +109,29 @@ fn earlier(disk: &Disk) -> Vec<PathBuf> {
     paths
 }
 
+/// The next run must make the backup's own name durable. Keeping a moment would do that by the way.
+fn kill_a_first_backup_that_keeps_no_moment(seed: u64, tamper: Tamper) {
+    let back_up = |disk: &Disk| at(disk, SOURCES[0]).read_only(true).open()?.backup(BACKUP);
+    let start = sources(seed);
+    let expected = read(&start, SOURCES[0]).unwrap();
+    for step in 0.. {
+        let (disk, tamper) = (start.copy_after_kill(seed), tamper.clone());
+        disk.fail_at(disk.steps() + step, Fault::Kill);
+        if back_up(&disk).is_ok() {
+            return;
+        }
+        disk.heal();
+        disk.intercept(move |_, operation| tamper(operation));
+        back_up(&disk).unwrap();
+        for seed in 0..4 {
+            assert!(read(&disk.copy_after_power_loss(seed), BACKUP).unwrap() == expected);
+        }
+    }
+}
+
 /// Cuts the power and kills the process before each step of a first backup and of three updates.
 pub fn cut_at_every_step(seed: u64, tamper: Tamper) {
+    kill_a_first_backup_that_keeps_no_moment(seed, tamper.clone());
     let disk = sources(seed);
     let (expected, images) = (Expected::of(&disk), Arc::new(Mutex::new(Vec::new())));
     let (taken, on_retry) = (images.clone(), tamper.clone());
