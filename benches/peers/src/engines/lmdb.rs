@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use chastka_cli::ycsb::Store;
 use heed::types::Bytes;
-use heed::{CompactionOption, Database, Env, EnvFlags, EnvOpenOptions, PutFlags};
+use heed::{CommitOrAbort, CompactionOption, Database, Env, EnvFlags, EnvOpenOptions, PutFlags};
 
 use super::{Counters, Direction, Engine, KeyValue, Settings, Unsupported, count_in, home_of};
 
@@ -14,7 +14,7 @@ const MAP_BYTES: usize = 64 << 30;
 
 pub struct Lmdb {
     env: Env,
-    databases: Vec<Database<Bytes, Bytes>>,
+    databases: Vec<Database<'static, Bytes, Bytes>>,
 }
 
 fn visit_while<'a>(
@@ -79,13 +79,21 @@ impl Engine for Lmdb {
         let env = unsafe { options.flags(mode | EnvFlags::NO_READ_AHEAD).open(dir)? };
         let databases = if settings.keyspaces == 1 {
             // The unnamed database saves each transaction a look-up.
-            vec![env.open_database(&*env.read_txn()?, None)?.context("no unnamed database")?]
+            let opened =
+                env.open_databases_and_commit(env.read_txn()?, |opener, transaction| {
+                    opener.open_database(transaction, None).map(CommitOrAbort::<_, ()>::Commit)
+                })?;
+            vec![opened.unwrap_commit().context("no unnamed database")?]
         } else {
-            let mut transaction = env.write_txn()?;
-            let create = |name: String| env.create_database(&mut transaction, Some(&name));
-            let databases = settings.keyspace_names().map(create).collect::<Result<_, _>>()?;
-            transaction.commit()?;
-            databases
+            let create = |name: String| {
+                env.create_databases_and_commit(env.write_txn()?, |opener, transaction| {
+                    opener
+                        .create_database(transaction, Some(&name))
+                        .map(CommitOrAbort::<_, ()>::Commit)
+                })
+                .map(CommitOrAbort::unwrap_commit)
+            };
+            settings.keyspace_names().map(create).collect::<Result<_, _>>()?
         };
         Ok(Self { env, databases })
     }
