@@ -85,6 +85,21 @@ fn a_reader_keeps_its_moment_when_the_writer_removes_its_files_and_reopens() {
 }
 
 #[test]
+fn an_old_moment_of_a_backup_stays_while_a_reader_has_it_open() {
+    let dir = tempfile::tempdir().unwrap();
+    let (db, rows) = open(Database::builder(dir.path().join("db")));
+    let (backup, expected) = (dir.path().join("backup"), fill(&rows, 0..10, 0, 10));
+    db.backup_keeping(&backup, 1).and_then(|_| db.backup(&backup)).unwrap();
+    let moment = Database::builder(&backup).backup_moments().unwrap().pop().unwrap().path;
+    let (reader, seen) = open(Database::builder(&moment).read_only(true));
+    db.backup_keeping(&backup, 0).unwrap();
+    assert!(collect(seen.iter()) == expected);
+    drop((reader, seen));
+    db.backup(&backup).unwrap();
+    assert!(!moment.exists());
+}
+
+#[test]
 fn every_file_of_an_open_database_can_be_read() {
     let dir = tempfile::tempdir().unwrap();
     fill(&open(Database::builder(&dir)).1, 0..10, 0, 10);

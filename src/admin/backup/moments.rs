@@ -101,18 +101,19 @@ pub fn remove_unfinished(backup: &Directory) -> Result<()> {
 }
 
 /// Removes all but the newest `keep` of the moments before `held`. One that someone has changed, or
-/// has open for writing, stays.
+/// has open for writing, stays. On Windows, so does one that is open in any way.
 pub fn prune(backup: &Directory, held: &Held, keep: u64) -> Result<()> {
     let earlier = numbers(backup)?.into_iter().filter(|&number| number < held.record.number);
     for number in earlier.skip(keep.try_into().unwrap_or(usize::MAX)) {
         let moment = backup.at(backup.path().join(earlier_name(number)));
         let locked = moment.lock_without_writing();
-        match locked.and_then(|()| Held::read(&moment, &check_names(&moment)?)) {
-            Ok(_) => staging::demolish(moment)?,
-            Err(error) if is_changed(&error) || matches!(error, Error::Locked { .. }) => {
+        let checked = locked.and_then(|()| Held::read(&moment, &check_names(&moment)?));
+        let is_open = |error: &Error| matches!(error, Error::Locked { .. }) || error.is_in_use();
+        match checked.and_then(|_| staging::demolish(moment)) {
+            Err(error) if is_changed(&error) || is_open(&error) => {
                 tracing::warn!(%error, "an old moment of the backup is left alone");
             }
-            Err(error) => return Err(error),
+            outcome => outcome?,
         }
     }
     Ok(())
