@@ -233,7 +233,7 @@ fn write_around_damage(is_in_level_0: bool, is_unreadable: bool) {
     }
     let removed = (0..1000).step_by(3).map(key);
     removed.for_each(|key| rows.remove(&key).map(|()| drop(expected.remove(&key))).unwrap());
-    let names_victim = |error: &Error| error.to_string().contains(victim.to_str().unwrap());
+    let names_victim = |error: &Error| error.to_string().contains(&format!("{victim:?}"));
     assert!(names_victim(&db.compact().unwrap_err()));
     let stats = db.stats();
     assert!(matches!(&stats.damage[..], [error] if names_victim(error)), "{:?}", stats.damage);

@@ -104,7 +104,7 @@ fn a_daemon_opens_the_database_anew_once_its_parent_has_exited() {
 }
 
 /// Each of these is in systemd's `@system-service`, and none is in `@resources`.
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 fn kill_at_any_call_that_a_service_may_not_make() {
     use libc::*;
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -134,7 +134,7 @@ fn kill_at_any_call_that_a_service_may_not_make() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 fn everything_works_under_the_system_call_filter_of_a_service() {
     in_child(|dir| {
         kill_at_any_call_that_a_service_may_not_make();

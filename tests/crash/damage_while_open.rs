@@ -266,8 +266,10 @@ fn a_slice_neither_changes_with_its_file_nor_keeps_it() {
     let outside = std::fs::File::options().write(true).open(&table.file).unwrap();
 
     rows.remove_range(..).and_then(|()| db.compact()).unwrap();
-    assert!(db.stats().pinned.table_bytes == 0 && !table.file.exists());
     std::io::Write::write_all(&mut &outside, &vec![0; table.size_bytes as usize]).unwrap();
+    // On Windows, a removed file may keep its name while it is open.
+    drop(outside);
+    assert!(db.stats().pinned.table_bytes == 0 && !table.file.exists());
     db.close().unwrap();
     assert!(scanned.iter().eq(&values) && got.iter().eq(&values));
 }

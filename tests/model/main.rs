@@ -26,6 +26,9 @@ fn run_history(seed: u64, background_threads: bool) -> Result<(Stats, Disk)> {
     let settings = Settings { background_threads, ..smallest.vary(&mut inputs.rng) };
     let mix = Mix::draw(&mut inputs.rng);
     let mut driver = Driver::new(Disk::new(seed), settings, inputs);
+    if seed % 5 == 1 {
+        driver.disk.act_as_windows();
+    }
     driver.open(Loss::Unacknowledged)?;
     for _ in 0..ACTIONS {
         let action = mix.pick(&mut driver.inputs.rng);

@@ -141,7 +141,9 @@ fn an_older_copy_in_the_place_of_the_database_is_a_miss() {
     sandbox.run("put db key 2");
     let mut watcher = Watcher::start(&sandbox, "watch db");
     sandbox.write("older", manifest);
-    std::fs::rename(sandbox.path("older"), sandbox.path("db/chastka.manifest")).unwrap();
+    // Windows may refuse at a moment when the watcher is reading the manifest.
+    let replace = || std::fs::rename(sandbox.path("older"), sandbox.path("db/chastka.manifest"));
+    assert!((0..10_000).any(|_| replace().is_ok()));
     assert_eq!(watcher.next(), Some(json!({"watch": "missed"})));
     sandbox.run("put db key 3");
     assert_eq!(watcher.next().unwrap()["value"], "3");

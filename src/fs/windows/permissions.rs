@@ -126,6 +126,7 @@ mod tests {
         ACCESS_ALLOWED_ACE, CreateWellKnownSid, GetAce, IsWellKnownSid, WELL_KNOWN_SID_TYPE,
         WinAuthenticatedUserSid, WinWorldSid,
     };
+    use windows_sys::Win32::Storage::FileSystem::FILE_ADD_FILE;
 
     use super::super::check;
     use super::*;
@@ -141,14 +142,16 @@ mod tests {
         }
     }
 
-    fn lets_everyone_in(path: &Path) -> bool {
+    /// Wine lets everyone read, whatever the list says.
+    fn lets_everyone_write(path: &Path) -> bool {
         let (security, mut entry) = (Security::of(path).unwrap(), null_mut());
         // SAFETY: the list is alive. Its entries grant or deny access, and those have one layout.
         unsafe {
             (0..(*security.list).AceCount).any(|index| {
                 check(GetAce(security.list, index.into(), &mut entry)).unwrap();
-                let trustee = &raw mut (*entry.cast::<ACCESS_ALLOWED_ACE>()).SidStart;
-                IsWellKnownSid(trustee.cast(), WinWorldSid) != 0
+                let entry = entry.cast::<ACCESS_ALLOWED_ACE>();
+                IsWellKnownSid((&raw mut (*entry).SidStart).cast(), WinWorldSid) != 0
+                    && (*entry).Mask & FILE_ADD_FILE != 0
             })
         }
     }
@@ -159,9 +162,9 @@ mod tests {
         grant(private.path(), WinAuthenticatedUserSid);
         [&public, &target].into_iter().for_each(|dir| grant(dir.path(), WinWorldSid));
         for (model, is_public) in [(&private, false), (&public, true)] {
-            assert_eq!(lets_everyone_in(model.path()), is_public);
+            assert_eq!(lets_everyone_write(model.path()), is_public);
             copy(model.path(), target.path()).unwrap();
-            assert_eq!(lets_everyone_in(target.path()), is_public);
+            assert_eq!(lets_everyone_write(target.path()), is_public);
             std::fs::write(target.path().join("file"), "row").unwrap();
         }
     }
