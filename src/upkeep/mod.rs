@@ -5,7 +5,7 @@
 //! result into the manifest and the reader's view. Every job can be run by any thread, so a database
 //! works without background threads and a test can replay a seed.
 //!
-//! Locks are taken in this order: ingesting or admitting, a claim on the pipeline, flushing,
+//! Locks are taken in this order: reclaiming, ingesting or admitting, a claim on the pipeline, flushing,
 //! choosing a compaction, the manifest, the reserve, the pipeline's state.
 
 mod admission;

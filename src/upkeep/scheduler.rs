@@ -23,6 +23,7 @@ use crate::compaction::NewTables;
 use crate::entry::{KeyRange, RangeSet, Seq, WriteBatch};
 use crate::error::{Error, Result};
 use crate::read::Reader;
+use crate::sync::Mutex;
 
 /// What keeps a database that takes writes in shape.
 pub struct Upkeep {
@@ -34,6 +35,8 @@ pub struct Upkeep {
     compactor: Arc<Compactor>,
     signals: Arc<Signals>,
     presorter: Presorter,
+    /// Held from an estimate of dead space until the last of its jobs has ended.
+    reclaiming: Mutex<()>,
     has_threads: bool,
 }
 
@@ -79,6 +82,7 @@ impl Upkeep {
             compactor,
             signals,
             presorter,
+            reclaiming: Mutex::new(()),
             has_threads,
         }
     }
@@ -192,6 +196,12 @@ impl Upkeep {
     /// Compacts the ranges and empties the blob files that hold dead space, if there is enough of it.
     /// An idle database also rewrites what is loosely packed or in an older format. Says whether there was work.
     pub(super) fn reclaim(&self, activity: Activity, urgency: Urgency) -> Result<bool> {
+        // Between two jobs of another thread's, nothing would seem to be running or due.
+        let turn = match urgency {
+            Urgency::Now => Some(self.reclaiming.lock()),
+            Urgency::Routine => self.reclaiming.try_lock(),
+        };
+        let Some(_turn) = turn else { return Ok(false) };
         self.jobs.retries().note(Work::Reclaim, self.try_reclaim(activity, urgency))
     }
 

@@ -1,7 +1,8 @@
 //! Logs, dead space and the cost of reads stay bounded, however long the history.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use chastka::prelude::*;
 use chastka::sim::{Disk, OperationKind};
@@ -272,4 +273,29 @@ fn versions_that_snapshots_hold_are_not_rewritten_at_every_merge() {
     for (version, snapshot) in snapshots.iter().enumerate() {
         assert!(snapshot.get(&rows, "key").unwrap().unwrap() == noise(version, VALUE_BYTES));
     }
+}
+
+#[test]
+fn wait_idle_outlasts_a_background_thread_that_has_begun_to_reclaim_space() {
+    let (disk, clock) = (Disk::new(1), ManualClock::default());
+    let (db, rows) = open(threaded(&disk).clock(clock.source()));
+    for number in 0..3000 {
+        let until = at_second(if number % 2 == 0 { 10 } else { 1000 });
+        rows.insert_until(key(number), noise(number, 100), until).unwrap();
+    }
+    db.compact().unwrap();
+    let (before, has_begun) = (table_bytes(&db), Arc::new(OnceLock::new()));
+    let begun = has_begun.clone();
+    disk.intercept(move |_, operation| {
+        if operation.kind == OperationKind::Create {
+            begun.get_or_init(|| ());
+            // The waiter gets its turn before the job has ended.
+            thread::sleep(Duration::from_millis(2));
+        }
+        None
+    });
+    clock.set(20);
+    eventually(|| has_begun.get().is_some());
+    db.wait_idle().unwrap();
+    assert!(table_bytes(&db) < before * 2 / 3, "{} of {before} bytes", table_bytes(&db));
 }
