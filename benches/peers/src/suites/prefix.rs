@@ -84,12 +84,14 @@ fn measure_group<E: Engine>(
     bench.keep_warm(dir.path())?;
     bench.warm_up(&db, &input, records)?;
 
+    // Scans that find rows can make merges due, so the first of them run long enough for those.
+    let (brief, sustained) = (bench.plan.window * 2, bench.plan.sustained());
     let scans = [
-        ("empty", 0, Direction::Forward),
-        ("three", ROWS_PER_OWNER, Direction::Forward),
-        ("reverse", ROWS_PER_OWNER, Direction::Reverse),
+        ("empty", 0, Direction::Forward, brief),
+        ("three", ROWS_PER_OWNER, Direction::Forward, sustained),
+        ("reverse", ROWS_PER_OWNER, Direction::Reverse, brief),
     ];
-    for (work, expected, direction) in scans {
+    for (work, expected, direction, length) in scans {
         bench.row(&id(work), |bench| {
             let scan = |rng: &mut Rng| {
                 let prefix = owner(2 * rng.u64(..input.owners) + u64::from(expected == 0));
@@ -103,7 +105,7 @@ fn measure_group<E: Engine>(
             // The first scans build what an engine keeps for them. They ask for other owners.
             let mut other_owners = Rng::with_seed(2);
             repeat(bench.plan.window / 2, |_| scan(&mut other_owners))?;
-            repeat(bench.plan.window * 2, scan)
+            repeat(length, scan)
         })?;
     }
     Ok(())
