@@ -162,7 +162,8 @@ fn failed(outcome: Result<()>) -> bool {
 #[test]
 fn an_error_at_every_step_of_every_action_loses_nothing() {
     let (mut runs, mut errors) = (0, 0);
-    for_each_seed(0..6 * USUAL_WEIGHTS.len() as u64, |seed| {
+    // Each action meets each durability once. `.ci/run` takes as many seeds again.
+    for_each_seed(0..3 * USUAL_WEIGHTS.len() as u64, |seed| {
         let round = seed as usize / USUAL_WEIGHTS.len();
         let (action, _) = USUAL_WEIGHTS[(seed as usize + round) % USUAL_WEIGHTS.len()];
         let mut actions =

@@ -27,7 +27,8 @@ fn driver_on_any_system(seed: u64) -> Driver {
 #[test]
 fn a_cut_at_every_step_leaves_a_prefix() {
     let mut crashes = 0;
-    for_each_seed(0..48, |seed| {
+    // `.ci/run` goes on from here.
+    for_each_seed(0..32, |seed| {
         let mut driver = driver_on_any_system(seed);
         // Some histories start from a tree of several levels, which is far slower to check.
         if seed % 64 == 31 {
