@@ -213,7 +213,7 @@ impl Error {
 }
 
 /// For traits that speak [`io::Error`]. The kind is the nearest one, and
-/// [`downcast`](io::Error::downcast) gives the original back.
+/// `io::Error::downcast` gives the original back.
 ///
 /// ```
 /// use std::io;

@@ -21,7 +21,8 @@ use chastka::{Builder, Result};
 
 use steps::{Contents, Stored};
 
-/// The time at which the history is written, and the later one at which it is read.
+/// The time at which a history is written, and the later one at which it is read.
+#[cfg(feature = "zstd")]
 const WRITTEN_AT: u64 = 1000;
 const READ_AT: u64 = 2000;
 

@@ -1,13 +1,12 @@
 //! What a history is made of, the rows that it must leave, and how it is played on a database.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::SystemTime;
 
 use chastka::prelude::*;
 use chastka::{Builder, KeyspaceOptions, Result};
 
-use crate::{READ_AT, WRITTEN_AT, builder, time};
+use crate::{READ_AT, time};
 
 #[derive(Clone)]
 pub enum Write {
@@ -76,11 +75,6 @@ pub struct Player {
 }
 
 impl Player {
-    /// Its settings leave no choice to chance or to the machine.
-    pub fn create(path: &Path) -> Result<Self> {
-        Self::open(builder(path, WRITTEN_AT).hash_seed(0x0123_4567_89ab_cdef))
-    }
-
     pub fn open(builder: Builder) -> Result<Self> {
         let builder = builder.durability(Durability::Buffered);
         Ok(Self { db: builder.clone().open()?, builder, snapshots: Vec::new() })

@@ -225,7 +225,12 @@ fn write_databases(target: &Path) -> Result<()> {
         // It is only noise, and an open makes it anew.
         fs::remove_file(target.join(saved_as).join("chastka.reserve")).unwrap();
     };
-    let create = |name| Player::create(&scratch.path().join(name));
+    // Nothing is left to chance or to the machine.
+    let create = |name| {
+        Player::open(
+            builder(&scratch.path().join(name), crate::WRITTEN_AT).hash_seed(0x0123_4567_89ab_cdef),
+        )
+    };
 
     let player = create("tree")?.play(&histories::version_2())?;
     save("tree", "killed");
